@@ -1,0 +1,33 @@
+package nodekit
+
+import "time"
+
+// RefusalError says that a pod will never run on this node. Returned from
+// [Admitter.AdmitPod], it makes the pod Failed.
+type RefusalError struct {
+	// Reason is one CamelCase word for the pod's status, such as OutOfcpu.
+	Reason string
+	// Message says what was asked for, naming the field, and why it can't be had.
+	Message string
+}
+
+func (e *RefusalError) Error() string { return e.Message }
+
+// WaitError says why a pod or container can't go on yet. Any error from a hook
+// is retried; this one also chooses what users see, and when to try again.
+type WaitError struct {
+	// Reason is one CamelCase word. It becomes a container's waiting reason,
+	// such as ErrImagePull, or the reason of a pod's event, such as FailedMount.
+	Reason string
+	// Err gives the message. It must not be nil, nor hold a secret.
+	Err error
+	// RetryAfter, if positive, replaces the usual back-off.
+	RetryAfter time.Duration
+	// Quiet means that no event is needed, because the hook records its own.
+	Quiet bool
+}
+
+func (e *WaitError) Error() string { return e.Err.Error() }
+
+// Unwrap returns Err.
+func (e *WaitError) Unwrap() error { return e.Err }

@@ -1,0 +1,133 @@
+// Package httpaction carries out an HTTPGetAction, for probes and lifecycle
+// handlers alike.
+//
+// Each request has a connection of its own, without proxy, compression or
+// certificate check. Redirects are followed within one host name.
+package httpaction
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+	v1 "k8s.io/api/core/v1"
+)
+
+const (
+	maxBodyBytes = 10 << 10
+	maxRequests  = 10 // in one chain of redirects
+)
+
+// Request says what to get.
+type Request struct {
+	Action *v1.HTTPGetAction
+	// Container gives the numbers of named ports.
+	Container *v1.Container
+	// PodIP is the host, unless the action names one.
+	PodIP netip.Addr
+	// UserAgent is sent unless the action has that header.
+	UserAgent string
+	// Dial is optional.
+	Dial DialFunc
+}
+
+// Response is what the endpoint answered. The body is dropped, since it must
+// never reach an event.
+type Response struct {
+	StatusCode int
+	// Location is the target of a redirect that was not followed.
+	Location string
+}
+
+// NoAnswerError says that the endpoint could not be reached, did not speak HTTP,
+// redirected without end or ran out of time.
+type NoAnswerError struct{ Err error }
+
+func (e *NoAnswerError) Error() string { return e.Err.Error() }
+
+// Unwrap returns Err.
+func (e *NoAnswerError) Unwrap() error { return e.Err }
+
+// Get makes the request and reads at most 10 KiB of the body. Only ctx limits
+// its time. Any status code is a response. An error is a [*NoAnswerError], unless
+// the action is unusable or the body broke off.
+func Get(ctx context.Context, r Request) (Response, error) {
+	request, err := r.build(ctx)
+	if err != nil {
+		return Response{}, err
+	}
+	client := http.Client{
+		Transport:     &transport{dial: r.Dial, h2c: r.Action.Protocol != nil && *r.Action.Protocol == v1.HTTPProtocolHTTP2},
+		CheckRedirect: stayOnHost,
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return Response{}, &NoAnswerError{err}
+	}
+	defer response.Body.Close()
+	if _, err := io.Copy(io.Discard, io.LimitReader(response.Body, maxBodyBytes)); err != nil {
+		if ctx.Err() != nil {
+			return Response{}, &NoAnswerError{fmt.Errorf("reading the body of %q: %w", request.URL, ctx.Err())}
+		}
+		return Response{}, fmt.Errorf("reading the body of %q: %w", request.URL, err)
+	}
+	return Response{StatusCode: response.StatusCode, Location: response.Header.Get("Location")}, nil
+}
+
+func (r Request) build(ctx context.Context) (*http.Request, error) {
+	address, err := Address(r.Action.Host, r.Action.Port, r.Container, r.PodIP)
+	if err != nil {
+		return nil, err
+	}
+	// The path may carry a query. One that is no URL reference is taken literally.
+	target, err := url.Parse(r.Action.Path)
+	if err != nil || target.Opaque != "" {
+		target = &url.URL{Path: r.Action.Path}
+	}
+	target.Scheme = strings.ToLower(cmp.Or(string(r.Action.Scheme), "http"))
+	if target.Scheme != "http" && target.Scheme != "https" {
+		return nil, fmt.Errorf("scheme %q is neither HTTP nor HTTPS", r.Action.Scheme)
+	}
+	target.Host, target.User = address, nil
+	// Package url leaves a query as it is, and a space would break the request line.
+	target.RawQuery = strings.ReplaceAll(target.RawQuery, " ", "%20")
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	header := request.Header
+	for i, h := range r.Action.HTTPHeaders {
+		if !httpguts.ValidHeaderFieldName(h.Name) || !httpguts.ValidHeaderFieldValue(h.Value) {
+			return nil, fmt.Errorf("httpHeaders[%d] (%q) is not a valid header", i, h.Name)
+		}
+		header.Add(h.Name, h.Value)
+	}
+	if header["User-Agent"] == nil {
+		header["User-Agent"] = []string{r.UserAgent}
+	}
+	if accept := header["Accept"]; accept == nil {
+		header["Accept"] = []string{"*/*"}
+	} else if accept[0] == "" {
+		delete(header, "Accept")
+	}
+	request.Host = cmp.Or(header.Get("Host"), request.Host)
+	return request, nil
+}
+
+func stayOnHost(next *http.Request, via []*http.Request) error {
+	if next.URL.Hostname() != via[0].URL.Hostname() {
+		return http.ErrUseLastResponse
+	}
+	if len(via) >= maxRequests {
+		return errors.New("stopped after 10 redirects")
+	}
+	return nil
+}

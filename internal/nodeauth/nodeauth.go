@@ -1,0 +1,31 @@
+// Package nodeauth rides out the moment in which a node has seen a new pod but
+// the API server's node authorizer has not, and so refuses what the pod needs.
+package nodeauth
+
+import (
+	"context"
+	"time"
+)
+
+const (
+	// FirstRetry is the first delay after a refusal. Later ones double.
+	FirstRetry = 10 * time.Millisecond
+	// Patience is how long a refusal may be put down to lag.
+	Patience = 2 * time.Second
+)
+
+// Retry repeats a call for as long as lag could explain its error.
+func Retry[T any](ctx context.Context, mayBeLag func(error) bool, call func() (T, error)) (T, error) {
+	deadline := time.Now().Add(Patience)
+	for delay := FirstRetry; ; delay *= 2 {
+		result, err := call()
+		if err == nil || !mayBeLag(err) || time.Until(deadline) < delay {
+			return result, err
+		}
+		select {
+		case <-ctx.Done():
+			return result, err
+		case <-time.After(delay):
+		}
+	}
+}

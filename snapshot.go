@@ -1,0 +1,44 @@
+package nodekit
+
+import v1 "k8s.io/api/core/v1"
+
+// PodSource says where a pod's spec comes from.
+type PodSource string
+
+// The sources that nodekit ships. Pods of any source but SourceAPI are static.
+const (
+	SourceAPI  PodSource = "api"
+	SourceFile PodSource = "file"
+)
+
+// The kubelet's annotations on pods.
+const (
+	// SourceAnnotation holds the [PodSource], on the node's own copy of a pod.
+	SourceAnnotation = "kubernetes.io/config.source"
+	// SeenAnnotation holds the time when the node first saw the pod.
+	SeenAnnotation = "kubernetes.io/config.seen"
+	// HashAnnotation holds a static pod's UID. Its mirror repeats that in
+	// [v1.MirrorPodAnnotationKey].
+	HashAnnotation = "kubernetes.io/config.hash"
+)
+
+// PodSnapshot is all that the node knows about one life of a pod, at one
+// moment. It is immutable: a change makes a new snapshot.
+type PodSnapshot struct {
+	// Pod is what the source wants run. It is never nil. Its Status field is
+	// what the source supplied, not the node's view.
+	Pod    *v1.Pod
+	Source PodSource
+	// APICopy is the object that the API server was last seen to hold: the pod
+	// itself, or a static pod's mirror. It is nil while there is none.
+	APICopy *v1.Pod
+	// Status is the node's latest status, or nil until it has made one.
+	Status *v1.PodStatus
+	// Removed is true once the pod has left its source. The life goes on until
+	// the pod has been stopped and cleaned up.
+	Removed bool
+	// Life tells apart the lives of one UID, for a static pod's UID can come back.
+	Life uint64
+	// Revision rises with every change to any pod of the store.
+	Revision uint64
+}
