@@ -1,0 +1,85 @@
+package criclient
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+const defaultRequestTimeout = 2 * time.Minute
+
+// Options configure a [Client]. The zero value works.
+type Options struct {
+	// ImageEndpoint is where the image service listens, if not with the
+	// runtime service.
+	ImageEndpoint string
+
+	// RequestTimeout bounds an ordinary call; the package guide lists the
+	// exceptions. Zero means two minutes.
+	RequestTimeout time.Duration
+
+	// Dial opens connections in place of [net.Dialer]. The network is "unix"
+	// or "tcp".
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+}
+
+// A Client talks to one container runtime. It is safe for concurrent use.
+type Client struct {
+	runtimeConn, imageConn *connection // the same, unless the endpoints differ
+
+	runtime runtimeapi.RuntimeServiceClient
+	images  runtimeapi.ImageServiceClient
+}
+
+// New returns a client for the runtime at endpoint, which is unix:///path,
+// tcp://host:port, or the absolute path of a socket. CRI has no authentication
+// or encryption, over TCP either.
+//
+// New does not connect, so the runtime need not be up yet. Call [Client.Close]
+// when done.
+func New(endpoint string, opts Options) (*Client, error) {
+	if opts.RequestTimeout < 0 {
+		return nil, fmt.Errorf("criclient: request timeout %v is negative", opts.RequestTimeout)
+	}
+	limits := deadlines{request: cmp.Or(opts.RequestTimeout, defaultRequestTimeout)}
+	dial := opts.Dial
+	if dial == nil {
+		dial = new(net.Dialer).DialContext
+	}
+
+	runtimeConn, err := newConnection(endpoint, dial, limits)
+	if err != nil {
+		return nil, fmt.Errorf("criclient: runtime endpoint %q: %w", endpoint, err)
+	}
+	imageConn := runtimeConn
+	if opts.ImageEndpoint != "" && opts.ImageEndpoint != endpoint {
+		if imageConn, err = newConnection(opts.ImageEndpoint, dial, limits); err != nil {
+			return nil, errors.Join(fmt.Errorf("criclient: image endpoint %q: %w", opts.ImageEndpoint, err), runtimeConn.close())
+		}
+	}
+	return &Client{
+		runtimeConn: runtimeConn,
+		imageConn:   imageConn,
+		runtime:     runtimeapi.NewRuntimeServiceClient(runtimeConn.grpc),
+		images:      runtimeapi.NewImageServiceClient(imageConn.grpc),
+	}, nil
+}
+
+// RuntimeService returns the runtime service. Its errors are gRPC statuses. For lists
+// and events, prefer the Client's own methods.
+func (c *Client) RuntimeService() runtimeapi.RuntimeServiceClient { return c.runtime }
+
+// ImageService returns the image service. Its errors are gRPC statuses. For the list
+// of images, prefer [Client.Images].
+func (c *Client) ImageService() runtimeapi.ImageServiceClient { return c.images }
+
+// Close fails the calls in flight, ends [Client.Events] and releases the
+// connections. Further calls to it do nothing.
+func (c *Client) Close() error {
+	return errors.Join(c.runtimeConn.close(), c.imageConn.close())
+}
