@@ -1,0 +1,192 @@
+package allocation
+
+import (
+	"iter"
+	"maps"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/podspec"
+)
+
+// record is what must be remembered of a pod. Its JSON is the state file's format.
+type record struct {
+	// Generation is that of the pod's spec when the record was saved.
+	Generation int64                      `json:"generation"`
+	Containers map[string]containerRecord `json:"containers"`
+	// PodLevel is the allocated spec.resources.
+	PodLevel *v1.ResourceRequirements `json:"podLevel,omitempty"`
+	// Unfinished is set from an allocation until the pod's cgroup fits it.
+	Unfinished bool `json:"unfinished,omitempty"`
+}
+
+type containerRecord struct {
+	Allocated v1.ResourceRequirements `json:"allocated"`
+	// Applied is what the newest instance was started with, or last accepted.
+	Applied v1.ResourceRequirements `json:"applied"`
+	// Doubtful means that an update may have taken effect unrecorded, so that one
+	// is due even if Applied equals Allocated. That is how A→B→A ends at A.
+	Doubtful bool `json:"doubtful,omitempty"`
+}
+
+func (r record) clone() record {
+	r.Containers = maps.Clone(r.Containers)
+	return r
+}
+
+// holdsFor reports whether a saved record is still the best account of the pod. It is
+// not if a kubelet may have resized the pod since.
+func (r record) holdsFor(pod *v1.Pod) bool {
+	for c := range resizable(pod) {
+		if _, ok := r.Containers[c.Name]; !ok {
+			return false
+		}
+	}
+	return r.Generation >= pod.Status.ObservedGeneration
+}
+
+// resizable yields the containers that can have resources.
+func resizable(pod *v1.Pod) iter.Seq[podspec.Container] {
+	return func(yield func(podspec.Container) bool) {
+		for c := range podspec.All(pod) {
+			if c.Kind == podspec.Ephemeral || !yield(c) {
+				return
+			}
+		}
+	}
+}
+
+func recordOfSpec(pod *v1.Pod) record {
+	r := record{Containers: map[string]containerRecord{}, PodLevel: pod.Spec.Resources}
+	for c := range resizable(pod) {
+		r.Containers[c.Name] = containerRecord{Allocated: c.Resources, Applied: c.Resources}
+	}
+	return r
+}
+
+// resizeSettled reports whether the pod's status vouches that its spec is in force.
+func resizeSettled(pod *v1.Pod) bool {
+	return pod.Generation <= 1 || pod.Status.ObservedGeneration == pod.Generation &&
+		findCondition(pod, v1.PodResizePending) == nil && findCondition(pod, v1.PodResizeInProgress) == nil
+}
+
+// recordOfStatus rebuilds a record from what the last agent published.
+func recordOfStatus(pod *v1.Pod) record {
+	r := recordOfSpec(pod)
+	interrupted := findCondition(pod, v1.PodResizeInProgress) != nil
+	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+	if len(statuses) == 0 { // It may have started containers from an earlier spec.
+		for name, c := range r.Containers {
+			c.Doubtful = true
+			r.Containers[name] = c
+		}
+	}
+	for _, s := range statuses {
+		c, ok := r.Containers[s.Name]
+		if !ok || s.Resources == nil {
+			continue
+		}
+		c.Applied.Requests, c.Applied.Limits = shown(c.Applied.Requests, s.Resources.Requests), shown(c.Applied.Limits, s.Resources.Limits)
+		c.Allocated.Requests, c.Allocated.Limits = shown(c.Allocated.Requests, s.AllocatedResources), c.Applied.Limits
+		if c.Doubtful = interrupted; !interrupted {
+			// The status has the runtime's figure, which rounding or a plugin may have changed.
+			c.Applied.Requests = c.Allocated.Requests
+		}
+		r.Containers[s.Name] = c
+	}
+	r.Unfinished = interrupted
+	return r
+}
+
+// shown gives the spec's amounts their values in the status. What only the status
+// has, such as a limit that the pod lends its container, is not the container's own.
+func shown(spec, status v1.ResourceList) v1.ResourceList {
+	list := maps.Clone(spec)
+	for _, name := range resizableResources {
+		if _, wanted := spec[name]; !wanted {
+			continue
+		}
+		if amount, ok := status[name]; ok {
+			list[name] = amount
+		} else {
+			delete(list, name)
+		}
+	}
+	return list
+}
+
+// resizableResources are in the order in which they are applied.
+var resizableResources = []v1.ResourceName{v1.ResourceMemory, v1.ResourceCPU}
+
+func differ(a, b v1.ResourceRequirements, name v1.ResourceName) bool {
+	return !a.Requests[name].Equal(b.Requests[name]) || !a.Limits[name].Equal(b.Limits[name])
+}
+
+func differAtAll(a, b v1.ResourceRequirements) bool {
+	return differ(a, b, v1.ResourceMemory) || differ(a, b, v1.ResourceCPU)
+}
+
+// covers reports whether the pod desires just what the record allocates.
+func (r record) covers(pod *v1.Pod) bool {
+	for c := range resizable(pod) {
+		if own, ok := r.Containers[c.Name]; ok && differAtAll(own.Allocated, c.Resources) {
+			return false
+		}
+	}
+	return r.coversPodLevel(pod)
+}
+
+func (r record) coversPodLevel(pod *v1.Pod) bool {
+	return r.PodLevel == pod.Spec.Resources || equality.Semantic.DeepEqual(r.PodLevel, pod.Spec.Resources)
+}
+
+// laidOver returns the pod with the record's resources in place of its own.
+func (r record) laidOver(desired *v1.Pod) *v1.Pod {
+	if r.covers(desired) {
+		return desired
+	}
+	pod := *desired
+	pod.Spec.InitContainers, pod.Spec.Containers = slices.Clone(pod.Spec.InitContainers), slices.Clone(pod.Spec.Containers)
+	for c := range resizable(&pod) {
+		if own, ok := r.Containers[c.Name]; ok {
+			c.Resources = own.Allocated
+		}
+	}
+	pod.Spec.Resources = r.PodLevel
+	return &pod
+}
+
+// entry is an admitted pod.
+type entry struct {
+	record
+	// desired is the newest spec, and allocated that spec with the record's resources.
+	desired, allocated *v1.Pod
+	// requests are allocated's, summed as the scheduler does.
+	requests v1.ResourceList
+	// started is the instance of each container that this agent last started.
+	started map[string]nodekit.ContainerID
+
+	// pending and inProgress are the resize conditions, or nil.
+	pending, inProgress *v1.PodCondition
+	// grants counts the resizes that were allocated.
+	grants int
+	// frozen pods are granted nothing. retryDue ones have a wake-up ahead.
+	frozen, retryDue, preempted bool
+}
+
+func newEntry(pod *v1.Pod, r record) *entry {
+	e := &entry{desired: pod, started: map[string]nodekit.ContainerID{}}
+	e.setRecord(r)
+	return e
+}
+
+// waits reports whether the pod desires resources that it has not been granted, and may be.
+func (e *entry) waits() bool { return e.allocated != e.desired && !e.frozen }
+
+func (e *entry) setRecord(r record) {
+	e.record, e.allocated = r, r.laidOver(e.desired)
+	e.requests = requestsOf(e.allocated)
+}

@@ -1,0 +1,103 @@
+package compat_test
+
+// class says what a node made of nodekit does with a field.
+type class string
+
+const (
+	supported class = "supported"
+	// refused fields fail the pod, with a message that names them.
+	refused class = "refused"
+	// elsewhere fields are the scheduler's, a controller's or another system's.
+	elsewhere class = "not the node's concern"
+)
+
+// row classes fields of one API type. Those of a field's own type are classed
+// too, if the field is supported.
+type row struct {
+	types  string // separated by spaces, as are the fields
+	class  class
+	fields string
+	note   string
+}
+
+// table classes all of v1.PodSpec. docs/compatibility.md is made from it.
+var table = []row{
+	{"PodSpec", supported, "activeDeadlineSeconds affinity containers dnsConfig dnsPolicy enableServiceLinks ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostname hostnameOverride imagePullSecrets initContainers nodeName nodeSelector os overhead priority priorityClassName readinessGates resourceClaims resources restartPolicy runtimeClassName securityContext serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds tolerations volumes", ""},
+	{"PodSpec", refused, "hostUsers", "Only if false: there are no user namespaces."},
+	{"PodSpec", elsewhere, "automountServiceAccountToken evictionResponders preemptionPolicy schedulerName schedulingGates schedulingGroup serviceAccount topologySpreadConstraints", ""},
+	{"Affinity", supported, "nodeAffinity", ""},
+	{"Affinity", elsewhere, "podAffinity podAntiAffinity", ""},
+	{"NodeAffinity", supported, "requiredDuringSchedulingIgnoredDuringExecution", ""},
+	{"NodeAffinity", elsewhere, "preferredDuringSchedulingIgnoredDuringExecution", ""},
+	{"NodeSelector", supported, "nodeSelectorTerms", ""},
+	{"NodeSelectorTerm", supported, "matchExpressions matchFields", ""},
+	{"NodeSelectorRequirement", supported, "key operator values", ""},
+	{"Toleration", supported, "effect key operator value", ""},
+	{"Toleration", elsewhere, "tolerationSeconds", ""},
+	{"HostAlias", supported, "hostnames ip", ""},
+	{"PodDNSConfig", supported, "nameservers options searches", ""},
+	{"PodDNSConfigOption", supported, "name value", ""},
+	{"PodReadinessGate", supported, "conditionType", ""},
+	{"PodOS", supported, "name", "Any but the node's is refused."},
+	{"PodResourceClaim", supported, "name resourceClaimName resourceClaimTemplateName", ""},
+	{"LocalObjectReference", supported, "name", ""},
+
+	{"Container EphemeralContainer", supported, "args command env envFrom image imagePullPolicy lifecycle livenessProbe name ports readinessProbe resizePolicy resources restartPolicy restartPolicyRules securityContext startupProbe stdin stdinOnce terminationMessagePath terminationMessagePolicy tty volumeMounts workingDir", ""},
+	{"Container EphemeralContainer", refused, "volumeDevices", ""},
+	{"EphemeralContainer", supported, "targetContainerName", ""},
+	{"ContainerPort", supported, "containerPort hostIP hostPort name protocol", ""},
+	{"ContainerResizePolicy", supported, "resourceName restartPolicy", ""},
+	{"ContainerRestartRule", supported, "exitCodes", ""},
+	{"ContainerRestartRule", refused, "action", "Only `RestartAllContainers`."},
+	{"ContainerRestartRuleOnExitCodes", supported, "operator values", ""},
+	{"ResourceRequirements", supported, "claims limits requests", "A resource of a kubelet's device plugin is refused."},
+	{"ResourceClaim", supported, "name request", ""},
+	{"EnvFromSource", supported, "configMapRef prefix secretRef", ""},
+	{"ConfigMapEnvSource SecretEnvSource", supported, "name optional", ""},
+	{"EnvVar", supported, "name value valueFrom", ""},
+	{"EnvVarSource", supported, "configMapKeyRef fieldRef resourceFieldRef secretKeyRef", ""},
+	{"EnvVarSource", refused, "fileKeyRef", ""},
+	{"ConfigMapKeySelector SecretKeySelector", supported, "key name optional", ""},
+	{"ObjectFieldSelector", supported, "apiVersion fieldPath", ""},
+	{"ResourceFieldSelector", supported, "containerName divisor resource", ""},
+	{"Probe", supported, "exec failureThreshold grpc httpGet initialDelaySeconds periodSeconds successThreshold tcpSocket terminationGracePeriodSeconds timeoutSeconds", ""},
+	{"Lifecycle", supported, "postStart preStop stopSignal", ""},
+	{"LifecycleHandler", supported, "exec httpGet sleep", ""},
+	{"LifecycleHandler", elsewhere, "tcpSocket", "The API keeps it for old manifests. The handler fails, as with the kubelet."},
+	{"ExecAction", supported, "command", ""},
+	{"HTTPGetAction", supported, "host httpHeaders path port protocol scheme", ""},
+	{"HTTPHeader", supported, "name value", ""},
+	{"TCPSocketAction", supported, "host port", ""},
+	{"GRPCAction", supported, "mode port service", ""},
+	{"SleepAction", supported, "seconds", ""},
+
+	{"PodSecurityContext", supported, "appArmorProfile fsGroup fsGroupChangePolicy runAsGroup runAsNonRoot runAsUser seLinuxOptions seccompProfile supplementalGroups supplementalGroupsPolicy sysctls", ""},
+	{"PodSecurityContext", elsewhere, "seLinuxChangePolicy", "It chooses only for CSI volumes."},
+	{"SecurityContext", supported, "allowPrivilegeEscalation appArmorProfile capabilities privileged procMount readOnlyRootFilesystem runAsGroup runAsNonRoot runAsUser seLinuxOptions seccompProfile", ""},
+	{"PodSecurityContext SecurityContext", elsewhere, "windowsOptions", ""},
+	{"Capabilities", supported, "add drop", ""},
+	{"SELinuxOptions", supported, "level role type user", ""},
+	{"AppArmorProfile SeccompProfile", supported, "localhostProfile type", ""},
+	{"Sysctl", supported, "name value", ""},
+
+	{"VolumeMount", supported, "mountPath mountPropagation name readOnly recursiveReadOnly subPath subPathExpr", ""},
+	{"VolumeMount", refused, "bindMountOptions", ""},
+	{"Volume", supported, "configMap downwardAPI emptyDir ephemeral hostPath image name persistentVolumeClaim projected secret", "A claim must be bound to a local or hostPath volume, or the pod waits."},
+	{"Volume", refused, "awsElasticBlockStore azureDisk azureFile cephfs cinder csi fc flexVolume flocker gcePersistentDisk gitRepo glusterfs iscsi nfs photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume", "Only if a container mounts it."},
+	{"HostPathVolumeSource", supported, "path type", ""},
+	{"EmptyDirVolumeSource", supported, "medium mode sizeLimit", ""},
+	{"ImageVolumeSource", supported, "pullPolicy reference", ""},
+	{"PersistentVolumeClaimVolumeSource", supported, "claimName readOnly", ""},
+	{"EphemeralVolumeSource", elsewhere, "volumeClaimTemplate", ""},
+	{"ConfigMapVolumeSource", supported, "defaultMode defaultUser items name optional", ""},
+	{"SecretVolumeSource", supported, "defaultMode defaultUser items optional secretName", ""},
+	{"KeyToPath", supported, "key mode path user", ""},
+	{"DownwardAPIVolumeSource", supported, "defaultMode defaultUser items", ""},
+	{"DownwardAPIVolumeFile", supported, "fieldRef mode path resourceFieldRef user", ""},
+	{"ProjectedVolumeSource", supported, "defaultMode defaultUser sources", ""},
+	{"VolumeProjection", supported, "configMap downwardAPI secret serviceAccountToken", ""},
+	{"VolumeProjection", refused, "clusterTrustBundle podCertificate", ""},
+	{"ConfigMapProjection SecretProjection", supported, "items name optional", ""},
+	{"DownwardAPIProjection", supported, "items", ""},
+	{"ServiceAccountTokenProjection", supported, "audience expirationSeconds path user", ""},
+}

@@ -1,0 +1,212 @@
+package criruntime
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-logr/logr"
+	v1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	kubelettypes "k8s.io/kubelet/pkg/types"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/pod/lifecycle"
+)
+
+// The kubelet's annotations on containers.
+const (
+	hashAnnotation          = "io.kubernetes.container.hash"
+	restartCountAnnotation  = "io.kubernetes.container.restartCount"
+	messagePathAnnotation   = "io.kubernetes.container.terminationMessagePath"
+	messagePolicyAnnotation = "io.kubernetes.container.terminationMessagePolicy"
+	preStopAnnotation       = "io.kubernetes.container.preStopHandler"
+	portsAnnotation         = "io.kubernetes.container.ports"
+	graceAnnotation         = "io.kubernetes.pod.terminationGracePeriod"
+)
+
+// CreateContainer implements [lifecycle.ContainerRunner].
+func (r *Runtime) CreateContainer(ctx context.Context, spec lifecycle.ContainerSpec) (nodekit.ContainerID, error) {
+	runtimeName, err := r.runtimeName(ctx)
+	if err != nil {
+		return nodekit.ContainerID{}, err
+	}
+	request, files, err := r.createRequest(ctx, spec)
+	if err != nil {
+		return nodekit.ContainerID{}, &nodekit.WaitError{Reason: "CreateContainerConfigError", Err: err}
+	}
+	response, err := r.cri.CreateContainer(ctx, request)
+	if err != nil {
+		return nodekit.ContainerID{}, plain(err)
+	}
+	r.mu.Lock()
+	r.unstarted[response.ContainerId] = files.link(response.ContainerId)
+	r.mu.Unlock()
+	return nodekit.ContainerID{Runtime: runtimeName, ID: response.ContainerId}, nil
+}
+
+// createRequest describes a container, and makes the files that it needs.
+func (r *Runtime) createRequest(ctx context.Context, spec lifecycle.ContainerSpec) (*runtimeapi.CreateContainerRequest, instancePaths, error) {
+	pod, c, options := spec.Sandbox.Pod, spec.Container, spec.Options
+	paths, err := r.pathsOf(pod)
+	if err != nil {
+		return nil, instancePaths{}, err
+	}
+	files, ok := paths.instance(c.Name, spec.RestartCount)
+	if !ok {
+		return nil, files, fmt.Errorf("container name %q can't be a file name", c.Name)
+	}
+	if spec.RestartCount == 0 {
+		files.restartCount = files.loggedInstances()
+	}
+	security, err := r.containerSecurity(ctx, spec)
+	if err != nil {
+		return nil, files, err
+	}
+	mounts, err := r.mounts(ctx, spec)
+	if err != nil {
+		return nil, files, err
+	}
+	if err := os.MkdirAll(files.logDir(), 0o755); err != nil {
+		return nil, files, err
+	}
+	if c.TerminationMessagePath != "" {
+		if err := makeMessageFile(files.message()); err != nil {
+			return nil, files, err
+		}
+		mounts = append(mounts, &runtimeapi.Mount{ContainerPath: c.TerminationMessagePath, HostPath: files.message(), SelinuxRelabel: true})
+	}
+
+	config := &runtimeapi.ContainerConfig{
+		Metadata: &runtimeapi.ContainerMetadata{Name: c.Name, Attempt: uint32(files.restartCount)},
+		Image:    &runtimeapi.ImageSpec{Image: options.Image.Ref, UserSpecifiedImage: c.Image},
+		Command:  options.Command, Args: options.Args, WorkingDir: c.WorkingDir,
+		Mounts:      mounts,
+		Labels:      merged(podLabels(pod), map[string]string{kubelettypes.KubernetesContainerNameLabel: c.Name}),
+		Annotations: merged(options.Annotations, containerAnnotations(pod, c, files.restartCount)),
+		LogPath:     files.relativeLog(),
+		Stdin:       c.Stdin, StdinOnce: c.StdinOnce, Tty: c.TTY,
+		Linux:      &runtimeapi.LinuxContainerConfig{Resources: criResources(&options.Cgroup), SecurityContext: security},
+		StopSignal: stopSignal(c),
+	}
+	for _, env := range options.Env {
+		config.Envs = append(config.Envs, &runtimeapi.KeyValue{Key: env.Name, Value: []byte(env.Value)})
+	}
+	for _, name := range options.CDIDevices {
+		config.CDIDevices = append(config.CDIDevices, &runtimeapi.CDIDevice{Name: name})
+	}
+	return &runtimeapi.CreateContainerRequest{
+		PodSandboxId: string(spec.SandboxID), Config: config, SandboxConfig: sandboxConfig(spec.Sandbox, paths),
+	}, files, nil
+}
+
+// containerAnnotations let a kubelet adopt the container, and stop it without its spec.
+func containerAnnotations(pod *v1.Pod, c *v1.Container, restartCount int32) map[string]string {
+	annotations := map[string]string{
+		hashAnnotation:          strconv.FormatUint(uint64(nodekit.ContainerHash(c)), 16),
+		restartCountAnnotation:  strconv.Itoa(int(restartCount)),
+		messagePathAnnotation:   c.TerminationMessagePath,
+		messagePolicyAnnotation: string(c.TerminationMessagePolicy),
+	}
+	if grace := pod.Spec.TerminationGracePeriodSeconds; grace != nil {
+		annotations[graceAnnotation] = strconv.FormatInt(*grace, 10)
+	}
+	// API types always encode.
+	if c.Lifecycle != nil && c.Lifecycle.PreStop != nil {
+		encoded, _ := json.Marshal(c.Lifecycle.PreStop)
+		annotations[preStopAnnotation] = string(encoded)
+	}
+	if len(c.Ports) > 0 {
+		encoded, _ := json.Marshal(c.Ports)
+		annotations[portsAnnotation] = string(encoded)
+	}
+	return annotations
+}
+
+func (r *Runtime) mounts(ctx context.Context, spec lifecycle.ContainerSpec) ([]*runtimeapi.Mount, error) {
+	mounts := make([]*runtimeapi.Mount, 0, len(spec.Options.Mounts)+1)
+	for _, m := range spec.Options.Mounts {
+		mount := &runtimeapi.Mount{
+			ContainerPath: m.ContainerPath, HostPath: m.HostPath, ImageSubPath: m.ImageSubPath,
+			Readonly: m.ReadOnly, RecursiveReadOnly: m.RecursiveReadOnly, SelinuxRelabel: m.SELinuxRelabel,
+		}
+		if m.Image != "" {
+			mount.Image = &runtimeapi.ImageSpec{Image: m.Image}
+		}
+		switch m.Propagation {
+		case v1.MountPropagationHostToContainer:
+			mount.Propagation = runtimeapi.MountPropagation_PROPAGATION_HOST_TO_CONTAINER
+		case v1.MountPropagationBidirectional:
+			mount.Propagation = runtimeapi.MountPropagation_PROPAGATION_BIDIRECTIONAL
+		default:
+		}
+		// A runtime that doesn't know the field would leave the submounts writable.
+		if m.RecursiveReadOnly {
+			if ok, err := r.recursiveReadOnly(ctx, spec.Sandbox.Options.RuntimeHandler); err != nil {
+				return nil, err
+			} else if !ok {
+				return nil, fmt.Errorf("volumeMounts: %s asks for recursiveReadOnly, which the runtime does not support", m.ContainerPath)
+			}
+		}
+		mounts = append(mounts, mount)
+	}
+	return mounts, nil
+}
+
+// recursiveReadOnly asks whether a runtime handler, or with "" the default one, can
+// make mounts recursively read-only. Observations go by the last answer.
+func (r *Runtime) recursiveReadOnly(ctx context.Context, handler string) (bool, error) {
+	status, err := r.cri.Status(ctx, &runtimeapi.StatusRequest{})
+	if err != nil {
+		return false, plain(err)
+	}
+	can := slices.ContainsFunc(status.RuntimeHandlers, func(h *runtimeapi.RuntimeHandler) bool {
+		return h.Name == handler && h.GetFeatures().GetRecursiveReadOnlyMounts()
+	})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.recursiveHandlers[handler] = can
+	return can, nil
+}
+
+var signalSpelling = strings.NewReplacer("+", "PLUS", "-", "MINUS")
+
+func stopSignal(c *v1.Container) runtimeapi.Signal {
+	if c.Lifecycle == nil || c.Lifecycle.StopSignal == nil {
+		return runtimeapi.Signal_SIGNAL_RUNTIME_DEFAULT
+	}
+	return runtimeapi.Signal(runtimeapi.Signal_value["SIGNAL_"+signalSpelling.Replace(string(*c.Lifecycle.StopSignal))])
+}
+
+// StartContainer implements [lifecycle.ContainerRunner].
+func (r *Runtime) StartContainer(ctx context.Context, id nodekit.ContainerID) error {
+	end, err := r.turns.take(ctx, id.ID)
+	if err != nil {
+		return err
+	}
+	defer end()
+	r.mu.Lock()
+	link, ok := r.unstarted[id.ID]
+	delete(r.unstarted, id.ID)
+	r.mu.Unlock()
+	if _, err := r.cri.StartContainer(ctx, &runtimeapi.StartContainerRequest{ContainerId: id.ID}); err != nil {
+		return plain(err)
+	}
+	if ok {
+		if err := link.make(); err != nil {
+			logr.FromContextOrDiscard(ctx).Error(err, "Could not link a container's log for log shippers")
+		}
+	}
+	return nil
+}
+
+// StopContainer implements [lifecycle.ContainerRunner].
+func (r *Runtime) StopContainer(ctx context.Context, id nodekit.ContainerID, grace time.Duration) error {
+	_, err := r.cri.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: id.ID, Timeout: wholeSeconds(grace)})
+	return unlessGone(err)
+}

@@ -1,0 +1,140 @@
+package criruntime_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/criclient/critest"
+)
+
+func (r *rig) write(path, content string) {
+	r.Helper()
+	path = filepath.Join(filepath.Dir(r.opts.RootDir), path)
+	r.must(os.MkdirAll(filepath.Dir(path), 0o755))
+	r.must(os.WriteFile(path, []byte(content), 0o644))
+}
+
+func (r *rig) wantFiles(pattern string, want ...string) {
+	r.Helper()
+	if diff := cmp.Diff(want, r.files(pattern), cmpopts.EquateEmpty()); diff != "" {
+		r.Errorf("%s (-want +got):\n%s", pattern, diff)
+	}
+}
+
+func TestLogsComeAndGoWithTheirContainers(t *testing.T) {
+	withRig(t, critest.Options{}, func(r *rig) {
+		pod := newPod("web", v1.RestartPolicyAlways)
+		r.start(pod)
+		id, _ := nodekit.ParseContainerID(r.main(pod).ContainerID)
+		target, err := os.Readlink(filepath.Join(r.opts.LogLinksDir, "web_ns_main-"+id.ID+".log"))
+		if want := filepath.Join(r.opts.PodLogsDir, "ns_web_uid-w/main/0.log"); target != want {
+			r.Errorf("the link leads to %q (%v), want %q", target, err, want)
+		}
+		for _, name := range []string{"0.log", "0.log.20260101-000000.gz", "1.log", "10.log"} {
+			r.write("pods/ns_web_uid-w/main/"+name, "")
+		}
+		for range 2 {
+			r.exit(pod, 1)
+			advance(time.Minute)
+		}
+		r.wantFiles("pods/*/*/*", "pods/ns_web_uid-w/main/1.log", "pods/ns_web_uid-w/main/10.log")
+		if links := r.files("links/*"); len(links) != 2 {
+			r.Errorf("links: %q", links)
+		}
+		r.pods.Remove(pod.UID)
+		advance(time.Minute)
+		r.wantFiles("pods/*")
+		r.wantFiles("links/*")
+		r.wantFiles("root/pods/*")
+	})
+}
+
+func TestLogsOutliveARuntimeThatLostItsState(t *testing.T) {
+	withRig(t, critest.Options{}, func(r *rig) {
+		r.write("pods/ns_web_uid-w/main/4.log.20260101-000000", "")
+		r.write("pods/ns_gone_uid-g/main/0.log", "")
+		r.write("pods/not-a-pod/file", "")
+		pod := newPod("web", v1.RestartPolicyAlways)
+		r.start(pod)
+		if got := r.main(pod).RestartCount; got != 5 {
+			r.Errorf("restart count %d", got)
+		}
+		r.wantFiles("pods/*", "pods/not-a-pod", "pods/ns_web_uid-w")
+	})
+}
+
+func TestLongestNamesFitInFileNames(t *testing.T) {
+	withRig(t, critest.Options{}, func(r *rig) {
+		pod := newPod(strings.Repeat("n", 253), v1.RestartPolicyAlways)
+		r.start(pod)
+		r.exit(pod, 1)
+		advance(time.Minute)
+		if r.main(pod).State.Running == nil || len(r.files("links/*.log")) != 1 {
+			r.Errorf("status %v, links %q", r.main(pod), r.files("links/*"))
+		}
+		r.pods.Remove(pod.UID)
+		advance(time.Minute)
+		r.wantFiles("pods/*")
+		r.wantFiles("links/*")
+	})
+}
+
+func TestNamesCannotLeaveTheirDirectory(t *testing.T) {
+	for _, edit := range []func(*v1.Pod){
+		func(pod *v1.Pod) { pod.Namespace = "../escaped" },
+		func(pod *v1.Pod) { pod.Name = "x/../../escaped" },
+		func(pod *v1.Pod) { pod.UID = "../../escaped" },
+		func(pod *v1.Pod) { pod.Spec.Containers[0].Name = "../../escaped" },
+	} {
+		withRig(t, critest.Options{}, func(r *rig) {
+			pod := newPod("p", v1.RestartPolicyAlways)
+			edit(pod)
+			r.start(pod)
+			r.wantFiles("escaped*")
+			if len(r.cri.Containers()) > 0 {
+				r.Errorf("%s runs", pod)
+			}
+		})
+	}
+}
+
+func TestTerminationMessage(t *testing.T) {
+	const line = "2026-01-01T00:00:00Z stderr F "
+	for name, test := range map[string]struct {
+		file     string
+		fallBack bool
+		code     int32
+		want     string
+	}{
+		"from the file":         {file: "done", fallBack: true, code: 1, want: "done"},
+		"its end, if long":      {file: "x" + strings.Repeat("y", 4096), want: strings.Repeat("y", 4096)},
+		"from the log":          {fallBack: true, code: 1, want: "one\ntwo\n"},
+		"no log after success":  {fallBack: true},
+		"no log unless invited": {code: 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, critest.Options{}, func(r *rig) {
+				pod := newPod("job", v1.RestartPolicyNever)
+				if test.fallBack {
+					pod.Spec.Containers[0].TerminationMessagePolicy = v1.TerminationMessageFallbackToLogsOnError
+				}
+				r.start(pod)
+				r.write("root/pods/uid-j/containers/main/0", test.file)
+				r.write("pods/ns_job_uid-j/main/0.log", line+"one\n"+line+"two\n")
+				r.exit(pod, test.code)
+				advance(time.Second)
+				if got := r.main(pod).State.Terminated.Message; got != test.want {
+					r.Errorf("got %q", got)
+				}
+			})
+		})
+	}
+}

@@ -1,0 +1,156 @@
+package criruntime
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	grpcstatus "google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/criclient"
+	"github.com/nodekit/nodekit/pod/lifecycle"
+)
+
+// Options configure a [Runtime]. The zero value gives the kubelet's defaults.
+type Options struct {
+	// RootDir holds termination messages, under pods/, and seccomp profiles, under
+	// seccomp/. The default is /var/lib/kubelet.
+	RootDir string
+	// PodLogsDir holds the containers' logs. The default is /var/log/pods.
+	PodLogsDir string
+	// LogLinksDir holds the links that log shippers read. The default is /var/log/containers.
+	LogLinksDir string
+
+	// SeccompDefault gives containers that name no seccomp profile the runtime's.
+	SeccompDefault bool
+	// AllowedUnsafeSysctls are names, or prefixes ending in *, that pods may set
+	// beyond the safe ones. Each must be specific to a namespace.
+	AllowedUnsafeSysctls []string
+}
+
+// Runtime runs pods through a CRI client. It is safe for concurrent use.
+type Runtime struct {
+	client *criclient.Client
+	cri    runtimeapi.RuntimeServiceClient
+	opts   Options
+	host   hostFacts
+
+	name       atomic.Pointer[string]
+	lastRelist atomic.Pointer[relistResult]
+	turns      turns
+
+	mu sync.Mutex
+	// observed is what each pod's last observation found.
+	observed map[types.UID]*podRecord
+	// unstarted has the log link of each container between its creation and start.
+	unstarted map[string]logLink
+	// updates counts the calls of UpdateContainer, and lastUpdate has each instance's latest.
+	updates    uint64
+	lastUpdate map[string]uint64
+	// recursiveHandlers has the last answer of recursiveReadOnly for each handler.
+	recursiveHandlers map[string]bool
+}
+
+var (
+	_ lifecycle.Runtime      = (*Runtime)(nil)
+	_ nodekit.Execer         = (*Runtime)(nil)
+	_ nodekit.Admitter       = (*Runtime)(nil)
+	_ nodekit.LeftoverLister = (*Runtime)(nil)
+)
+
+// New returns a runtime. It makes no call, so the CRI runtime need not be up.
+func New(client *criclient.Client, opts Options) (*Runtime, error) {
+	if client == nil {
+		return nil, errors.New("criruntime: a client is required")
+	}
+	opts.RootDir = cmp.Or(opts.RootDir, "/var/lib/kubelet")
+	opts.PodLogsDir = cmp.Or(opts.PodLogsDir, "/var/log/pods")
+	opts.LogLinksDir = cmp.Or(opts.LogLinksDir, "/var/log/containers")
+	for _, dir := range []string{opts.RootDir, opts.PodLogsDir, opts.LogLinksDir} {
+		if !filepath.IsAbs(dir) {
+			return nil, fmt.Errorf("criruntime: directory %q is not absolute, and the runtime has a working directory of its own", dir)
+		}
+	}
+	if err := validateSysctlPatterns(opts.AllowedUnsafeSysctls); err != nil {
+		return nil, err
+	}
+	return &Runtime{
+		client: client, cri: client.RuntimeService(), opts: opts, host: readHostFacts(), turns: turns{taken: map[string]chan struct{}{}},
+		observed: map[types.UID]*podRecord{}, unstarted: map[string]logLink{}, lastUpdate: map[string]uint64{},
+		recursiveHandlers: map[string]bool{},
+	}, nil
+}
+
+// HookName implements [nodekit.Hook].
+func (*Runtime) HookName() string { return "criruntime" }
+
+// runtimeName is the first part of container IDs, such as "containerd".
+func (r *Runtime) runtimeName(ctx context.Context) (string, error) {
+	if name := r.name.Load(); name != nil {
+		return *name, nil
+	}
+	version, err := r.cri.Version(ctx, &runtimeapi.VersionRequest{})
+	if err != nil {
+		return "", plain(err)
+	}
+	r.name.Store(&version.RuntimeName)
+	return version.RuntimeName, nil
+}
+
+// Exec implements [nodekit.Execer].
+func (r *Runtime) Exec(ctx context.Context, id nodekit.ContainerID, command []string) (nodekit.ExecResult, error) {
+	request := &runtimeapi.ExecSyncRequest{ContainerId: id.ID, Cmd: command}
+	if deadline, ok := ctx.Deadline(); ok {
+		request.Timeout = max(wholeSeconds(time.Until(deadline)), 1)
+	}
+	response, err := r.cri.ExecSync(ctx, request)
+	// The runtime's clock may run out a moment before ours.
+	if err != nil && (errors.Is(ctx.Err(), context.DeadlineExceeded) || grpcstatus.Code(err) == codes.DeadlineExceeded ||
+		deadlineNear(ctx)) {
+		return nodekit.ExecResult{}, fmt.Errorf("command %q timed out: %w", command, context.DeadlineExceeded)
+	}
+	if err != nil {
+		return nodekit.ExecResult{}, plain(err)
+	}
+	return nodekit.ExecResult{ExitCode: response.ExitCode, Output: append(response.Stdout, response.Stderr...)}, nil
+}
+
+func deadlineNear(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ok && time.Until(deadline) < 5*time.Millisecond
+}
+
+// wholeSeconds rounds up, so that nothing is cut short.
+func wholeSeconds(d time.Duration) int64 { return int64(math.Ceil(d.Seconds())) }
+
+// runtimeError is a gRPC error that reads as the runtime's own message, since it
+// ends up in pods' statuses.
+type runtimeError struct{ err error }
+
+func (e runtimeError) Error() string { return grpcstatus.Convert(e.err).Message() }
+func (e runtimeError) Unwrap() error { return e.err }
+
+func plain(err error) error {
+	if err == nil {
+		return nil
+	}
+	return runtimeError{err}
+}
+
+// unlessGone takes the absence of what was to be stopped or removed as a success.
+func unlessGone(err error) error {
+	if grpcstatus.Code(err) == codes.NotFound {
+		return nil
+	}
+	return plain(err)
+}

@@ -1,0 +1,56 @@
+// Package image sees to it that a container's image is on the node, and removes
+// the images that nothing needs.
+//
+// A [Manager] is a [nodekit.Hook]. Before each container is created it follows the
+// pull policy, and gives the runtime the image's ID. An image that is present costs
+// one call to the runtime. [Manager.EnsureImage] does the same for any other caller.
+//
+//	images, err := image.New(nodeName, client, image.Options{
+//		Secrets: cache, GC: image.GCPolicy{HighPercent: 85, LowPercent: 80},
+//	})
+//	go images.Run(ctx)
+//
+// # Pulls
+//
+// Pods of one namespace that ask for the same image with the same credentials
+// share one pull, which ends when none of them waits for it any more. A pull that
+// is over a limit in [Options] waits its turn.
+//
+// A failure is a [*nodekit.WaitError] with the kubelet's reason, and the manager
+// records the kubelet's events itself:
+//
+//	InvalidImageName   the name or digest is malformed
+//	ErrImageNeverPull  the image is absent, and the policy is Never
+//	ImageInspectError  the runtime could not say whether it has the image
+//	ErrImagePull       the pull has just failed
+//	ImagePullBackOff   the next try is 10 s after that, doubling up to 5 minutes
+//
+// CRI-O's RegistryUnavailable and SignatureValidationFailed take the place of
+// ErrImagePull.
+//
+// # Credentials
+//
+// The credentials that match an image are tried in turn until one works: those in
+// the pod's imagePullSecrets, then the node's Docker config, then those from
+// credential provider plugins. Within each, the most specific match goes first.
+// Only if none matches is the pull anonymous. Credentials are read anew for each
+// pull, but for what a plugin allows to be cached. Docker's credential helpers
+// are not run.
+//
+// Credentials guard pulls, not images: any pod may use an image that is on the
+// node, unless its policy is Always.
+//
+// # Garbage collection
+//
+// [Manager.Run] applies the [GCPolicy] periodically, least recently used image
+// first. An image is never removed while
+//
+//   - the runtime pins it, or names it as its sandbox image in its verbose status,
+//     or it is [Options.SandboxImage];
+//   - a container was made from it, even one that has exited, or a running one
+//     has it mounted;
+//   - a pod is asking for it, or was given it and has not been cleaned up;
+//   - it is younger than [GCPolicy.MinAge].
+//
+// Ages are kept in memory, so they start again with the agent.
+package image

@@ -1,0 +1,70 @@
+package image
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// dockerAuths is a whole .dockercfg, or the "auths" of a config.json.
+type dockerAuths map[string]struct {
+	Username      string `json:"username"`
+	Password      string `json:"password"`
+	Auth          string `json:"auth"` // base64 of username:password
+	IdentityToken string `json:"identitytoken"`
+	RegistryToken string `json:"registrytoken"`
+}
+
+// parseDockerConfig reads a config.json or, if legacy, a .dockercfg. It returns the
+// sound entries beside an error for the others. The error quotes no secret.
+func parseDockerConfig(data []byte, legacy bool) (keyring, error) {
+	var config struct {
+		Auths dockerAuths `json:"auths"`
+	}
+	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
+	var err error
+	if legacy {
+		err = json.Unmarshal(data, &config.Auths)
+	} else {
+		err = json.Unmarshal(data, &config)
+	}
+	if err != nil {
+		return nil, discreetJSONError(err)
+	}
+	var ring keyring
+	for _, key := range slices.Sorted(maps.Keys(config.Auths)) {
+		entry := config.Auths[key]
+		c := credential{entry.Username, entry.Password, entry.IdentityToken, entry.RegistryToken}
+		if entry.Auth != "" {
+			decoded, decodeErr := base64.RawStdEncoding.DecodeString(strings.TrimRight(entry.Auth, "=\r\n "))
+			var found bool
+			if c.username, c.password, found = strings.Cut(string(decoded), ":"); decodeErr != nil || !found {
+				err = errors.Join(err, fmt.Errorf("the auth of %q is not the base64 of username:password", key))
+				continue
+			}
+		}
+		if c.identityToken != "" && c.password == "" {
+			c.username = "" // It is a placeholder, and containerd would prefer it to the token.
+		}
+		if c != (credential{}) {
+			ring = append(ring, keyringEntry{parseKey(key), c})
+		}
+	}
+	return ring, err
+}
+
+// discreetJSONError says where a secret document is wrong, but not what is there.
+func discreetJSONError(err error) error {
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("invalid JSON at byte %d", syntax.Offset)
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("field %q has the wrong type, at byte %d", mismatch.Field, mismatch.Offset)
+	}
+	return errors.New("a field has an invalid value")
+}

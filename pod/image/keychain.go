@@ -1,0 +1,144 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/go-logr/logr"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/event"
+)
+
+// legacyConfigName is the name of a Docker config that has the old format.
+const legacyConfigName = ".dockercfg"
+
+// DockerConfigFiles returns the places where the kubelet looks for the node's Docker
+// config, given its root directory: config.json there, in the working directory, in
+// ~/.docker and in /.docker; then .dockercfg there, in the working directory, ~ and /.
+func DockerConfigFiles(rootDir string) []string {
+	homes := []string{"/"}
+	if home, err := os.UserHomeDir(); err == nil {
+		homes = []string{home, "/"}
+	}
+	current := []string{filepath.Join(rootDir, "config.json"), "config.json"}
+	legacy := []string{filepath.Join(rootDir, legacyConfigName), legacyConfigName}
+	for _, home := range homes {
+		current = append(current, filepath.Join(home, ".docker", "config.json"))
+		legacy = append(legacy, filepath.Join(home, legacyConfigName))
+	}
+	return append(current, legacy...)
+}
+
+// keychain is all the sources of credentials.
+type keychain struct {
+	secrets  Secrets
+	files    []string
+	plugins  []*plugin
+	recorder nodekit.EventRecorder
+}
+
+// credentials yields what to try for a repository, at least one and each once. A
+// source is consulted only when those before it have not sufficed, and one that
+// fails is reported and passed over. The pod is nil for a pull of the node's own.
+func (k *keychain) credentials(ctx context.Context, pod *v1.Pod, repository string) iter.Seq[credential] {
+	sources := []func() (keyring, error){
+		func() (keyring, error) { return k.podKeyring(ctx, pod) },
+		k.nodeKeyring,
+	}
+	for _, p := range k.plugins {
+		sources = append(sources, func() (keyring, error) { return p.keyring(ctx, pod, repository) })
+	}
+	return func(yield func(credential) bool) {
+		tried := map[credential]bool{}
+		for _, source := range sources {
+			ring, err := source()
+			if err != nil && ctx.Err() == nil {
+				logr.FromContextOrDiscard(ctx).Error(err, "Failed to get credentials for a pull", "repository", repository)
+			}
+			for _, c := range ring.lookUp(repository) {
+				if !tried[c] && !yield(c) {
+					return
+				}
+				tried[c] = true
+			}
+		}
+		if len(tried) == 0 {
+			yield(credential{})
+		}
+	}
+}
+
+func (k *keychain) podKeyring(ctx context.Context, pod *v1.Pod) (keyring, error) {
+	if pod == nil {
+		return nil, nil
+	}
+	var (
+		ring   keyring
+		failed []string
+		errs   []error
+	)
+	for _, ref := range pod.Spec.ImagePullSecrets {
+		if ref.Name == "" {
+			continue // The API server allows it.
+		}
+		entries, err := k.secretKeyring(ctx, pod.Namespace, ref.Name)
+		ring = append(ring, entries...)
+		if err != nil {
+			failed = append(failed, ref.Name)
+			errs = append(errs, fmt.Errorf("secret %s/%s: %w", pod.Namespace, ref.Name, err))
+		}
+	}
+	if len(failed) > 0 && ctx.Err() == nil {
+		event.Pod(k.recorder, pod).Warningf("FailedToRetrieveImagePullSecret",
+			"Unable to retrieve some image pull secrets (%s); attempting to pull the image may not succeed.", strings.Join(failed, ", "))
+	}
+	return ring, errors.Join(errs...)
+}
+
+func (k *keychain) secretKeyring(ctx context.Context, namespace, name string) (keyring, error) {
+	if k.secrets == nil {
+		return nil, errors.New("this node reads no secrets")
+	}
+	secret, err := k.secrets.GetSecret(ctx, namespace, name)
+	if err != nil {
+		return nil, err
+	}
+	switch secret.Type {
+	case v1.SecretTypeDockerConfigJson:
+		return parseDockerConfig(secret.Data[v1.DockerConfigJsonKey], false)
+	case v1.SecretTypeDockercfg:
+		return parseDockerConfig(secret.Data[v1.DockerConfigKey], true)
+	default:
+		return nil, fmt.Errorf("its type is %s, not %s", secret.Type, v1.SecretTypeDockerConfigJson)
+	}
+}
+
+// nodeKeyring reads the first usable file. Its error tells of those passed over.
+func (k *keychain) nodeKeyring() (keyring, error) {
+	var errs []error
+	for _, file := range k.files {
+		var ring keyring
+		data, err := os.ReadFile(file)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err == nil {
+			ring, err = parseDockerConfig(data, filepath.Base(file) == legacyConfigName)
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", file, err))
+		}
+		if err == nil || len(ring) > 0 {
+			return ring, errors.Join(errs...)
+		}
+	}
+	return nil, errors.Join(errs...)
+}

@@ -1,0 +1,166 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/criclient"
+)
+
+// Secrets reads the Secrets that pods name in imagePullSecrets.
+type Secrets interface {
+	// GetSecret is called only when an image has to be pulled.
+	GetSecret(ctx context.Context, namespace, name string) (*v1.Secret, error)
+}
+
+// Options configure a [Manager]. With the zero value, pulls are anonymous and
+// unlimited, and no image is collected.
+type Options struct {
+	// MaxParallelPulls limits the pulls under way. Zero is no limit.
+	MaxParallelPulls int
+	// PullQPS limits the pulls begun each second, after a burst of PullBurst.
+	// Zero is no limit.
+	PullQPS, PullBurst int
+
+	// Secrets may be nil on a node without an API server.
+	Secrets Secrets
+	// DockerConfigFiles are where the node's Docker config may be. The first that
+	// can be read and parsed counts. See [DockerConfigFiles].
+	DockerConfigFiles []string
+	// ProviderConfig is a CredentialProviderConfig file, or a directory of them.
+	// ProviderBinDir holds the plugins that it names.
+	ProviderConfig, ProviderBinDir string
+	// ServiceAccounts is needed only by plugins that have tokenAttributes.
+	ServiceAccounts corev1.ServiceAccountsGetter
+
+	// SandboxImage is the runtime's sandbox image. The runtime would pull it
+	// without credentials, so Run pulls it ahead with the node's.
+	SandboxImage string
+
+	// GC says when Run removes images.
+	GC GCPolicy
+
+	// Recorder gets the events of pods and of the node. It may be nil.
+	Recorder nodekit.EventRecorder
+}
+
+// Manager pulls and collects the images of one runtime. It is safe for concurrent use.
+type Manager struct {
+	nodeName string
+	client   *criclient.Client
+	service  runtimeapi.RuntimeServiceClient
+	opts     Options
+	keychain keychain
+	puller   *puller
+	backOffs backOffs
+	usage    *usage
+	sandbox  *sandboxImage // nil if none is named
+
+	// collecting holds a token during a collection, so that one runs at a time.
+	collecting chan struct{}
+	// mounted has the image volumes of running containers, by ID. That token guards it.
+	mounted map[string][]string
+	// space returns the total and the available bytes of a filesystem.
+	space func(path string) (capacity, available uint64, err error)
+}
+
+// New checks the options, and reads the configuration of credential providers.
+func New(nodeName string, client *criclient.Client, opts Options) (*Manager, error) {
+	if nodeName == "" || client == nil {
+		return nil, errors.New("image: a node name and a CRI client are required")
+	}
+	if opts.MaxParallelPulls < 0 || opts.PullQPS < 0 || opts.PullBurst < 0 {
+		return nil, errors.New("image: Options.MaxParallelPulls, PullQPS and PullBurst must not be negative")
+	}
+	if err := opts.GC.validate(); err != nil {
+		return nil, fmt.Errorf("image: %w", err)
+	}
+	plugins, err := loadPlugins(opts.ProviderConfig, opts.ProviderBinDir, opts.ServiceAccounts)
+	if err != nil {
+		return nil, fmt.Errorf("image: %w", err)
+	}
+	m := &Manager{
+		nodeName: nodeName, client: client, service: client.RuntimeService(), opts: opts,
+		keychain: keychain{secrets: opts.Secrets, files: opts.DockerConfigFiles, plugins: plugins, recorder: opts.Recorder},
+		puller:   newPuller(client.ImageService(), opts),
+		usage:    newUsage(),
+		space:    filesystemSpace,
+
+		collecting: make(chan struct{}, 1),
+		mounted:    map[string][]string{},
+	}
+	if opts.SandboxImage != "" {
+		name, err := parseName(opts.SandboxImage)
+		if err != nil {
+			return nil, fmt.Errorf("image: Options.SandboxImage: %w", err)
+		}
+		m.sandbox = &sandboxImage{name: name, tried: make(chan struct{}), patience: time.Now().Add(sandboxPatience)}
+	}
+	return m, nil
+}
+
+// Run collects garbage and keeps the sandbox image present until ctx ends, and then
+// returns nil. Call it once.
+func (m *Manager) Run(ctx context.Context) error {
+	var loops sync.WaitGroup
+	if m.sandbox != nil {
+		loops.Go(func() { m.keepSandboxImage(ctx) })
+	}
+	loops.Go(func() { m.collectPeriodically(ctx) })
+	loops.Wait()
+	return nil
+}
+
+// HookName implements [nodekit.Hook].
+func (*Manager) HookName() string { return "image" }
+
+// ConfigureContainer implements [nodekit.ContainerConfigurer]. It replaces the
+// name in args.Options.Image with the image's ID and user.
+func (m *Manager) ConfigureContainer(ctx context.Context, args nodekit.ContainerArgs) error {
+	r := request{pod: args.Pod, container: args.Container.Name, image: args.Options.Image.Ref, policy: args.Container.ImagePullPolicy}
+	if r.image == "" {
+		r.image = args.Container.Image
+	}
+	if args.Sandbox != nil {
+		r.sandbox = *args.Sandbox
+	}
+	image, err := m.ensure(ctx, &r)
+	if err == nil {
+		args.Options.Image = image
+	}
+	return err
+}
+
+// EnsureImage returns an image that a pod needs for something other than a
+// container, such as a volume. It pulls as the source's policy says, with the pod's
+// credentials, for the sandbox's runtime handler. The sandbox may be nil. The image
+// is safe from collection until [Manager.CleanUpPod].
+func (m *Manager) EnsureImage(ctx context.Context, pod *v1.Pod, source v1.ImageVolumeSource, sandbox *nodekit.SandboxOptions) (nodekit.Image, error) {
+	return m.ensure(ctx, &request{pod: pod, image: source.Reference, policy: source.PullPolicy, sandbox: ptr.Deref(sandbox, nodekit.SandboxOptions{})})
+}
+
+// CleanUpPod implements [nodekit.Cleaner]. It gives up the pod's hold on its images.
+func (m *Manager) CleanUpPod(_ context.Context, args nodekit.EndArgs) error {
+	m.usage.release(args.UID)
+	m.backOffs.forget(args.UID)
+	return nil
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

@@ -1,0 +1,95 @@
+package image
+
+import (
+	"context"
+	"encoding/json"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/nodekit/nodekit"
+)
+
+// sandboxPatience is how long after New the first sandboxes wait for their image.
+const sandboxPatience = 10 * time.Second
+
+type sandboxImage struct {
+	name name
+	// tried is closed after the first attempt to get the image, whatever came of it.
+	tried     chan struct{}
+	closeOnce sync.Once
+	patience  time.Time
+}
+
+// ConfigureSandbox implements [nodekit.SandboxConfigurer]. It changes nothing, but
+// gives Run a short while after start-up to pull [Options.SandboxImage]. It doesn't
+// fail for want of that image, for the runtime may use another after all.
+func (m *Manager) ConfigureSandbox(ctx context.Context, _ nodekit.SandboxArgs) error {
+	if m.sandbox == nil {
+		return nil
+	}
+	select {
+	case <-m.sandbox.tried:
+	case <-time.After(time.Until(m.sandbox.patience)):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
+// keepSandboxImage pulls the sandbox image whenever it finds it missing.
+func (m *Manager) keepSandboxImage(ctx context.Context) {
+	for retry := time.Second; ; {
+		err := m.ensureSandboxImage(ctx)
+		m.sandbox.closeOnce.Do(func() { close(m.sandbox.tried) })
+		pause := maxBackOff
+		if err == nil {
+			retry = time.Second
+		} else if ctx.Err() == nil {
+			logr.FromContextOrDiscard(ctx).Error(err, "Failed to pull the sandbox image", "image", m.opts.SandboxImage)
+			pause, retry = retry, min(2*retry, maxBackOff)
+		}
+		if !sleep(ctx, pause) {
+			return
+		}
+	}
+}
+
+func (m *Manager) ensureSandboxImage(ctx context.Context) error {
+	spec := &runtimeapi.ImageSpec{Image: m.sandbox.name.tagged, UserSpecifiedImage: m.opts.SandboxImage}
+	if response, err := m.client.ImageService().ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: spec}); err != nil || response.GetImage() != nil {
+		return err
+	}
+	_, err := m.puller.pull(ctx, spec, nil, m.keychain.credentials(ctx, nil, m.sandbox.name.repository))
+	return err
+}
+
+// sandboxImages returns the IDs of [Options.SandboxImage] and of the image that the
+// runtime is configured with, which containerd 1.6.20 does not pin.
+func (m *Manager) sandboxImages(ctx context.Context) (map[string]bool, error) {
+	status, err := m.service.Status(ctx, &runtimeapi.StatusRequest{Verbose: true})
+	if err != nil {
+		return nil, err
+	}
+	var config struct {
+		SandboxImage string `json:"sandboxImage"`
+	}
+	// CRI leaves the form of this to the runtime, so another is no error.
+	_ = json.Unmarshal([]byte(status.GetInfo()["config"]), &config)
+
+	ids := map[string]bool{}
+	for _, image := range []string{m.opts.SandboxImage, config.SandboxImage} {
+		name, err := parseName(image)
+		if err != nil {
+			continue // There is none.
+		}
+		spec := &runtimeapi.ImageSpec{Image: name.tagged, UserSpecifiedImage: image}
+		response, err := m.client.ImageService().ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: spec})
+		if err != nil {
+			return nil, err
+		}
+		ids[response.GetImage().GetId()] = true
+	}
+	return ids, nil
+}

@@ -1,0 +1,78 @@
+package lifecycle
+
+import (
+	"context"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodekit/nodekit"
+)
+
+// Control lets the parts that a [Manager] calls, such as hooks and the prober,
+// act on its pods. Make it before them, and give it to one manager through
+// [Options]. The zero value is ready for use, and safe for concurrent use.
+type Control struct {
+	mu      sync.RWMutex
+	workers map[types.UID]*worker
+}
+
+// Wake makes the pod's worker plan and compute its status again, and retry at
+// once whatever has failed. It does not block, and ignores an unknown pod.
+func (c *Control) Wake(uid types.UID) {
+	if w := c.worker(uid); w != nil {
+		w.post(func(n *news) { n.retry = true })
+	}
+}
+
+// WakeAll wakes every pod. Call it when the node's addresses or the readiness of
+// its network change.
+func (c *Control) WakeAll() {
+	c.postAll(func(n *news) { n.retry = true })
+}
+
+// EndPod makes a pod end as Failed, and waits until it has stopped and been
+// cleaned up. If ctx ends first, it returns ctx's error and the pod goes on
+// ending. It does nothing for a pod that is unknown or has ended.
+func (c *Control) EndPod(ctx context.Context, uid types.UID, t nodekit.Termination) error {
+	w := c.worker(uid)
+	if w == nil {
+		return nil
+	}
+	w.post(func(n *news) { n.terminations = append(n.terminations, t) })
+	select {
+	case <-w.cleaned:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (c *Control) worker(uid types.UID) *worker {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.workers[uid]
+}
+
+func (c *Control) postAll(add func(*news)) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, w := range c.workers {
+		w.post(add)
+	}
+}
+
+func (c *Control) register(w *worker) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.workers == nil {
+		c.workers = map[types.UID]*worker{}
+	}
+	c.workers[w.uid] = w
+}
+
+func (c *Control) unregister(w *worker) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.workers, w.uid)
+}

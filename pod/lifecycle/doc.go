@@ -1,0 +1,48 @@
+// Package lifecycle runs pods: it makes what a [Runtime] has match what the
+// store wants, and reports the status.
+//
+// It implements init containers, sidecars, ephemeral containers, restart policies
+// and rules, crash back-off, postStart and preStop, grace periods, active
+// deadlines, sandbox loss, image changes, deletion, orphans, and adoption after a
+// restart. It knows nothing of CRI: package pod/criruntime is one Runtime, and
+// local processes or virtual machines can be another.
+//
+// # Wiring
+//
+//	control := new(lifecycle.Control)
+//	probes, _ := prober.New(prober.Options{Execer: runtime, OnChange: control.Wake})
+//	manager, _ := lifecycle.New(pods, runtime, statuses, lifecycle.Options{
+//		Control: control,
+//		Prober:  probes,
+//		Hooks:   []nodekit.Hook{admission, images, volumes},
+//	})
+//	go probes.Run(ctx)
+//	manager.Run(ctx)
+//
+// A [Control] is made first, so that the parts which the manager calls can call
+// back without holding the manager. See [nodekit.Hook] for the steps of a pod's
+// life that a hook can take part in.
+//
+// # How it works
+//
+// Each pod has one worker. It sleeps until there is a cause: a new spec, a report
+// from the runtime, a probe's verdict, a finished action or its own deadline.
+// Then it reads the pod's state from the runtime if that may have changed, asks a
+// planner that does no I/O what to do, publishes the status, and starts the
+// planned actions beside itself. So a slow pull, hook or stop never keeps an exit
+// from being published, and a hung pod holds up no other.
+//
+// A status is published at once, with one exception: a Pending one waits up to a
+// second for a start that is under way, which usually outdates it.
+//
+// A failed action is retried after 250 ms, doubling up to 8 s.
+//
+// # Restarts of the agent
+//
+// Stopping the manager leaves pods running, and it keeps no files. At its next
+// start it adopts every pod that the runtime has or whose status shows a start
+// time, without admitting it again. A pod that the runtime has and its source
+// lacks is stopped with a 2 s grace and removed, but only once that source has
+// synced. Crash back-off starts afresh, and a [Control.EndPod] that was under way is
+// forgotten.
+package lifecycle

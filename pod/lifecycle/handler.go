@@ -1,0 +1,57 @@
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/httpaction"
+)
+
+const (
+	handlerUserAgent = "kube-lifecycle/1.34"
+	// maxHandlerOutput bounds how much of a failed command's output goes into the status.
+	maxHandlerOutput = 1 << 10
+)
+
+// runHandler runs a postStart or preStop handler until it ends or is cancelled.
+func (w *worker) runHandler(ctx context.Context, h *v1.LifecycleHandler, a action, id nodekit.ContainerID, f facts) error {
+	switch {
+	case h.Exec != nil:
+		execer, ok := w.m.runtime.(nodekit.Execer)
+		if !ok {
+			return errors.New("this node can't run exec handlers")
+		}
+		result, err := execer.Exec(ctx, id, h.Exec.Command)
+		if err == nil && result.ExitCode != 0 {
+			err = fmt.Errorf("exit code %d, output %q", result.ExitCode, result.Output[:min(len(result.Output), maxHandlerOutput)])
+		}
+		if err != nil {
+			return fmt.Errorf("exec handler %q failed: %w", h.Exec.Command, err)
+		}
+		return nil
+	case h.HTTPGet != nil:
+		var ip netip.Addr
+		if len(f.state.IPs) > 0 {
+			ip = f.state.IPs[0]
+		}
+		// Any answer is a success, as with the kubelet: the handler only notifies.
+		if _, err := httpaction.Get(ctx, httpaction.Request{Action: h.HTTPGet, Container: a.container.Container, PodIP: ip, UserAgent: handlerUserAgent}); err != nil {
+			return fmt.Errorf("HTTP handler failed: %w", err)
+		}
+		return nil
+	case h.Sleep != nil:
+		var pause time.Duration
+		if h.Sleep.Seconds > 0 {
+			pause = seconds(h.Sleep.Seconds)
+		}
+		return sleep(ctx, pause)
+	default:
+		return errors.New("the handler is not exec, httpGet or sleep")
+	}
+}

@@ -1,0 +1,170 @@
+package lifecycle
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/prober"
+)
+
+// Store holds the pods to run. A *store.Store is one, and documents the methods.
+type Store interface {
+	Get(uid types.UID) *nodekit.PodSnapshot
+	Subscribe(notify func(old, current *nodekit.PodSnapshot)) (cancel func())
+	Synced(source nodekit.PodSource) <-chan struct{}
+	Forget(uid types.UID)
+}
+
+// StatusWriter publishes statuses. A *status.Manager is one.
+type StatusWriter interface {
+	// SetStatus is called when a pod's status has changed. It must not block.
+	SetStatus(pod *v1.Pod, status *v1.PodStatus)
+	// Finish says that the pod has been cleaned up, so its deletion may complete.
+	Finish(uid types.UID)
+}
+
+// Prober runs probes. A *prober.Manager is one, and documents the methods. It
+// must call [Control.Wake] when a verdict changes.
+type Prober interface {
+	Update(target prober.Target)
+	Verdicts(uid types.UID) nodekit.Verdicts
+	Remove(uid types.UID)
+}
+
+// Options configure a [Manager]. The zero value works.
+type Options struct {
+	// Hooks take part in each pod's life, in this order.
+	Hooks []nodekit.Hook
+	// Control is the handle that the other parts were given, if any.
+	Control *Control
+	// Prober runs the probes. Without one, a container with a startup or readiness
+	// probe never turns ready.
+	Prober Prober
+	// Recorder gets the pods' events.
+	Recorder nodekit.EventRecorder
+
+	// HostIPs returns the node's addresses, the primary first. It must not block.
+	HostIPs func() []netip.Addr
+	// NetworkReady says why pods can't have a network of their own yet, or nil.
+	// It must not block.
+	NetworkReady func() error
+
+	CrashBackOff CrashBackOff
+}
+
+// CrashBackOff spaces out the restarts of a container. The first is immediate,
+// the second waits Initial, and the wait then doubles up to Max. It starts afresh
+// after an instance has run for ten minutes, and when the image changes.
+type CrashBackOff struct {
+	Initial time.Duration // 10 s if zero
+	Max     time.Duration // 5 min if zero
+}
+
+// Manager runs the pods of a store on a runtime.
+type Manager struct {
+	store    Store
+	runtime  Runtime
+	statuses StatusWriter
+	opts     Options
+	hooks    hooks
+
+	admission  admission
+	dispatcher dispatcher
+	goroutines sync.WaitGroup
+	// patience ends shutdownPatience after Run's context.
+	patience context.Context
+}
+
+// New returns a manager. Nothing happens until [Manager.Run].
+func New(store Store, runtime Runtime, statuses StatusWriter, opts Options) (*Manager, error) {
+	if store == nil || runtime == nil || statuses == nil {
+		return nil, errors.New("lifecycle: a store, a runtime and a status writer are required")
+	}
+	if opts.CrashBackOff.Initial < 0 || opts.CrashBackOff.Max < 0 {
+		return nil, errors.New("lifecycle: Options.CrashBackOff must not be negative")
+	}
+	hooks, err := sortHooks(opts.Hooks)
+	if err != nil {
+		return nil, err
+	}
+	opts.CrashBackOff.Initial = cmp.Or(opts.CrashBackOff.Initial, 10*time.Second)
+	opts.CrashBackOff.Max = cmp.Or(opts.CrashBackOff.Max, 5*time.Minute)
+	opts.Control = cmp.Or(opts.Control, new(Control))
+	if opts.Prober == nil {
+		opts.Prober = noProber{}
+	}
+	if opts.HostIPs == nil {
+		opts.HostIPs = func() []netip.Addr { return nil }
+	}
+	if opts.NetworkReady == nil {
+		opts.NetworkReady = func() error { return nil }
+	}
+	m := &Manager{store: store, runtime: runtime, statuses: statuses, opts: opts, hooks: hooks}
+	m.admission.init(store, &m.hooks)
+	m.dispatcher.init(m)
+	return m, nil
+}
+
+// Run runs pods until ctx ends, and then returns nil and leaves them running. A
+// call to the runtime that makes or starts something gets up to 3 s to complete.
+// It ends early only with an error of [Observer.Watch]. Call it once.
+func (m *Manager) Run(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	patience, losePatience := context.WithCancel(context.WithoutCancel(ctx))
+	defer losePatience()
+	m.patience = patience
+	defer m.store.Subscribe(m.podChanged)()
+	var failure error
+	m.goroutines.Go(func() {
+		if err := m.runtime.Watch(ctx, m.runtimeChanged); err != nil && ctx.Err() == nil {
+			failure = fmt.Errorf("watching the runtime: %w", err)
+			stop()
+		}
+	})
+	m.goroutines.Go(func() { m.dispatcher.findLeftovers(ctx) })
+	m.dispatcher.run(ctx)
+	defer time.AfterFunc(shutdownPatience, losePatience).Stop()
+	m.goroutines.Wait()
+	return failure
+}
+
+func (m *Manager) podChanged(old, current *nodekit.PodSnapshot) {
+	switch {
+	case current == nil:
+	case old == nil:
+		m.dispatcher.addPod(current.Pod.UID)
+	case old.Pod != current.Pod || old.Removed != current.Removed:
+		if w := m.opts.Control.worker(current.Pod.UID); w != nil {
+			w.post(func(*news) {})
+		}
+	}
+}
+
+func (m *Manager) runtimeChanged(report Report) {
+	stale := func(n *news) { n.stale = true }
+	if report.Partial {
+		m.opts.Control.postAll(stale)
+	}
+	for _, uid := range report.Changed {
+		if w := m.opts.Control.worker(uid); w != nil {
+			w.post(stale)
+		}
+	}
+	m.dispatcher.addReport(report)
+}
+
+type noProber struct{}
+
+func (noProber) Update(prober.Target)                {}
+func (noProber) Verdicts(types.UID) nodekit.Verdicts { return nil }
+func (noProber) Remove(types.UID)                    {}

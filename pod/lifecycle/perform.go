@@ -1,0 +1,198 @@
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/event"
+)
+
+// perform carries out an action, beside the worker. Of the worker's own fields it
+// may use only those that never change, and sandboxOptions.
+func (w *worker) perform(ctx context.Context, a action, f facts) outcome {
+	hooks, runtime := &w.m.hooks, w.m.runtime
+	if a.announce && !w.orphan {
+		event.Container(w.m.opts.Recorder, f.pod, a.container.Name).Normalf("Killing", "%s", killingMessage(a.container.Name, a.cause))
+	}
+	switch a.verb {
+	case admit:
+		return outcomeOf("FailedAdmission", w.m.admission.admit(ctx, f.pod))
+	case prepare:
+		return outcomeOf("FailedPrepare", each(hooks.preparers, func(h nodekit.Preparer) error {
+			return h.PreparePod(ctx, nodekit.PodArgs{Pod: f.pod})
+		}))
+	case update:
+		return outcomeOf("FailedUpdate", each(hooks.updaters, func(h nodekit.PodUpdater) error {
+			return h.UpdatePod(ctx, nodekit.PodArgs{Pod: f.pod})
+		}))
+	case resize:
+		return outcomeOf("ResizeError", hooks.resize(ctx, f))
+	case runSandbox:
+		return outcomeOf("FailedCreatePodSandBox", w.runSandbox(ctx, a, f.pod))
+	case startContainer:
+		return w.startContainer(ctx, a, f)
+	case preStop:
+		return outcomeOf("FailedPreStopHook", w.runHandler(ctx, a.container.Lifecycle.PreStop, a, a.instance, f))
+	case stopContainer:
+		return outcomeOf("FailedKillPod", runtime.StopContainer(ctx, a.instance, max(a.deadline.Sub(f.now), minStopGrace)))
+	case stopSandbox:
+		return outcomeOf("FailedKillPod", runtime.StopSandbox(ctx, a.sandbox.ID))
+	case removeGarbage, purge:
+		return outcomeOf("FailedRemove", runtime.RemoveGarbage(ctx, a.garbage))
+	case release:
+		return outcomeOf("FailedRelease", w.m.admission.release(ctx, w.uid))
+	case cleanUp:
+		return outcomeOf("FailedCleanUp", each(hooks.cleaners, func(h nodekit.Cleaner) error {
+			return h.CleanUpPod(ctx, nodekit.EndArgs{UID: w.uid})
+		}))
+	default:
+		panic("lifecycle: unknown verb " + a.verb)
+	}
+}
+
+// outcomeOf describes an error, with the given reason unless it has its own.
+func outcomeOf(reason string, err error) outcome {
+	if err == nil {
+		return outcome{}
+	}
+	o := outcome{err: err, reason: reason}
+	if wait, ok := errors.AsType[*nodekit.WaitError](err); ok {
+		o.retryAfter, o.quiet = wait.RetryAfter, wait.Quiet
+		if wait.Reason != "" {
+			o.reason = wait.Reason
+		}
+	}
+	return o
+}
+
+func (w *worker) runSandbox(ctx context.Context, a action, pod *v1.Pod) error {
+	if err := w.m.opts.NetworkReady(); err != nil && !pod.Spec.HostNetwork {
+		return &nodekit.WaitError{Reason: "NetworkNotReady", Err: fmt.Errorf("network is not ready: %w", err)}
+	}
+	if a.sandbox.Attempt > 0 {
+		event.Pod(w.m.opts.Recorder, pod).Normalf("SandboxChanged", "Pod sandbox changed, it will be killed and re-created.")
+	}
+	options, err := w.configureSandbox(ctx, pod)
+	if err == nil {
+		err = w.uninterrupted(ctx, func(ctx context.Context) error {
+			return w.m.runtime.RunSandbox(ctx, SandboxSpec{Pod: pod, Attempt: a.sandbox.Attempt, Options: options})
+		})
+	}
+	if err != nil {
+		return fmt.Errorf("Failed to create pod sandbox: %w", err) //nolint:staticcheck // The kubelet's event begins so.
+	}
+	return nil
+}
+
+func (w *worker) configureSandbox(ctx context.Context, pod *v1.Pod) (*nodekit.SandboxOptions, error) {
+	options, err := w.m.hooks.sandboxOptions(ctx, pod)
+	if err != nil {
+		return nil, err
+	}
+	w.sandboxOptions.Store(options)
+	return options, nil
+}
+
+func (w *worker) startContainer(ctx context.Context, a action, f facts) outcome {
+	spec, err := w.configureContainer(ctx, a, f)
+	if err != nil {
+		return outcomeOf(reasonCreateContainerConfigError, err)
+	}
+	var id nodekit.ContainerID
+	if err := w.uninterrupted(ctx, func(ctx context.Context) (err error) {
+		id, err = w.m.runtime.CreateContainer(ctx, spec)
+		return err
+	}); err != nil {
+		return outcomeOf(reasonCreateContainerError, err)
+	}
+	o := w.startCreated(ctx, a, id, f)
+	o.created = id
+	return o
+}
+
+func (w *worker) startCreated(ctx context.Context, a action, id nodekit.ContainerID, f facts) outcome {
+	c := a.container.Container
+	subject := event.Container(w.m.opts.Recorder, f.pod, c.Name)
+	subject.Normalf("Created", "Created container: %s", c.Name)
+	if err := each(w.m.hooks.beforeStarters, func(h nodekit.BeforeStarter) error {
+		return h.BeforeContainerStart(ctx, nodekit.StartArgs{Pod: f.pod, Container: c, ID: id})
+	}); err != nil {
+		return outcomeOf(reasonPreStartHookError, err)
+	}
+	if err := w.uninterrupted(ctx, func(ctx context.Context) error { return w.m.runtime.StartContainer(ctx, id) }); err != nil {
+		return outcomeOf(reasonRunContainerError, err)
+	}
+	subject.Normalf("Started", "Started container %s", c.Name)
+	if c.Lifecycle == nil || c.Lifecycle.PostStart == nil {
+		return outcome{}
+	}
+	return outcomeOf(reasonPostStartHookError, w.runHandler(ctx, c.Lifecycle.PostStart, a, id, f))
+}
+
+func (w *worker) configureContainer(ctx context.Context, a action, f facts) (ContainerSpec, error) {
+	c := a.container.Container
+	spec := ContainerSpec{
+		SandboxID: a.sandbox.ID,
+		Sandbox:   SandboxSpec{Pod: f.pod, Attempt: a.sandbox.Attempt, Options: w.sandboxOptions.Load()},
+		Container: c, RestartCount: a.restartCount,
+		Options: &nodekit.ContainerOptions{
+			Image: nodekit.Image{Ref: c.Image}, Command: c.Command, Args: c.Args,
+			Annotations: map[string]string{},
+		},
+	}
+	var err error
+	if spec.Target, err = debugTarget(a, f); err != nil {
+		return spec, err
+	}
+	if spec.Sandbox.Options == nil { // The sandbox is an earlier agent's.
+		if spec.Sandbox.Options, err = w.configureSandbox(ctx, f.pod); err != nil {
+			return spec, err
+		}
+	}
+	args := nodekit.ContainerArgs{
+		Pod: f.pod, Container: c, PodIPs: f.state.IPs, HostIPs: w.m.opts.HostIPs(),
+		Sandbox: spec.Sandbox.Options, Options: spec.Options,
+	}
+	if err := each(w.m.hooks.containerConfigurers, func(h nodekit.ContainerConfigurer) error { return h.ConfigureContainer(ctx, args) }); err != nil {
+		return spec, err
+	}
+	spec.Options.Cgroup, err = w.m.hooks.cgroupValues(ctx, f.pod, c)
+	return spec, err
+}
+
+// debugTarget returns the instance that an ephemeral container names, if it names one.
+func debugTarget(a action, f facts) (nodekit.ContainerID, error) {
+	for i := range f.pod.Spec.EphemeralContainers {
+		c := &f.pod.Spec.EphemeralContainers[i]
+		if c.Name != a.container.Name || c.TargetContainerName == "" {
+			continue
+		}
+		target := f.state.Newest(c.TargetContainerName)
+		if target == nil || target.Phase != nodekit.ContainerRunning {
+			return nodekit.ContainerID{}, fmt.Errorf("target container %q is not running", c.TargetContainerName)
+		}
+		return target.ID, nil
+	}
+	return nodekit.ContainerID{}, nil
+}
+
+// shutdownPatience is how long a stopping manager waits for an uninterrupted call.
+const shutdownPatience = 3 * time.Second
+
+// uninterrupted makes a call that must not be cancelled half-way, unless ctx has
+// already ended. A runtime may still complete a cancelled call, after the worker
+// has seen nothing come of it, or it may record the container as failed.
+func (w *worker) uninterrupted(ctx context.Context, call func(context.Context) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(w.m.patience, cancel)()
+	return call(ctx)
+}

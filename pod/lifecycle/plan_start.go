@@ -1,0 +1,185 @@
+package lifecycle
+
+import (
+	"fmt"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/podspec"
+	"github.com/nodekit/nodekit/internal/podstate"
+)
+
+// crashBackOffReset is how long an instance must run for its back-off to start afresh.
+const crashBackOffReset = 10 * time.Minute
+
+// startContainers starts what is due in the pod's sandbox.
+func (p *planner) startContainers() {
+	reached := p.initProgress()
+	initializing := false
+	for c := range podspec.All(p.pod) {
+		switch {
+		case c.Kind == podspec.Ephemeral:
+			p.startUnderWay = false // Debugging waits for nothing.
+			p.keepRunning(c)
+		case initializing:
+		case c.Kind == podspec.App:
+			p.keepRunning(c)
+		case c.Index >= reached:
+			p.keepRunning(c)
+			initializing = !p.letsNextStart(c)
+		case c.Kind == podspec.Sidecar:
+			p.keepRunning(c)
+		}
+	}
+}
+
+// initProgress is the index of the last init container that has been made in
+// this sandbox. All before it have had their turn, whatever has become of them.
+func (p *planner) initProgress() int {
+	inits := p.pod.Spec.InitContainers
+	if podstate.Initialized(p.pod, p.state) {
+		return len(inits)
+	}
+	for i := len(inits) - 1; i > 0; i-- {
+		if p.inSandbox(p.state.Newest(inits[i].Name)) {
+			return i
+		}
+	}
+	return 0
+}
+
+func (p *planner) inSandbox(instance *nodekit.ContainerState) bool {
+	return instance != nil && p.sandbox != nil && instance.Sandbox == p.sandbox.ID
+}
+
+// letsNextStart reports whether an init container has finished, or a sidecar started.
+func (p *planner) letsNextStart(c podspec.Container) bool {
+	instance := p.state.Newest(c.Name)
+	if !p.inSandbox(instance) || p.mem.busy(starting(c.Name)) {
+		return false
+	}
+	if c.Kind == podspec.Init {
+		return instance.Phase == nodekit.ContainerExited && !instance.Failed() && !p.runsAgain(c, instance)
+	}
+	_, doomed := p.whyStop(instance)
+	return instance.Phase == nodekit.ContainerRunning && !doomed && p.verdicts[instance.ID].Started(c.Container)
+}
+
+// keepRunning starts an instance of c if one is due.
+func (p *planner) keepRunning(c podspec.Container) {
+	start := action{task: starting(c.Name), container: c, sandbox: *p.sandbox}
+	last := p.state.Newest(c.Name)
+	underWay, busy := p.mem.running[start.task]
+	if busy {
+		p.startUnderWay = true
+		if underWay.container.Image != c.Image {
+			p.cancel = append(p.cancel, start.task)
+		}
+	}
+	if !p.due(c, last) {
+		return
+	}
+	if r := p.mem.retries[start.task]; r.waiting.Reason != "" {
+		p.wait(c.Name, r.waiting)
+	}
+	if busy {
+		return
+	}
+	if last != nil {
+		delay := p.crashDelay(c, last)
+		if at := last.FinishedAt.Add(delay); delay > 0 && p.now.Before(at) {
+			p.wakeAt(at)
+			p.wait(c.Name, v1.ContainerStateWaiting{
+				Reason:  reasonCrashLoopBackOff,
+				Message: fmt.Sprintf("back-off %s restarting failed container=%s pod=%s", delay, c.Name, describe(p.pod)),
+			})
+			return
+		}
+		start.restartCount = last.RestartCount + 1
+		start.crashDelay = min(max(2*delay, p.backOff.Initial), p.backOff.Max)
+	}
+	// A sandbox's containers first start one at a time, which lets a postStart
+	// handler hold back the rest. A restart waits for no other container.
+	if !p.inSandbox(last) && p.startUnderWay {
+		return
+	}
+	if p.want(start) {
+		p.startUnderWay = true
+	}
+}
+
+// due reports whether c needs a new instance, now or after a back-off.
+func (p *planner) due(c podspec.Container, last *nodekit.ContainerState) bool {
+	if last == nil {
+		return true
+	}
+	for instance := range p.liveInstances() {
+		if instance.Name == c.Name {
+			return false
+		}
+	}
+	switch {
+	case last.Phase == nodekit.ContainerCreated:
+		return false // It is being started, or else removed as garbage.
+	case c.Kind == podspec.Init && !p.inSandbox(last):
+		return true
+	default:
+		return p.runsAgain(c, last)
+	}
+}
+
+// runsAgain reports whether c gets a successor to an instance that has ended.
+func (p *planner) runsAgain(c podspec.Container, ended *nodekit.ContainerState) bool {
+	if c.Kind == podspec.Ephemeral {
+		return false
+	}
+	if c.Restarts(p.pod, ended) || c.Kind != podspec.Init && c.Outdated(ended) {
+		return true
+	}
+	s, stopped := p.mem.stops[ended.ID]
+	if !stopped {
+		return false
+	}
+	switch s.cause {
+	case specChanged, resized, unknownState:
+		return true
+	case livenessFailed, startupFailed, sandboxLost:
+		// It did not finish, however cleanly it took the signal.
+		return c.Policy(p.pod) != v1.RestartPolicyNever
+	default:
+		return false
+	}
+}
+
+// expectSuccessors tells the status which exits are not final although the restart
+// policy says so. Once shown as final, an exit could never be replaced.
+func (p *planner) expectSuccessors() {
+	for c := range podspec.All(p.pod) {
+		last := p.state.Newest(c.Name)
+		if last != nil && last.Phase == nodekit.ContainerExited && !c.Restarts(p.pod, last) && p.runsAgain(c, last) {
+			p.wait(c.Name, v1.ContainerStateWaiting{})
+		}
+	}
+}
+
+// crashDelay is how long after an instance's exit its successor may start.
+func (p *planner) crashDelay(c podspec.Container, ended *nodekit.ContainerState) time.Duration {
+	if c.Outdated(ended) || !ended.StartedAt.IsZero() && ended.FinishedAt.Sub(ended.StartedAt) > crashBackOffReset {
+		return 0
+	}
+	return p.mem.crashDelays[instanceKey{c.Name, ended.RestartCount}]
+}
+
+func (p *planner) wait(name string, why v1.ContainerStateWaiting) {
+	if p.waiting == nil {
+		p.waiting = map[string]v1.ContainerStateWaiting{}
+	}
+	p.waiting[name] = why
+}
+
+// describe names a pod as the kubelet's messages do.
+func describe(pod *v1.Pod) string {
+	return fmt.Sprintf("%s_%s(%s)", pod.Name, pod.Namespace, pod.UID)
+}

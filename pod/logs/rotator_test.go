@@ -1,0 +1,132 @@
+package logs_test
+
+import (
+	"compress/gzip"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/nodekit/nodekit/criclient/critest"
+	"github.com/nodekit/nodekit/pod/logs"
+)
+
+// rotating runs a test beside a rotator that keeps three files and rotates at five bytes.
+func rotating(t *testing.T, test func(t *testing.T, r *rig)) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, "")
+		rotator, err := logs.NewRotator(r.Client(), r.pods, logs.RotatorOptions{MaxSize: 5, MaxFiles: 3, Interval: time.Minute})
+		must(t, err)
+		go func() {
+			if err := rotator.Run(t.Context()); err != nil {
+				t.Error(err)
+			}
+		}()
+		time.Sleep(30 * time.Second) // so that each look is over when a sleep of a minute ends
+		test(t, r)
+	})
+}
+
+// named is the name of the file that is rotated at the nth look.
+func named(n int) string {
+	return "0.log." + time.Date(2000, 1, 1, 0, n, 0, 0, time.UTC).Local().Format("20060102-150405")
+}
+
+// expectAfterALook compares the log directory, with compressed files unpacked.
+func (r *rig) expectAfterALook(t *testing.T, want map[string]string) {
+	t.Helper()
+	time.Sleep(time.Minute)
+	paths, _ := filepath.Glob(filepath.Join(filepath.Dir(r.path), "*"))
+	got := map[string]string{}
+	for _, path := range paths {
+		content, err := os.ReadFile(path)
+		must(t, err)
+		if strings.HasSuffix(path, ".gz") {
+			unzipped, err := gzip.NewReader(strings.NewReader(string(content)))
+			must(t, err)
+			content, err = io.ReadAll(unzipped)
+			must(t, err)
+		}
+		got[filepath.Base(path)] = string(content)
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Fatalf("files (-want +got):\n%s", diff)
+	}
+}
+
+func TestRotation(t *testing.T) {
+	rotating(t, func(t *testing.T, r *rig) {
+		must(t, appendTo(r.path, "firs"))
+		r.expectAfterALook(t, map[string]string{"0.log": "firs"})
+		must(t, appendTo(r.path, "t"))
+		r.expectAfterALook(t, map[string]string{"0.log": "", named(2): "first"})
+		must(t, appendTo(r.path, "second"))
+		r.expectAfterALook(t, map[string]string{"0.log": "", named(3): "second", named(2) + ".gz": "first"})
+		must(t, appendTo(r.path, "third"))
+		r.expectAfterALook(t, map[string]string{"0.log": "", named(4): "third", named(3) + ".gz": "second"})
+
+		calls := r.Calls()
+		time.Sleep(time.Hour)
+		if extra := r.Calls() - calls; extra > 0 {
+			t.Errorf("%d calls to the runtime while nothing was due", extra)
+		}
+	})
+}
+
+func TestFailedRotationIsUndoneAndRetried(t *testing.T) {
+	for name, fault := range map[string]func(context.Context) error{
+		"refused": func(context.Context) error { return errors.New("no") },
+		"hung":    critest.Hang,
+	} {
+		t.Run(name, func(t *testing.T) {
+			rotating(t, func(t *testing.T, r *rig) {
+				heal := critest.Before(r.Runtime, func(ctx context.Context, _ *runtimeapi.ReopenContainerLogRequest) error { return fault(ctx) })
+				must(t, appendTo(r.path, "first"))
+				r.expectAfterALook(t, map[string]string{"0.log": "first"})
+				heal()
+				r.expectAfterALook(t, map[string]string{"0.log": "", named(2): "first"})
+			})
+		})
+	}
+}
+
+func TestLostReplyKeepsBothFiles(t *testing.T) {
+	rotating(t, func(t *testing.T, r *rig) {
+		critest.Before(r.Runtime, func(context.Context, *runtimeapi.ReopenContainerLogRequest) error {
+			return errors.Join(appendTo(r.path, "new"), errors.New("lost"))
+		})
+		must(t, appendTo(r.path, "first"))
+		r.expectAfterALook(t, map[string]string{"0.log": "new", named(1): "first"})
+	})
+}
+
+func TestInterruptedRotationIsFinished(t *testing.T) {
+	rotating(t, func(t *testing.T, r *rig) {
+		must(t, os.Remove(r.path))
+		for name, content := range map[string]string{
+			named(-1): "renamed", named(-2): "older", named(-2) + ".tmp": "half compressed", "0.log.bak": "not ours", "1.log": "another instance",
+		} {
+			must(t, appendTo(filepath.Join(filepath.Dir(r.path), name), content))
+		}
+		r.expectAfterALook(t, map[string]string{
+			"0.log": "", named(-1): "renamed", named(-2) + ".gz": "older", "0.log.bak": "not ours", "1.log": "another instance",
+		})
+	})
+}
+
+func TestRotatorRefusesBadOptions(t *testing.T) {
+	r := newRig(t, "")
+	for field, opts := range map[string]logs.RotatorOptions{"MaxFiles": {MaxFiles: 1}, "Interval": {Interval: -1}, "Workers": {Workers: -1}} {
+		if _, err := logs.NewRotator(r.Client(), r.pods, opts); err == nil || !strings.Contains(err.Error(), field) {
+			t.Errorf("got %v, want an error that names %s", err, field)
+		}
+	}
+}

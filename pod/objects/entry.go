@@ -1,0 +1,140 @@
+package objects
+
+import (
+	"context"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
+)
+
+// apiObject is a *v1.ConfigMap or a *v1.Secret.
+type apiObject interface {
+	runtime.Object
+	metav1.Object
+}
+
+// entry follows one ConfigMap or Secret, as the store of a reflector. The
+// cache's lock guards its fields.
+type entry struct {
+	cache  *Cache
+	ref    reference
+	stop   context.CancelFunc
+	listed chan struct{} // closed once the API server has answered
+
+	pods    sets.Set[types.UID]
+	object  apiObject // nil if there is none, or it is not yet known
+	failure error     // why it is not yet known
+	missed  bool      // a reader was turned away, so the first answer is news
+}
+
+// follow adds an entry and starts its watch. It takes over the pods and the
+// object of the entry that it replaces, if any. The lock must be held.
+func (c *Cache) follow(ref reference, replaced *entry) *entry {
+	wanted, stop := context.WithCancel(context.Background())
+	e := &entry{cache: c, ref: ref, stop: stop, listed: make(chan struct{}), pods: sets.New[types.UID]()}
+	if replaced != nil {
+		e.pods, e.object = replaced.pods, replaced.object
+	}
+	c.entries[ref] = e
+	c.watches.Go(func(ctx context.Context) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(wanted, cancel)()
+		ref.feed(c.client).copyTo(ctx, e, e.fail)
+	})
+	return e
+}
+
+// immutable reports whether the watch has ended because it had nothing to add.
+func (e *entry) immutable() bool {
+	if !isClosed(e.listed) {
+		return false
+	}
+	switch object := e.object.(type) {
+	case *v1.ConfigMap:
+		return ptr.Deref(object.Immutable, false)
+	case *v1.Secret:
+		return ptr.Deref(object.Immutable, false)
+	default:
+		return false
+	}
+}
+
+func (e *entry) fail(err error) {
+	e.cache.mu.Lock()
+	defer e.cache.mu.Unlock()
+	e.failure = err
+}
+
+func (e *entry) set(object apiObject) {
+	if object != nil {
+		// Annotations often hold a second copy of the data.
+		object.SetAnnotations(nil)
+		object.SetManagedFields(nil)
+	}
+	var affected []types.UID
+
+	e.cache.mu.Lock()
+	first := !isClosed(e.listed)
+	if e.missed || (!first || e.object != nil) && !sameVersion(e.object, object) {
+		affected = e.pods.UnsortedList()
+	}
+	e.object, e.failure, e.missed = object, nil, false
+	if first {
+		close(e.listed)
+	}
+	if e.immutable() {
+		e.stop()
+	}
+	e.cache.mu.Unlock()
+
+	e.cache.announce(affected)
+}
+
+// sameVersion errs towards a change if the objects have no version.
+func sameVersion(a, b apiObject) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.GetResourceVersion() != "" && a.GetResourceVersion() == b.GetResourceVersion()
+}
+
+// own returns item if it is the entry's object. Not every client honours field
+// selectors: client-go's fake does not.
+func (e *entry) own(item any) apiObject {
+	if object := item.(apiObject); object.GetName() == e.ref.name {
+		return object
+	}
+	return nil
+}
+
+func (e *entry) Add(item any) error { return e.Update(item) }
+
+func (e *entry) Update(item any) error {
+	if object := e.own(item); object != nil {
+		e.set(object)
+	}
+	return nil
+}
+
+func (e *entry) Delete(item any) error {
+	if e.own(item) != nil {
+		e.set(nil)
+	}
+	return nil
+}
+
+func (e *entry) Replace(items []any, _ string) error {
+	var object apiObject
+	for i := 0; i < len(items) && object == nil; i++ {
+		object = e.own(items[i])
+	}
+	e.set(object)
+	return nil
+}
+
+func (*entry) Resync() error { return nil }

@@ -1,0 +1,226 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/statefile"
+	"github.com/nodekit/nodekit/pod/store"
+)
+
+// rig runs a Source on real files. Only notifications can make it look at them.
+type rig struct {
+	t     *testing.T
+	dir   string
+	store *store.Store
+	// news has "+name image", "-name image" and the messages of events.
+	news chan string
+	stop func()
+}
+
+func (r *rig) Event(_ runtime.Object, _, _, message string) { r.news <- message }
+
+func start(t *testing.T, dir, rootDir string) *rig {
+	r := &rig{t: t, dir: dir, store: store.New(nodekit.SourceAPI, nodekit.SourceFile), news: make(chan string, 100)}
+	r.store.Subscribe(func(old, current *nodekit.PodSnapshot) {
+		if current == nil {
+			return
+		}
+		pod := strings.TrimSuffix(current.Pod.Name, "-node-1") + " " + current.Pod.Spec.Containers[0].Image
+		if old == nil {
+			r.news <- "+" + pod
+		} else if current.Removed {
+			r.news <- "-" + pod
+		}
+	})
+	source, err := New(testNode, r.store, Options{ManifestPath: dir, RootDir: rootDir, RescanInterval: time.Hour, Recorder: r})
+	must(t, err)
+	ctx, cancel := context.WithCancel(t.Context())
+	done := make(chan error)
+	go func() { done <- source.Run(ctx) }()
+	r.stop = sync.OnceFunc(func() { cancel(); must(t, <-done) })
+	t.Cleanup(r.stop)
+	<-r.store.AllSynced()
+	return r
+}
+
+func write(t *testing.T, dir, name, text string) {
+	t.Helper()
+	must(t, os.MkdirAll(dir, 0o755))
+	must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
+}
+
+func startWithWeb(t *testing.T) (r *rig, path string) {
+	t.Parallel()
+	dir := t.TempDir()
+	write(t, dir, "web.yaml", podText("web", "one"))
+	r = start(t, dir, "")
+	r.expect("+web one")
+	return r, filepath.Join(dir, "web.yaml")
+}
+
+// expect requires that the next news contain these texts.
+func (r *rig) expect(texts ...string) {
+	r.t.Helper()
+	for _, want := range texts {
+		select {
+		case got := <-r.news:
+			if !strings.Contains(got, want) {
+				r.t.Fatalf("got %q, want %q", got, want)
+			}
+		case <-time.After(time.Minute):
+			r.t.Fatalf("got nothing, want %q", want)
+		}
+	}
+}
+
+// expectNothing adds a last file, and requires that its pod is the next news.
+func (r *rig) expectNothing() {
+	r.t.Helper()
+	name := fmt.Sprint("zz", time.Now().UnixNano())
+	write(r.t, r.dir, name, podText(name, "marker"))
+	r.expect("+" + name)
+}
+
+func TestFileIsChangedAndRemoved(t *testing.T) {
+	r, path := startWithWeb(t)
+	write(t, r.dir, "web.yaml", podText("web", "two"))
+	r.expect("-web one", "+web two")
+	must(t, os.Remove(path))
+	r.expect("-web two")
+}
+
+func TestRemovedAndPutStraightBack(t *testing.T) {
+	r, path := startWithWeb(t)
+	away := filepath.Join(t.TempDir(), "web.yaml")
+	must(t, os.Rename(path, away))
+	must(t, os.Rename(away, path))
+	r.expect("-web one")
+	r.expectNothing()
+	r.store.Forget(parse(t, podText("web", "one")).pod.UID)
+	r.expect("+web one")
+}
+
+func TestSavingOrRenamingChangesNothing(t *testing.T) {
+	r, path := startWithWeb(t)
+	must(t, os.Rename(path, path+"~"))
+	write(t, r.dir, "web.yaml", "# saved by an editor\n"+podText("web", "one"))
+	r.expectNothing()
+	write(t, r.dir, ".staged", podText("web", "one"))
+	must(t, os.Rename(filepath.Join(r.dir, ".staged"), path))
+	r.expectNothing()
+	must(t, os.Rename(path, filepath.Join(r.dir, "renamed.json")))
+	r.expectNothing()
+}
+
+func TestStrayFilesAreNotPods(t *testing.T) {
+	r, _ := startWithWeb(t)
+	for i, name := range strings.Fields(".a.yaml.swp a.yaml.swp a.yaml~ #a.yaml# .#a.yaml 4913 a.yaml.bak a.yaml.BAK.2024-01-02 a.yaml.orig a.tmp a.yaml.dpkg-old a.yaml.rpmsave a.yaml.save.1") {
+		write(t, r.dir, name, podText(fmt.Sprint("stray", i), "x"))
+	}
+	write(t, filepath.Join(r.dir, "sub"), "a.yaml", podText("below", "x"))
+	r.expectNothing()
+	for _, name := range []string{"backup.yaml", "etcd.backup.yaml", "old", "web.manifest"} {
+		equal(t, name+" is stray", isStray(name), false)
+	}
+}
+
+func TestBadFileIsReportedOnceAndKeepsItsPod(t *testing.T) {
+	r, path := startWithWeb(t)
+	write(t, r.dir, "web.yaml", podText("web", "''"))
+	r.expect("its last good content stays in force: " + path + ": spec.containers[0].image: Required")
+	r.expectNothing()
+	write(t, r.dir, "web.yaml", podText("web", "one"))
+	r.expectNothing()
+}
+
+func TestSizeLimit(t *testing.T) {
+	dir := t.TempDir()
+	write(t, dir, "big", "")
+	path := filepath.Join(dir, "big")
+	must(t, os.Truncate(path, 10<<20))
+	content, err := readManifest(path)
+	must(t, err)
+	equal(t, "bytes read", len(content), 10<<20)
+	for _, size := range []int64{10<<20 + 1, 1 << 32} {
+		must(t, os.Truncate(path, size))
+		_, err = readManifest(path)
+		wantError(t, err, "larger than 10 MiB")
+	}
+}
+
+func TestDirectoryAppearsLaterWithALink(t *testing.T) {
+	t.Parallel()
+	dir, elsewhere := filepath.Join(t.TempDir(), "etc", "manifests"), t.TempDir()
+	r := start(t, dir, "")
+	write(t, elsewhere, "target", podText("web", "one"))
+	must(t, os.MkdirAll(dir, 0o755))
+	must(t, os.Symlink(filepath.Join(elsewhere, "target"), filepath.Join(dir, "web.yaml")))
+	r.expect("+web one")
+	write(t, elsewhere, "target", podText("web", "two"))
+	r.expect("-web one", "+web two")
+}
+
+func TestPathIsOneFile(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	write(t, dir, "web.yaml", podText("web", "one"))
+	write(t, dir, "other.yaml", podText("other", "one"))
+	r := start(t, filepath.Join(dir, "web.yaml"), "")
+	write(t, dir, "web.yaml", podText("web", "two"))
+	r.expect("+web one", "-web one", "+web two")
+}
+
+func TestOnlyABadFileFallsBackAfterARestart(t *testing.T) {
+	t.Parallel()
+	dir, state := t.TempDir(), t.TempDir()
+	for _, name := range []string{"broken", "changed", "gone"} {
+		write(t, dir, name, podText(name, "one"))
+	}
+	start(t, dir, state).stop()
+	write(t, dir, "broken", "kind: [")
+	write(t, dir, "changed", podText("changed", "two"))
+	must(t, os.Remove(filepath.Join(dir, "gone")))
+	r := start(t, dir, state)
+	r.expect("stays in force", "+broken one", "+changed two")
+	r.expectNothing()
+}
+
+func TestUnlistableDirectoryFallsBackAfterARestart(t *testing.T) {
+	t.Parallel()
+	dir, state := filepath.Join(t.TempDir(), "manifests"), t.TempDir()
+	write(t, dir, "web.yaml", podText("web", "one"))
+	start(t, dir, state).stop()
+	must(t, os.RemoveAll(dir))
+	must(t, os.Symlink(dir, dir)) // a loop, which not even root can list
+	start(t, dir, state).expect("+web one")
+}
+
+func TestStateFile(t *testing.T) {
+	open := func(content string) (*fileSource, error) {
+		dir := t.TempDir()
+		must(t, os.Mkdir(filepath.Join(dir, "nodekit"), 0o700))
+		write(t, dir, "nodekit/manifests.json", content)
+		return newFileSource(t.Context(), store.New(), testNode, Options{RootDir: dir})
+	}
+	v1 := sample(t, "state/v1/manifests.json")
+	s, err := open(v1)
+	must(t, err)
+	equal(t, "pod of the sample", s.inForce()["/etc/kubernetes/manifests/web.yaml"].pod, parse(t, sample(t, "valid/minimal.yaml")).pod)
+
+	s, err = open(v1[:len(v1)/2])
+	must(t, err)
+	equal(t, "pods of a damaged file", len(s.inForce()), 0)
+
+	_, err = open(`{"version": 2}`)
+	wantError(t, err, statefile.ErrNewer.Error())
+}

@@ -1,0 +1,57 @@
+# Each case is laid over a good pod: "spec" over its spec, "container" over its one
+# container. "field" is what the error must name. The API server refuses them too,
+# but for those marked staticOnly; test/e2e/static checks that.
+- {field: "spec.containers", spec: {containers: []}}
+- {field: "spec.restartPolicy", spec: {restartPolicy: always}}
+- {field: "spec.activeDeadlineSeconds", spec: {activeDeadlineSeconds: 0}}
+- {field: "spec.hostNetwork", spec: {hostNetwork: "yes"}}
+- {field: "spec.hostname", spec: {hostname: "a\nb"}}
+- {field: "spec.subdomain", spec: {subdomain: a.b}}
+- {field: "spec.hostAliases[0].ip", spec: {hostAliases: [{ip: nowhere, hostnames: [a]}]}}
+- {field: "spec.hostAliases[0].hostnames[0]", spec: {hostAliases: [{ip: 192.0.2.1, hostnames: ["a\n192.0.2.2 b"]}]}}
+- {field: "spec.dnsConfig.nameservers", spec: {dnsPolicy: None}}
+- {field: "spec.dnsConfig.searches[0]", spec: {dnsConfig: {searches: ["a b"]}}}
+- {field: "spec.shareProcessNamespace", spec: {hostPID: true, shareProcessNamespace: true}}
+- {field: "spec.securityContext.runAsUser", spec: {securityContext: {runAsUser: -1}}}
+- {field: "spec.securityContext.sysctls[0].name", spec: {securityContext: {sysctls: [{name: ../x, value: "1"}]}}}
+- {field: "spec.securityContext.seccompProfile.localhostProfile", spec: {securityContext: {seccompProfile: {type: Localhost, localhostProfile: ../x}}}}
+- {field: "spec.volumes[0].name", spec: {volumes: [{name: ../x}]}}
+- {field: "spec.volumes[1].name", spec: {volumes: [{name: a}, {name: a}]}}
+- {field: "spec.volumes[0]", spec: {volumes: [{name: a, emptyDir: {}, hostPath: {path: /}}]}}
+- {field: "spec.volumes[0].hostPath.type", spec: {volumes: [{name: a, hostPath: {path: /, type: Dir}}]}}
+- {field: "spec.volumes[0].emptyDir.sizeLimit", spec: {volumes: [{name: a, emptyDir: {sizeLimit: 1GB}}]}}
+- {field: "spec.volumes[0].downwardAPI.items[0].path", spec: {volumes: [{name: a, downwardAPI: {items: [{path: ../x, fieldRef: {fieldPath: metadata.name}}]}}]}}
+- {field: "spec.initContainers[0].livenessProbe", spec: {initContainers: [{name: i, image: i, livenessProbe: {tcpSocket: {port: 1}}}]}}
+- {field: "spec.containers[0].name", spec: {initContainers: [{name: main, image: i}]}}
+- {field: "spec.resources.requests[cpu]", spec: {resources: {requests: {cpu: 1}}}, container: {resources: {requests: {cpu: 2}}}}
+- {field: "spec.containers[0].name", container: {name: Main}}
+- {field: "spec.containers[0].image", container: {image: ""}}
+- {field: "spec.containers[0].imagePullPolicy", container: {imagePullPolicy: Sometimes}}
+- {field: "spec.containers[0].command", container: {command: sleep 1}}
+- {field: "spec.containers[0].env[1].value", container: {env: [{name: A}, {name: B, value: 1}]}}
+- {field: "spec.containers[0].env[0].name", container: {env: [{name: A=B}]}}
+- {field: "spec.containers[0].env[0].valueFrom.fieldRef.fieldPath", container: {env: [{name: A, valueFrom: {fieldRef: {fieldPath: spec.x}}}]}}
+- {field: "spec.containers[0].ports[0].containerPort", container: {ports: [{containerPort: 70000}]}}
+- {field: "spec.containers[0].ports[1].hostPort", container: {ports: [{containerPort: 1, hostPort: 1}, {containerPort: 2, hostPort: 1}]}}
+- {field: "spec.containers[0].ports[0].hostPort", spec: {hostNetwork: true}, container: {ports: [{containerPort: 1, hostPort: 2}]}}
+- {field: "spec.containers[0].resources.limits.memory", container: {resources: {limits: {memory: lots}}}}
+- {field: "spec.containers[0].resources.limits[cpu]", container: {resources: {limits: {cpu: -1}}}}
+- {field: "spec.containers[0].resources.limits[gpu]", container: {resources: {limits: {gpu: 1}}}}
+- {field: "spec.containers[0].resources.requests[cpu]", container: {resources: {requests: {cpu: 2}, limits: {cpu: 1}}}}
+- {field: "spec.containers[0].volumeMounts[0].name", container: {volumeMounts: [{name: none, mountPath: /a}]}}
+- {field: "spec.containers[0].volumeMounts[0].subPath", spec: {volumes: [{name: a}]}, container: {volumeMounts: [{name: a, mountPath: /a, subPath: ../x}]}}
+- {field: "spec.containers[0].volumeMounts[0].mountPropagation", spec: {volumes: [{name: a}]}, container: {volumeMounts: [{name: a, mountPath: /a, mountPropagation: Bidirectional}]}}
+- {field: "spec.containers[0].livenessProbe", container: {livenessProbe: {periodSeconds: 1}}}
+- {field: "spec.containers[0].livenessProbe.successThreshold", container: {livenessProbe: {tcpSocket: {port: 1}, successThreshold: 2}}}
+- {field: "spec.containers[0].readinessProbe.httpGet.httpHeaders[0].name", container: {readinessProbe: {httpGet: {port: 1, httpHeaders: [{name: "a: b", value: c}]}}}}
+- {field: "spec.containers[0].lifecycle.preStop.sleep.seconds", container: {lifecycle: {preStop: {sleep: {seconds: 31}}}}}
+- {field: "spec.containers[0].securityContext.allowPrivilegeEscalation", container: {securityContext: {privileged: true, allowPrivilegeEscalation: false}}}
+
+- {staticOnly: true, field: "spec.serviceAccountName", spec: {serviceAccount: default}}
+- {staticOnly: true, field: "spec.imagePullSecrets", spec: {imagePullSecrets: [{name: s}]}}
+- {staticOnly: true, field: "spec.resourceClaims", spec: {resourceClaims: [{name: c, resourceClaimName: c}]}}
+- {staticOnly: true, field: "spec.volumes[0].secret", spec: {volumes: [{name: a, secret: {secretName: s}}]}}
+- {staticOnly: true, field: "spec.volumes[0].persistentVolumeClaim", spec: {volumes: [{name: a, persistentVolumeClaim: {claimName: c}}]}}
+- {staticOnly: true, field: "spec.volumes[0].projected.sources[0]", spec: {volumes: [{name: a, projected: {sources: [{serviceAccountToken: {path: t}}]}}]}}
+- {staticOnly: true, field: "spec.containers[0].envFrom", container: {envFrom: [{configMapRef: {name: c}}]}}
+- {staticOnly: true, field: "spec.containers[0].env[0].valueFrom.secretKeyRef", container: {env: [{name: A, valueFrom: {secretKeyRef: {name: s, key: k}}}]}}

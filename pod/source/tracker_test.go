@@ -1,0 +1,115 @@
+package source
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+// folder is a directory and a clock for a tracker.
+type folder struct {
+	*tracker
+	now   time.Time
+	texts map[string]string
+}
+
+func newFolder(texts map[string]string) *folder {
+	f := &folder{tracker: newTracker(testNode), now: time.Unix(1, 0), texts: texts}
+	f.after(settleTime)
+	return f
+}
+
+// after scans at once, and again when d has passed.
+func (f *folder) after(d time.Duration) {
+	for _, step := range []time.Duration{0, d} {
+		f.now = f.now.Add(step)
+		f.scan(f.now, slices.Collect(maps.Keys(f.texts)), func(path string) ([]byte, error) { return []byte(f.texts[path]), nil })
+	}
+}
+
+// images lists, by file, the image of each pod in force.
+func (f *folder) images() string {
+	var list []string
+	for _, path := range slices.Sorted(maps.Keys(f.files)) {
+		if m := f.files[path].inForce; m != nil {
+			list = append(list, path+"="+m.pod.Spec.Containers[0].Image)
+		}
+	}
+	return strings.Join(list, " ")
+}
+
+func (f *folder) problem(path string) error { return cmp.Or(f.files[path].err, f.files[path].conflict) }
+
+func TestChangesCountOnceSettled(t *testing.T) {
+	f := newFolder(map[string]string{"a": podText("a", "one")})
+	f.texts["a"] = podText("a", "two")
+	f.after(settleTime - 1)
+	equal(t, "before settling", f.images(), "a=one")
+	f.after(1)
+	equal(t, "after settling", f.images(), "a=two")
+	delete(f.texts, "a")
+	f.after(settleTime - 1)
+	equal(t, "just after removal", f.images(), "a=two")
+	f.after(1)
+	equal(t, "after removal", f.images(), "")
+}
+
+func TestNoPartOfAFileReplacesTheWhole(t *testing.T) {
+	whole := podText("a", "one:1.27")
+	for length := range len(whole) - 1 {
+		f := newFolder(map[string]string{"a": whole})
+		want := f.files["a"].inForce
+		f.texts["a"] = whole[:length]
+		wait := time.Hour
+		if length > 0 && (whole[length-1] == '\n' || whole[length] == '\n') {
+			wait = prefixSettleTime - 1 // Its last lines may have been deleted on purpose.
+		}
+		if f.after(wait); f.files["a"].inForce != want {
+			t.Errorf("replaced by %q", whole[:length])
+		}
+		if wait == time.Hour && f.problem("a") == nil {
+			t.Errorf("no message about %q", whole[:length])
+		}
+	}
+}
+
+func TestLastLineCanBeDeleted(t *testing.T) {
+	f := newFolder(map[string]string{"a": podText("a", "one")})
+	f.texts["a"] = strings.TrimSuffix(f.texts["a"], "    workingDir: /work\n")
+	f.after(prefixSettleTime)
+	equal(t, "workingDir", f.files["a"].inForce.pod.Spec.Containers[0].WorkingDir, "")
+}
+
+func TestOnePodInTwoFiles(t *testing.T) {
+	f := newFolder(map[string]string{"web.yaml": podText("web", "one"), "web copy.yaml": podText("web", "copy")})
+	equal(t, "at first", f.images(), "web.yaml=one")
+	wantError(t, f.problem("web copy.yaml"), "metadata.name: pod default/web-node-1 is already described by web.yaml")
+
+	f.texts["a"], f.texts["web.yaml"] = podText("web", "late"), podText("web", "two")
+	f.after(settleTime)
+	equal(t, "with a latecomer", f.images(), "web.yaml=two")
+
+	delete(f.texts, "web.yaml")
+	f.after(settleTime)
+	equal(t, "without the first", f.images(), "a=late")
+}
+
+func TestFileThatWantsAnothersPodKeepsItsOwn(t *testing.T) {
+	for field, text := range map[string]string{"metadata.name": podText("b", "new"), "metadata.uid": podText("a\n  uid: b", "new")} {
+		f := newFolder(map[string]string{"a": podText("a", "one"), "b": podText("b\n  uid: b", "two")})
+		f.texts["a"] = text
+		f.after(settleTime)
+		equal(t, "pods", f.images(), "a=one b=two")
+		wantError(t, f.problem("a"), field)
+	}
+}
+
+func TestFilesCanSwapPods(t *testing.T) {
+	f := newFolder(map[string]string{"a": podText("a", "one"), "b": podText("b", "two")})
+	f.texts["a"], f.texts["b"] = f.texts["b"], f.texts["a"]
+	f.after(settleTime)
+	equal(t, "pods", f.images(), "a=two b=one")
+}

@@ -1,0 +1,87 @@
+package store
+
+import (
+	"iter"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/podstore"
+)
+
+// Store holds the current snapshot of each pod. It is safe for concurrent use.
+type Store struct{ pods *podstore.Store }
+
+// New returns an empty store. The sources are those that will call MarkSynced.
+func New(sources ...nodekit.PodSource) *Store { return &Store{podstore.New(sources...)} }
+
+// Put records what a source wants of a pod. A pod from the API server is also
+// its own APICopy. If the UID was removed but is not yet forgotten, the new life
+// stays out of sight until it is.
+//
+// The pod must have a UID. The snapshot has a shallow copy, whose
+// [nodekit.SourceAnnotation] and [nodekit.SeenAnnotation] are always the store's.
+func (s *Store) Put(source nodekit.PodSource, pod *v1.Pod) {
+	s.pods.Put(source, pod)
+}
+
+// SetMirror records the mirror of the static pod uid, or with nil that it has
+// none. It does nothing if the pod is unknown.
+func (s *Store) SetMirror(uid types.UID, mirror *v1.Pod) {
+	s.pods.SetMirror(uid, mirror)
+}
+
+// SetStatus records the node's latest status. It does nothing if the pod is unknown.
+func (s *Store) SetStatus(uid types.UID, status *v1.PodStatus) {
+	s.pods.SetStatus(uid, status)
+}
+
+// Remove records that a pod has left its source. Its snapshot stays, marked
+// Removed, until [Store.Forget].
+func (s *Store) Remove(uid types.UID) {
+	s.pods.Remove(uid)
+}
+
+// Forget ends the current life of a pod, once it has been cleaned up. If the UID
+// was put again since its removal, its next life begins.
+func (s *Store) Forget(uid types.UID) {
+	s.pods.Forget(uid)
+}
+
+// Get returns the current snapshot of a pod, or nil.
+func (s *Store) Get(uid types.UID) *nodekit.PodSnapshot {
+	return s.pods.Get(uid)
+}
+
+// All yields the snapshots that were current when iteration began, by UID.
+func (s *Store) All() iter.Seq[*nodekit.PodSnapshot] {
+	return s.pods.All()
+}
+
+// Subscribe calls notify for each pod in the store, and then for every change,
+// in order and one at a time. Old is nil when a life begins, and current is nil
+// when it is forgotten. After cancel returns, notify is not called again.
+//
+// Notify runs within the call that made the change, so it must be quick. It may
+// read the store, but must not write to it, subscribe or cancel.
+func (s *Store) Subscribe(notify func(old, current *nodekit.PodSnapshot)) (cancel func()) {
+	return s.pods.Subscribe(notify)
+}
+
+// MarkSynced records that a source has put all the pods that it had at its
+// start. Repeat calls do nothing.
+func (s *Store) MarkSynced(source nodekit.PodSource) {
+	s.pods.MarkSynced(source)
+}
+
+// Synced returns a channel that is closed once the source has synced. For any
+// source that was not given to New, such as "", that is when all have.
+func (s *Store) Synced(source nodekit.PodSource) <-chan struct{} {
+	return s.pods.Synced(source)
+}
+
+// AllSynced returns a channel that is closed once every source has synced.
+func (s *Store) AllSynced() <-chan struct{} {
+	return s.pods.AllSynced()
+}

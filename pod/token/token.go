@@ -1,0 +1,204 @@
+package token
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/nodekit/nodekit/internal/background"
+	"github.com/nodekit/nodekit/internal/nodeauth"
+)
+
+const (
+	defaultSeconds = 3600
+	maxAge         = 24 * time.Hour
+	// renewalSpread keeps tokens that were issued together from being renewed together.
+	renewalSpread  = 10 * time.Second
+	requestTimeout = 30 * time.Second
+	minRetryDelay  = time.Second
+	maxRetryDelay  = 30 * time.Second
+	// maxRequests keeps a crowd of new pods from filling the queue of the client's rate
+	// limiter, in which their requests and everyone else's would time out.
+	maxRequests = 64
+)
+
+// Options configure a [Manager]. There are none yet.
+type Options struct{}
+
+// Manager holds pods' tokens. It is safe for concurrent use.
+type Manager struct {
+	client   corev1client.ServiceAccountsGetter
+	renewals background.Group
+	// turns has an element for each request in flight.
+	turns chan struct{}
+
+	mu        sync.Mutex
+	pods      map[types.UID]map[request]*lease
+	listeners []func(types.UID)
+}
+
+// request is all that distinguishes one token from another.
+type request struct {
+	pod            types.NamespacedName
+	uid            types.UID
+	serviceAccount string
+	audience       string
+	seconds        int64
+}
+
+// lease is the newest token for a request.
+type lease struct {
+	value   string
+	expires time.Time
+	renewal *time.Timer
+}
+
+// New returns a manager with no tokens. With a nil client, as on a node without
+// an API server, every request fails.
+func New(client corev1client.ServiceAccountsGetter, _ Options) (*Manager, error) {
+	return &Manager{client: client, turns: make(chan struct{}, maxRequests), pods: map[types.UID]map[request]*lease{}}, nil
+}
+
+// Run renews tokens until ctx ends, and then returns nil. Call it once.
+func (m *Manager) Run(ctx context.Context) error {
+	m.renewals.Run(ctx)
+	return nil
+}
+
+// OnChange adds a function that is called for a pod when one of its tokens has
+// been replaced. The function must not block.
+func (m *Manager) OnChange(listener func(pod types.UID)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.listeners = append(m.listeners, listener)
+}
+
+// Token returns an unexpired token of the pod's service account that is valid
+// only while the pod exists. Of the projection, it uses Audience (by default
+// the API server's) and ExpirationSeconds (by default an hour).
+func (m *Manager) Token(ctx context.Context, pod *v1.Pod, projection *v1.ServiceAccountTokenProjection) (string, error) {
+	r := request{
+		pod:            types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name},
+		uid:            pod.UID,
+		serviceAccount: pod.Spec.ServiceAccountName,
+		audience:       projection.Audience,
+		seconds:        ptr.Deref(projection.ExpirationSeconds, defaultSeconds),
+	}
+	m.mu.Lock()
+	held := m.pods[r.uid][r]
+	m.mu.Unlock()
+	if held != nil && time.Now().Before(held.expires) {
+		return held.value, nil
+	}
+
+	// The authorizer says Forbidden of a pod that it has not yet seen, and admission says NotFound.
+	mayBeLag := func(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsNotFound(err) }
+	fresh, err := nodeauth.Retry(ctx, mayBeLag, func() (*lease, error) { return m.issue(ctx, r) })
+	if err != nil {
+		return "", fmt.Errorf("failed to fetch a token for service account %q: %w", r.serviceAccount, err)
+	}
+	m.replace(r, held, fresh)
+	return fresh.value, nil
+}
+
+// Forget drops a pod's tokens and ends their renewal. The pod's calls of Token
+// must have returned.
+func (m *Manager) Forget(pod types.UID) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, held := range m.pods[pod] {
+		held.renewal.Stop()
+	}
+	delete(m.pods, pod)
+}
+
+func (m *Manager) issue(ctx context.Context, r request) (*lease, error) {
+	if m.client == nil {
+		return nil, errors.New("this node has no API server")
+	}
+	spec := authenticationv1.TokenRequestSpec{
+		ExpirationSeconds: &r.seconds,
+		BoundObjectRef:    &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: r.pod.Name, UID: r.uid},
+	}
+	if r.audience != "" {
+		spec.Audiences = []string{r.audience}
+	}
+	select {
+	case m.turns <- struct{}{}:
+		defer func() { <-m.turns }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	asked := time.Now()
+	reply, err := m.client.ServiceAccounts(r.pod.Namespace).CreateToken(ctx, r.serviceAccount, &authenticationv1.TokenRequest{Spec: spec}, metav1.CreateOptions{})
+	if err != nil {
+		return nil, err
+	}
+	// A server that grants less time than was asked for says so in the spec.
+	life := reply.Status.ExpirationTimestamp.Sub(asked)
+	if granted := reply.Spec.ExpirationSeconds; granted != nil {
+		life = time.Duration(*granted) * time.Second
+	}
+	if reply.Status.Token == "" || life <= 0 {
+		return nil, errors.New("the API server returned an empty or expired token")
+	}
+	return &lease{value: reply.Status.Token, expires: asked.Add(life)}, nil
+}
+
+// replace stores a fresh token in place of old, which may be nil, unless
+// another call has replaced or forgotten old meanwhile.
+func (m *Manager) replace(r request, old, fresh *lease) {
+	m.mu.Lock()
+	if m.pods[r.uid][r] != old {
+		m.mu.Unlock()
+		return
+	}
+	if m.pods[r.uid] == nil {
+		m.pods[r.uid] = map[request]*lease{}
+	}
+	m.pods[r.uid][r] = fresh
+	due := min(time.Until(fresh.expires)/5*4, maxAge) - rand.N(renewalSpread)
+	m.renewAfter(max(due, minRetryDelay), r, fresh, minRetryDelay)
+	var listeners []func(types.UID)
+	if old != nil {
+		old.renewal.Stop()
+		listeners = m.listeners
+	}
+	m.mu.Unlock()
+
+	for _, listener := range listeners {
+		listener(r.uid)
+	}
+}
+
+// renewAfter schedules an attempt to renew held. The lock must be held.
+func (m *Manager) renewAfter(delay time.Duration, r request, held *lease, retryDelay time.Duration) {
+	held.renewal = m.renewals.After(delay, func(ctx context.Context) {
+		fresh, err := m.issue(ctx, r)
+		if err == nil {
+			m.replace(r, held, fresh)
+			return
+		}
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if ctx.Err() == nil && m.pods[r.uid][r] == held {
+			logr.FromContextOrDiscard(ctx).Error(err, "Can't renew a service-account token; still trying", "pod", r.pod, "expires", held.expires)
+			m.renewAfter(wait.Jitter(retryDelay, 0.5), r, held, min(2*retryDelay, maxRetryDelay))
+		}
+	})
+}

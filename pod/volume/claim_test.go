@@ -1,0 +1,61 @@
+package volume
+
+import (
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/fake"
+
+	"github.com/nodekit/nodekit"
+)
+
+// boundClaim returns the claim of claimVolume and a volume that is bound to it.
+func boundClaim(source v1.PersistentVolumeSource) (*v1.PersistentVolumeClaim, *v1.PersistentVolume) {
+	claim := &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "data", UID: "claim"}}
+	claim.Spec.VolumeName, claim.Status.Phase = "disk", v1.ClaimBound
+	return claim, &v1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{Name: "disk"},
+		Spec:       v1.PersistentVolumeSpec{PersistentVolumeSource: source, ClaimRef: &v1.ObjectReference{UID: claim.UID}},
+	}
+}
+
+func TestClaims(t *testing.T) {
+	type objects struct {
+		pod   *v1.Pod
+		claim *v1.PersistentVolumeClaim
+		bound *v1.PersistentVolume
+	}
+	dir := t.TempDir()
+	for want, edit := range map[string]func(objects){
+		"": func(o objects) {
+			o.claim.DeletionTimestamp, o.claim.Finalizers = new(metav1.Now()), []string{protectionFinalizer}
+			o.bound.Annotations = map[string]string{gidAnnotation: "7"}
+			o.pod.Spec.SecurityContext = &v1.PodSecurityContext{SupplementalGroups: []int64{7}}
+		},
+		"is not bound":              func(o objects) { o.claim.Status.Phase = v1.ClaimPending },
+		"is being deleted":          func(o objects) { o.claim.DeletionTimestamp = new(metav1.Now()) },
+		"spec.claimRef":             func(o objects) { o.bound.Spec.ClaimRef.UID = "earlier" },
+		"spec.volumeMode Block":     func(o objects) { o.bound.Spec.VolumeMode = new(v1.PersistentVolumeBlock) },
+		"add 7 to the pod's":        func(o objects) { o.bound.Annotations = map[string]string{gidAnnotation: "7"} },
+		"spec.nodeAffinity":         func(o objects) { o.bound.Spec.NodeAffinity = &v1.VolumeNodeAffinity{Required: &v1.NodeSelector{}} },
+		"spec.nfs is not supported": func(o objects) { o.bound.Spec.HostPath, o.bound.Spec.NFS = nil, &v1.NFSVolumeSource{} },
+		"is not a file":             func(o objects) { o.bound.Spec.HostPath.Type = new(v1.HostPathFile) },
+		"local.path": func(o objects) {
+			o.bound.Spec.HostPath, o.bound.Spec.Local = nil, &v1.LocalVolumeSource{Path: dir + "/absent"}
+		},
+		"was not created for pod": func(o objects) {
+			o.claim.Name, o.pod.Spec.Volumes[0].VolumeSource = "web-v0", v1.VolumeSource{Ephemeral: &v1.EphemeralVolumeSource{}}
+		},
+	} {
+		claim, bound := boundClaim(v1.PersistentVolumeSource{HostPath: &v1.HostPathVolumeSource{Path: dir}})
+		pod := podWith(v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: "data", ReadOnly: true}})
+		edit(objects{pod, claim, bound})
+		r := newRig(t, Options{Client: fake.NewSimpleClientset(claim, bound).CoreV1()})
+		if want != "" {
+			wantError(t, r.prepare(pod), want)
+			continue
+		}
+		equal(t, "mounts", r.start(pod), []nodekit.Mount{{ContainerPath: "/v0", HostPath: dir, ReadOnly: true}})
+	}
+}

@@ -1,0 +1,159 @@
+package volume
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/expand"
+	"github.com/nodekit/nodekit/internal/poddir"
+	"github.com/nodekit/nodekit/internal/podspec"
+)
+
+// ConfigureContainer adds the container's mounts. It pulls the images of image
+// volumes, and sets up a volume that only a new ephemeral container uses.
+func (m *Manager) ConfigureContainer(ctx context.Context, args nodekit.ContainerArgs) error {
+	err := m.configureContainer(ctx, args)
+	if _, decided := errors.AsType[*nodekit.WaitError](err); err != nil && !decided {
+		return &nodekit.WaitError{Reason: "CreateContainerConfigError", Err: err}
+	}
+	return err
+}
+
+func (m *Manager) configureContainer(ctx context.Context, args nodekit.ContainerArgs) error {
+	// Ephemeral containers and adopted pods have not been through AdmitPod.
+	if err := checkContainer(args.Container); err != nil {
+		return err
+	}
+	p, err := m.track(args.Pod)
+	if err != nil {
+		return err
+	}
+	if args.Sandbox == nil {
+		args.Sandbox = &nodekit.SandboxOptions{}
+	}
+	for i, spec := range args.Container.VolumeMounts {
+		mount, err := m.mountFor(ctx, p, args, i)
+		if err != nil {
+			return fmt.Errorf("volumeMount %q: %w", spec.Name, err)
+		}
+		args.Options.Mounts = append(args.Options.Mounts, mount)
+	}
+	return nil
+}
+
+func (m *Manager) mountFor(ctx context.Context, p *podVolumes, args nodekit.ContainerArgs, index int) (nodekit.Mount, error) {
+	spec := &args.Container.VolumeMounts[index]
+	v := p.volumes[spec.Name]
+	if v == nil {
+		return nodekit.Mount{}, errors.New("the pod has no such volume")
+	}
+	subPath, err := subPathOf(spec, args.Options.Env)
+	if err != nil {
+		return nodekit.Mount{}, err
+	}
+	if err := m.ensure(ctx, p, v); err != nil {
+		return nodekit.Mount{}, err
+	}
+
+	// From here on, source and dirName don't change.
+	mount := nodekit.Mount{
+		ContainerPath:  path.Join("/", spec.MountPath),
+		HostPath:       v.source.Path,
+		ReadOnly:       spec.ReadOnly || v.source.ReadOnly,
+		Propagation:    ptr.Deref(spec.MountPropagation, ""),
+		SELinuxRelabel: v.source.SELinuxRelabel,
+	}
+	if mount.RecursiveReadOnly, err = m.recursiveReadOnly(spec, args.Sandbox.RuntimeHandler); err != nil {
+		return nodekit.Mount{}, err
+	}
+	if image := v.spec.Image; image != nil && mount.HostPath == "" {
+		pulled, err := m.opts.Images.EnsureImage(ctx, args.Pod, *image, args.Sandbox)
+		mount.Image, mount.ImageSubPath = pulled.Ref, subPath
+		return mount, err
+	}
+	if subPath == "" {
+		return mount, m.makeLateMountPoints(args, v)
+	}
+
+	if err := poddir.CheckName(args.Container.Name); err != nil {
+		return nodekit.Mount{}, err
+	}
+	mount.HostPath = filepath.Join(p.dir.subPaths(), v.dirName, args.Container.Name, strconv.Itoa(index))
+	// The lock keeps an update from removing the version that the path leads to.
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	propagates := mount.Propagation != "" && mount.Propagation != v1.MountPropagationNone
+	if err := bindSubPath(v.source.Path, subPath, mount.HostPath, propagates); err != nil {
+		return nodekit.Mount{}, fmt.Errorf("failed to prepare subPath: %w", withoutPath(err))
+	}
+	return mount, nil
+}
+
+// makeLateMountPoints serves an ephemeral container, which the volume's set-up
+// may not have known of.
+func (m *Manager) makeLateMountPoints(args nodekit.ContainerArgs, v *volume) error {
+	spec := Spec{Pod: args.Pod, Volume: v.spec}
+	if c, ok := podspec.Find(args.Pod, args.Container.Name); !ok || c.Kind != podspec.Ephemeral {
+		return nil
+	}
+	_, projected := projectionOf(v.spec)
+	if _, byPlugin := m.pluginFor(spec); byPlugin || !projected {
+		return nil
+	}
+	return makeNestedMountPoints(v.source.Path, spec)
+}
+
+// subPathOf returns a mount's subPath, or its expanded subPathExpr. Errors don't
+// quote the latter, since a variable may hold a secret.
+func subPathOf(spec *v1.VolumeMount, env []nodekit.EnvVar) (string, error) {
+	subPath, field := spec.SubPath, fmt.Sprintf("subPath %q", spec.SubPath)
+	if spec.SubPathExpr != "" {
+		field = fmt.Sprintf("subPathExpr %q", spec.SubPathExpr)
+		values := make(map[string]string, len(env))
+		for _, variable := range env {
+			values[variable.Name] = variable.Value
+		}
+		var missing []string
+		var err error
+		subPath, err = expand.String(spec.SubPathExpr, func(name string) (string, bool) {
+			if values[name] == "" {
+				missing = append(missing, name)
+			}
+			return values[name], true
+		})
+		if err != nil {
+			return "", fmt.Errorf("%s %w", field, err)
+		}
+		if len(missing) > 0 {
+			return "", fmt.Errorf("%s: missing value for %s", field, strings.Join(missing, ", "))
+		}
+	}
+	if path.IsAbs(subPath) || hasBackstep(subPath) {
+		return "", fmt.Errorf("%s must be a relative path and must not contain '..'", field)
+	}
+	return subPath, nil
+}
+
+func (m *Manager) recursiveReadOnly(spec *v1.VolumeMount, handler string) (bool, error) {
+	mode := ptr.Deref(spec.RecursiveReadOnly, v1.RecursiveReadOnlyDisabled)
+	if mode == v1.RecursiveReadOnlyDisabled || !spec.ReadOnly {
+		return false, nil
+	}
+	possible := slices.ContainsFunc(m.opts.Node().Status.RuntimeHandlers, func(h v1.NodeRuntimeHandler) bool {
+		return h.Name == handler && h.Features != nil && ptr.Deref(h.Features.RecursiveReadOnlyMounts, false)
+	})
+	if !possible && mode != v1.RecursiveReadOnlyIfPossible {
+		return false, errors.New("recursiveReadOnly is not supported by the runtime")
+	}
+	return possible, nil
+}

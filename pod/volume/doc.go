@@ -1,0 +1,55 @@
+// Package volume sets up pods' volumes, keeps them current and removes them. It
+// runs on Linux, and needs root for anything that it must mount.
+//
+// A [Manager] is a hook for package pod/lifecycle. Put it after pod/env's, whose
+// variables subPathExpr refers to, and keep [Manager.Run] running.
+//
+//	volumes, err := volume.New(volume.Options{
+//		Objects: cache, Tokens: tokens, Images: images, Client: clientset.CoreV1(), Node: beat.Node,
+//	})
+//	go volumes.Run(ctx)
+//
+// # Kinds
+//
+//	emptyDir                   on disk, in memory or in huge pages
+//	hostPath                   with its type checks
+//	configMap                  on disk
+//	secret, downwardAPI,
+//	projected                  on tmpfs
+//	image                      mounted by the runtime
+//	persistentVolumeClaim,
+//	ephemeral                  if bound to a hostPath volume or a local directory
+//
+// A pod that mounts another kind is refused, unless a [Plugin] provides it. What
+// a claim is bound to is known only later: if it is a CSI volume, say, the pod
+// waits, with a FailedMount event that says so. Where a kubelet has set up such a
+// volume already, [Manager.AdmitPod] sees it in the pod's directory. As in the
+// kubelet, a volume that no container mounts is ignored. The size limit of an
+// emptyDir on disk is left to eviction.
+//
+// # Updates
+//
+// The files of configMap, secret, downwardAPI and projected volumes change as
+// soon as their source does. They are links into the directory ..data, itself a
+// link that is replaced in one step, so a reader never sees half an update.
+//
+// # Directories
+//
+// Volumes are where the kubelet keeps them, in the same form:
+//
+//	<root>/pods/<uid>/volumes/<plugin>/<volume>
+//	<root>/pods/<uid>/volume-subpaths/<volume>/<container>/<index>
+//
+// Those directories are the only record. A Manager adopts what a kubelet or an
+// earlier agent left there, and a kubelet can do the same. An adopted volume
+// whose source is gone keeps its files, but after a reboot the pod waits for the
+// source. For mount propagation to reach volumes in the root directory, that must
+// be on a shared mount, which package node/daemon sees to with ShareMounts.
+//
+// # Safety
+//
+// A subPath is opened one element at a time without following links, and what
+// was opened is what gets mounted, so a container can't lead it out of its volume.
+// Cleanup removes the pod's whole directory but never deletes through a mount:
+// it fails for as long as one remains that neither it nor a plugin made.
+package volume

@@ -1,0 +1,146 @@
+package volume
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/sets"
+	resourcehelper "k8s.io/component-helpers/resource"
+	"k8s.io/utils/ptr"
+
+	"github.com/nodekit/nodekit/internal/poddir"
+	"github.com/nodekit/nodekit/internal/podspec"
+)
+
+func (m *Manager) setUpEmptyDir(dir podDir, spec Spec) (Source, error) {
+	path := dir.volume(emptyDirPlugin, spec)
+	err := m.ensureEmptyDir(path, dir.readyMarker(spec.Volume.Name), spec.Pod, spec.Volume.EmptyDir)
+	return Source{Path: path, SELinuxRelabel: true}, err
+}
+
+// ensureEmptyDir makes a directory on the given medium. One that is marked ready
+// is left as its containers have made it. The kubelet goes by the same marker.
+func (m *Manager) ensureEmptyDir(dir, readyMarker string, pod *v1.Pod, source *v1.EmptyDirVolumeSource) error {
+	memory, err := m.memoryFor(pod, source)
+	if err != nil {
+		return err
+	}
+	mounted, err := isMountPoint(dir)
+	if err != nil {
+		return err
+	}
+	if exists(readyMarker) && (mounted || memory == nil && exists(dir)) {
+		return nil
+	}
+	// After a reboot the marker is there, but not what it vouches for.
+	if err := os.Remove(readyMarker); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := makeDirs(dir); err != nil {
+		return err
+	}
+
+	mode := uint32(0o777)
+	if memory != nil {
+		mode |= unix.S_ISVTX
+		if !mounted {
+			if err := m.mountMemory(dir, *memory); err != nil {
+				return err
+			}
+		}
+	}
+	if source.Mode != nil {
+		mode = uint32(*source.Mode) & 0o1777
+	}
+	if group := fsGroup(pod); group != noID {
+		mode |= 0o770 | unix.S_ISGID
+		if err := os.Chown(dir, noID, group); err != nil {
+			return err
+		}
+	}
+	if err := unix.Chmod(dir, mode); err != nil {
+		return &fs.PathError{Op: "chmod", Path: dir, Err: err}
+	}
+
+	if err := makeDirs(filepath.Dir(readyMarker)); err != nil {
+		return err
+	}
+	return os.WriteFile(readyMarker, nil, 0o644)
+}
+
+// memoryFor returns the file system for a medium, or nil for the disk.
+func (m *Manager) memoryFor(pod *v1.Pod, source *v1.EmptyDirVolumeSource) (*memoryFS, error) {
+	switch medium := string(source.Medium); {
+	case source.Medium == v1.StorageMediumDefault:
+		return nil, nil
+	case source.Medium == v1.StorageMediumMemory:
+		allocatable := m.opts.Node().Status.Allocatable
+		limits := []int64{allocatable.Memory().Value(), podMemoryLimit(pod), new(ptr.Deref(source.SizeLimit, resource.Quantity{})).Value()}
+		return &memoryFS{size: smallestPositive(limits)}, nil
+	case source.Medium == v1.StorageMediumHugePages, strings.HasPrefix(medium, string(v1.StorageMediumHugePagesPrefix)):
+		size, err := hugePageSize(pod, medium)
+		return &memoryFS{hugePageSize: size}, err
+	default:
+		return nil, fmt.Errorf("emptyDir.medium %q is not supported", medium)
+	}
+}
+
+func smallestPositive(values []int64) (smallest int64) {
+	for _, value := range values {
+		if value > 0 && (smallest == 0 || value < smallest) {
+			smallest = value
+		}
+	}
+	return smallest
+}
+
+// podMemoryLimit is the limit of the pod's cgroup, or zero if it has none.
+func podMemoryLimit(pod *v1.Pod) int64 {
+	if pod.Spec.Resources == nil || pod.Spec.Resources.Limits.Memory().IsZero() {
+		for c := range podspec.All(pod) {
+			if c.Kind != podspec.Ephemeral && c.Resources.Limits.Memory().IsZero() {
+				return 0
+			}
+		}
+	}
+	limits := resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{})
+	return limits.Memory().Value()
+}
+
+// hugePageSize finds the one size, of those that the pod requests, that fits the medium.
+func hugePageSize(pod *v1.Pod, medium string) (int64, error) {
+	sizes := sets.New[int64]()
+	for name := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}) {
+		if text, ok := strings.CutPrefix(string(name), v1.ResourceHugePagesPrefix); ok {
+			if size, err := resource.ParseQuantity(text); err == nil {
+				sizes.Insert(size.Value())
+			}
+		}
+	}
+	if text, ok := strings.CutPrefix(medium, string(v1.StorageMediumHugePagesPrefix)); ok {
+		size, err := resource.ParseQuantity(text)
+		if err != nil {
+			return 0, fmt.Errorf("emptyDir.medium %q: %w", medium, err)
+		}
+		sizes = sizes.Intersection(sets.New(size.Value()))
+	}
+	if sizes.Len() != 1 {
+		return 0, fmt.Errorf("emptyDir.medium %q must match exactly one size of huge page that the pod requests", medium)
+	}
+	return sizes.UnsortedList()[0], nil
+}
+
+// makeDirs makes directories within a pod's directory.
+func makeDirs(path string) error { return os.MkdirAll(path, poddir.Mode) }
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}

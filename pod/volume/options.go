@@ -1,0 +1,70 @@
+package volume
+
+import (
+	"context"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/nodekit/nodekit"
+)
+
+// Options configure a [Manager]. A pod that needs one of Objects, Tokens, Client
+// or Images is refused if that is nil.
+type Options struct {
+	// RootDir is the agent's directory. The default is /var/lib/kubelet.
+	RootDir string
+
+	Objects Objects
+	Tokens  Tokens
+	Client  Client
+	Images  Images
+	// Plugins provide further kinds of volume. A key, such as "kubernetes.io/csi",
+	// names the plugin's directories. Plugins are asked in the order of their keys,
+	// and before the built-in kinds.
+	Plugins map[string]Plugin
+
+	// Node returns the node as the agent knows it, registered or not. It must not
+	// block or return nil. Its allocatable resources bound the size of a tmpfs and
+	// stand in for missing limits in the downward API, its labels must match a
+	// PersistentVolume's nodeAffinity, and its runtime handlers say whether mounts
+	// can be recursively read-only. The default is a Node with none of these.
+	Node func() *v1.Node
+
+	// Recorder is told of volumes that can't be kept current. It may be nil.
+	Recorder nodekit.EventRecorder
+}
+
+// Objects reads ConfigMaps and Secrets. The Cache of package pod/objects is one.
+type Objects interface {
+	// GetConfigMap and GetSecret report a missing object with an error that
+	// apierrors.IsNotFound recognises.
+	GetConfigMap(ctx context.Context, namespace, name string) (*v1.ConfigMap, error)
+	GetSecret(ctx context.Context, namespace, name string) (*v1.Secret, error)
+	// OnChange adds a function to call when one of a pod's objects has changed.
+	OnChange(func(pod types.UID))
+}
+
+// Tokens provides service-account tokens. The Manager of package pod/token is one.
+type Tokens interface {
+	// Token returns the current token for a projection.
+	Token(ctx context.Context, pod *v1.Pod, projection *v1.ServiceAccountTokenProjection) (string, error)
+	// OnChange adds a function to call when one of a pod's tokens was renewed.
+	OnChange(func(pod types.UID))
+	// Forget is called when a pod needs its tokens no more.
+	Forget(pod types.UID)
+}
+
+// Client is the part of client-go's CoreV1Interface that resolves PersistentVolumeClaims.
+type Client interface {
+	corev1client.PersistentVolumeClaimsGetter
+	corev1client.PersistentVolumesGetter
+}
+
+// Images provides the images of image volumes. Package pod/image does.
+type Images interface {
+	// EnsureImage pulls the image if the policy says so. A [*nodekit.WaitError]
+	// becomes the state of the container that mounts the volume.
+	EnsureImage(ctx context.Context, pod *v1.Pod, source v1.ImageVolumeSource, sandbox *nodekit.SandboxOptions) (nodekit.Image, error)
+}

@@ -1,0 +1,75 @@
+package volume
+
+import (
+	"context"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/nodekit/nodekit/internal/event"
+)
+
+const (
+	minRetryDelay = time.Second
+	maxRetryDelay = 2 * time.Minute
+)
+
+// retry is the state of a volume whose files are out of date.
+type retry struct {
+	timer *time.Timer
+	delay time.Duration
+}
+
+func (r *retry) stop() {
+	if r.timer != nil {
+		r.timer.Stop()
+	}
+}
+
+// refreshPod has all of a pod's projected files brought up to date.
+func (m *Manager) refreshPod(uid types.UID) {
+	if p := m.lookUp(uid); p != nil {
+		for _, v := range p.volumes {
+			m.refresh(p, v)
+		}
+	}
+}
+
+// refresh has a volume's files brought up to date, without waiting. Calls in
+// quick succession share one rewrite. One that comes during set-up follows it.
+func (m *Manager) refresh(p *podVolumes, v *volume) {
+	if _, ok := projectionOf(v.spec); !ok || v.queued.Swap(true) {
+		return
+	}
+	m.refreshes.Go(func(ctx context.Context) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(p.alive, cancel)()
+
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		v.queued.Store(false)
+		spec := Spec{Pod: p.pod.Load(), Volume: v.spec}
+		if _, byPlugin := m.pluginFor(spec); byPlugin || v.source == nil || p.alive.Err() != nil {
+			return
+		}
+		switch err := m.project(ctx, v.source.Path, spec); {
+		case err == nil:
+			v.retry.stop()
+			v.retry = retry{}
+		case ctx.Err() == nil:
+			logr.FromContextOrDiscard(ctx).V(1).Info("Can't update a volume", "pod", spec.Pod.Namespace+"/"+spec.Pod.Name, "volume", v.spec.Name, "err", err)
+			m.retryLater(p, v, err)
+		}
+	})
+}
+
+// retryLater reports that a volume keeps its old files. Its lock must be held.
+func (m *Manager) retryLater(p *podVolumes, v *volume, err error) {
+	event.Pod(m.opts.Recorder, p.pod.Load()).Warningf(reasonFailedMount, "%v", setUpError(v, err))
+	v.retry.stop()
+	v.retry.delay = min(max(2*v.retry.delay, minRetryDelay), maxRetryDelay)
+	v.retry.timer = time.AfterFunc(wait.Jitter(v.retry.delay, 0.2), func() { m.refresh(p, v) })
+}
