@@ -1,0 +1,69 @@
+package config
+
+import (
+	"net/netip"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/kubelet/config/v1beta1"
+	"k8s.io/utils/cpuset"
+)
+
+// Config is a node agent's validated configuration.
+type Config struct {
+	// KubeletConfiguration has its defaults filled in, so a pointer field that
+	// has a default is never nil. StaticPodURL and its headers may hold secrets.
+	v1beta1.KubeletConfiguration
+
+	// NodeName is --hostname-override, or else the host's name, in lower case.
+	NodeName string
+	// NodeIPs is --node-ip: nothing, one address, or one of each family. A lone
+	// unspecified address ("::") only says which family to prefer.
+	NodeIPs []netip.Addr
+	// NodeLabels is --node-labels.
+	NodeLabels map[string]string
+	// ExternalCloudProvider is --cloud-provider=external.
+	ExternalCloudProvider bool
+
+	// Kubeconfig is empty for a node that runs without a control plane.
+	Kubeconfig string
+	// BootstrapKubeconfig holds the credentials that ask for a first certificate.
+	BootstrapKubeconfig string
+	// RootDir and CertDir are absolute.
+	RootDir, CertDir string
+
+	// SandboxImage is --pod-infra-container-image.
+	SandboxImage string
+	// ImageCredentialProviderConfig and ImageCredentialProviderBinDir are both
+	// set or both empty.
+	ImageCredentialProviderConfig, ImageCredentialProviderBinDir string
+
+	// The rest is parsed from fields of KubeletConfiguration.
+
+	// SystemReservedResources and KubeReservedResources are systemReserved and
+	// kubeReserved, and may hold "pid". If there are ReservedCPUs, their count is
+	// the system's CPU reservation and replaces both fields' "cpu".
+	SystemReservedResources, KubeReservedResources v1.ResourceList
+	// ReservedCPUs is reservedSystemCPUs.
+	ReservedCPUs cpuset.CPUSet
+	// EvictionThresholds are evictionHard and evictionSoft, without those that "0%"
+	// or "100%" turns off. If allocatable is enforced on pods, the hard threshold
+	// for memory is repeated for allocatableMemory.available.
+	EvictionThresholds []Threshold
+	// ContainerLogMaxBytes is containerLogMaxSize.
+	ContainerLogMaxBytes int64
+	// InitialRestartBackOff and MaxRestartBackOff bound the wait before a crashed
+	// container restarts, given crashLoopBackOff and the feature gates.
+	InitialRestartBackOff, MaxRestartBackOff time.Duration
+	// ParallelImagePulls is how many images may be pulled at once, given
+	// serializeImagePulls and maxParallelImagePulls. Zero means any number.
+	ParallelImagePulls int
+	// ClusterDNSAddrs is clusterDNS.
+	ClusterDNSAddrs []netip.Addr
+	// PodCIDRs is podCIDR, which may name one range of each family.
+	PodCIDRs []netip.Prefix
+	// EphemeralStorageDir is RootDir, or empty without localStorageCapacityIsolation.
+	EphemeralStorageDir string
+
+	hardLevels map[Signal]Level
+}

@@ -1,0 +1,218 @@
+package config
+
+import (
+	"reflect"
+	"strings"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/kubelet/config/v1beta1"
+)
+
+// class says what nodekit does with a field.
+type class int
+
+const (
+	// supported fields are acted on.
+	supported class = iota
+	// ignored fields are named in a warning unless they have their default.
+	ignored
+	// refused fields are an error unless they have their default, because
+	// ignoring them would leave the node less secure than its owner believes.
+	refused
+	// irrelevant fields tune kubelet machinery that nodekit has no use for.
+	irrelevant
+)
+
+// field is one leaf of KubeletConfiguration.
+type field struct {
+	path  string // JSON names joined by dots
+	flag  string // the kubelet's flag for it, if there is one
+	class class
+	note  string // for the manual, and for the error of a refused field
+}
+
+// fields classes all of KubeletConfiguration. It drives the flags, the warnings
+// and the table in docs/configuration.md.
+var fields = []field{
+	{"address", "address", supported, ""},
+	{"allowedUnsafeSysctls", "allowed-unsafe-sysctls", supported, ""},
+	{"authentication.anonymous.enabled", "anonymous-auth", supported, ""},
+	{"authentication.webhook.cacheTTL", "authentication-token-webhook-cache-ttl", supported, ""},
+	{"authentication.webhook.enabled", "authentication-token-webhook", supported, ""},
+	{"authentication.x509.clientCAFile", "client-ca-file", supported, ""},
+	{"authorization.mode", "authorization-mode", supported, ""},
+	{"authorization.webhook.cacheAuthorizedTTL", "authorization-webhook-cache-authorized-ttl", supported, ""},
+	{"authorization.webhook.cacheUnauthorizedTTL", "authorization-webhook-cache-unauthorized-ttl", supported, ""},
+	{"cgroupDriver", "cgroup-driver", supported, "Used only if the runtime doesn't name its driver."},
+	{"cgroupRoot", "cgroup-root", supported, ""},
+	{"cgroupsPerQOS", "cgroups-per-qos", supported, ""},
+	{"clusterDNS", "cluster-dns", supported, ""},
+	{"clusterDomain", "cluster-domain", supported, ""},
+	{"configMapAndSecretChangeDetectionStrategy", "", ignored, "They are always watched."},
+	{"containerLogMaxFiles", "container-log-max-files", supported, ""},
+	{"containerLogMaxSize", "container-log-max-size", supported, ""},
+	{"containerLogMaxWorkers", "", supported, ""},
+	{"containerLogMonitorInterval", "", supported, ""},
+	{"containerRuntimeEndpoint", "container-runtime-endpoint", supported, ""},
+	{"contentType", "kube-api-content-type", ignored, "Always protobuf."},
+	{"cpuCFSQuota", "cpu-cfs-quota", supported, ""},
+	{"cpuCFSQuotaPeriod", "cpu-cfs-quota-period", supported, "Needs no feature gate."},
+	{"cpuManagerPolicy", "cpu-manager-policy", supported, "May change under running pods."},
+	{"cpuManagerPolicyOptions", "cpu-manager-policy-options", supported, "All six, with no feature gate."},
+	{"cpuManagerReconcilePeriod", "cpu-manager-reconcile-period", supported, "How often to look for CPU hotplug. Containers are moved at once."},
+	{"crashLoopBackOff.maxContainerRestartPeriod", "", supported, "5m, or 1m with the gate ReduceDefaultCrashLoopBackOffDecay."},
+	{"defaultPodSysctls", "", refused, "Pods would run without these sysctls."},
+	{"enableContentionProfiling", "contention-profiling", ignored, ""},
+	{"enableControllerAttachDetach", "enable-controller-attach-detach", ignored, "Attaching is always left to the controller."},
+	{"enableDebugFlagsHandler", "", irrelevant, "/debug/flags is never served."},
+	{"enableDebuggingHandlers", "enable-debugging-handlers", supported, ""},
+	{"enableProfilingHandler", "", supported, "Serves /debug/pprof/profile and the named profiles, such as heap."},
+	{"enableServer", "enable-server", supported, ""},
+	{"enableSystemLogHandler", "", irrelevant, "/logs is never served."},
+	{"enableSystemLogQuery", "", ignored, ""},
+	{"enforceNodeAllocatable", "enforce-node-allocatable", supported, ""},
+	{"eventBurst", "event-burst", supported, ""},
+	{"eventRecordQPS", "event-qps", supported, "0 lifts the limit."},
+	{"evictionHard", "eviction-hard", supported, "Also lowers allocatable memory and storage."},
+	{"evictionMaxPodGracePeriod", "eviction-max-pod-grace-period", supported, "If negative, a pod gets its own grace period."},
+	{"evictionMinimumReclaim", "eviction-minimum-reclaim", supported, ""},
+	{"evictionPressureTransitionPeriod", "eviction-pressure-transition-period", supported, ""},
+	{"evictionSoft", "eviction-soft", supported, ""},
+	{"evictionSoftGracePeriod", "eviction-soft-grace-period", supported, ""},
+	{"failCgroupV1", "fail-cgroupv1", supported, ""},
+	{"failSwapOn", "fail-swap-on", supported, ""},
+	{"featureGates", "feature-gates", supported, "Merged by key, from the flag too."},
+	{"fileCheckFrequency", "file-check-frequency", supported, ""},
+	{"hairpinMode", "hairpin-mode", irrelevant, "Up to the CNI plugin."},
+	{"healthzBindAddress", "healthz-bind-address", supported, ""},
+	{"healthzPort", "healthz-port", supported, "0 turns it off."},
+	{"httpCheckFrequency", "http-check-frequency", ignored, ""},
+	{"imageGCHighThresholdPercent", "image-gc-high-threshold", supported, ""},
+	{"imageGCLowThresholdPercent", "image-gc-low-threshold", supported, "Must be below the high threshold."},
+	{"imageMaximumGCAge", "", supported, ""},
+	{"imageMinimumGCAge", "minimum-image-ttl-duration", supported, ""},
+	{"imagePullCredentialsVerificationPolicy", "", refused, "Any pod may use an image that is on the node, as with NeverVerify."},
+	{"imageServiceEndpoint", "image-service-endpoint", supported, ""},
+	{"iptablesDropBit", "", irrelevant, ""},
+	{"iptablesMasqueradeBit", "", irrelevant, ""},
+	{"kernelMemcgNotification", "kernel-memcg-notification", irrelevant, "The kernel is always asked to report a shortage of memory."},
+	{"kubeAPIBurst", "kube-api-burst", supported, ""},
+	{"kubeAPIQPS", "kube-api-qps", supported, ""},
+	{"kubeReserved", "kube-reserved", supported, ""},
+	{"kubeReservedCgroup", "kube-reserved-cgroup", supported, ""},
+	{"kubeletCgroups", "kubelet-cgroups", ignored, "The agent stays in the cgroup that it starts in."},
+	{"localStorageCapacityIsolation", "local-storage-capacity-isolation", supported, "Decides whether the node offers ephemeral-storage, and evicts pods that exceed their limits on it."},
+	{"logging.flushFrequency", "", irrelevant, "Logs are not buffered."},
+	{"logging.format", "logging-format", ignored, ""},
+	{"logging.options", "", irrelevant, ""},
+	{"logging.verbosity", "v", supported, ""},
+	{"logging.vmodule", "", ignored, ""},
+	{"makeIPTablesUtilChains", "make-iptables-util-chains", irrelevant, "nodekit never touches iptables."},
+	{"maxOpenFiles", "max-open-files", ignored, "Set the limit in the service manager."},
+	{"maxParallelImagePulls", "", supported, ""},
+	{"maxPods", "max-pods", supported, ""},
+	{"memoryManagerPolicy", "memory-manager-policy", ignored, ""},
+	{"memoryReservationPolicy", "", supported, "Needs cgroup v2. A change reaches running containers."},
+	{"memorySwap.swapBehavior", "", supported, "On cgroup v1 containers get no swap."},
+	{"memoryThrottlingFactor", "", supported, "Needs cgroup v2. Unset, nothing is throttled."},
+	{"mergeDefaultEvictionSettings", "", supported, ""},
+	{"nodeLeaseDurationSeconds", "", supported, ""},
+	{"nodeStatusMaxImages", "node-status-max-images", supported, "-1 lifts the limit."},
+	{"nodeStatusReportFrequency", "", supported, "Follows nodeStatusUpdateFrequency if the main file sets only that."},
+	{"nodeStatusUpdateFrequency", "node-status-update-frequency", supported, ""},
+	{"oomScoreAdj", "oom-score-adj", supported, ""},
+	{"podCIDR", "pod-cidr", supported, "Used until the Node has one."},
+	{"podLogsDir", "", supported, ""},
+	{"podPidsLimit", "pod-max-pids", supported, ""},
+	{"podsPerCore", "pods-per-core", supported, ""},
+	{"port", "port", supported, ""},
+	{"preloadedImagesVerificationAllowlist", "", ignored, ""},
+	{"protectKernelDefaults", "protect-kernel-defaults", irrelevant, "nodekit never changes the host's sysctls."},
+	{"providerID", "provider-id", supported, ""},
+	{"qosReserved", "qos-reserved", ignored, ""},
+	{"readOnlyPort", "read-only-port", ignored, "There is no read-only port."},
+	{"registerNode", "register-node", supported, ""},
+	{"registerWithTaints", "register-with-taints", supported, ""},
+	{"registryBurst", "registry-burst", supported, ""},
+	{"registryPullQPS", "registry-qps", supported, ""},
+	{"reservedMemory", "", ignored, ""},
+	{"reservedSystemCPUs", "reserved-cpus", supported, "Lowers allocatable CPU. Only strict-cpu-reservation keeps pods off them."},
+	{"resolvConf", "resolv-conf", supported, ""},
+	{"rotateCertificates", "rotate-certificates", supported, ""},
+	{"runOnce", "runonce", ignored, ""},
+	{"runtimeRequestTimeout", "runtime-request-timeout", supported, ""},
+	{"seccompDefault", "seccomp-default", supported, ""},
+	{"serializeImagePulls", "serialize-image-pulls", supported, "False if the main file sets maxParallelImagePulls above 1."},
+	{"serverTLSBootstrap", "rotate-server-certificates", supported, ""},
+	{"showHiddenMetricsForVersion", "", irrelevant, ""},
+	{"shutdownGracePeriod", "", ignored, ""},
+	{"shutdownGracePeriodByPodPriority", "", ignored, ""},
+	{"shutdownGracePeriodCriticalPods", "", ignored, ""},
+	{"singleProcessOOMKill", "", supported, ""},
+	{"staticPodPath", "pod-manifest-path", supported, ""},
+	{"staticPodURL", "manifest-url", ignored, ""},
+	{"staticPodURLHeader", "", ignored, ""},
+	{"streamingConnectionIdleTimeout", "streaming-connection-idle-timeout", irrelevant, "Up to the runtime, as with the kubelet."},
+	{"syncFrequency", "sync-frequency", irrelevant, "Pods and volumes follow events."},
+	{"systemCgroups", "system-cgroups", ignored, ""},
+	{"systemReserved", "system-reserved", supported, ""},
+	{"systemReservedCgroup", "system-reserved-cgroup", supported, ""},
+	{"tlsCertFile", "tls-cert-file", supported, ""},
+	{"tlsCipherSuites", "tls-cipher-suites", supported, ""},
+	{"tlsCurvePreferences", "", supported, ""},
+	{"tlsMinVersion", "tls-min-version", supported, ""},
+	{"tlsPrivateKeyFile", "tls-private-key-file", supported, ""},
+	{"topologyManagerPolicy", "topology-manager-policy", ignored, ""},
+	{"topologyManagerPolicyOptions", "topology-manager-policy-options", ignored, ""},
+	{"topologyManagerScope", "topology-manager-scope", ignored, ""},
+	{"tracing", "", ignored, ""},
+	{"userNamespaces", "", ignored, ""},
+	{"volumePluginDir", "volume-plugin-dir", ignored, "There is no FlexVolume."},
+	{"volumeStatsAggPeriod", "volume-stats-agg-period", irrelevant, "Stats are gathered on demand."},
+}
+
+// in returns the field's settable value in k.
+func (f field) in(k *v1beta1.KubeletConfiguration) reflect.Value {
+	value := reflect.ValueOf(k).Elem()
+	for name := range strings.SplitSeq(f.path, ".") {
+		value = value.FieldByIndex(jsonFields(value.Type())[name].Index)
+	}
+	return value
+}
+
+// jsonFieldsCache spares a load hundreds of walks of KubeletConfiguration.
+var jsonFieldsCache sync.Map
+
+// jsonFields returns a struct's fields by their JSON names, in a map that is shared.
+func jsonFields(t reflect.Type) map[string]reflect.StructField {
+	if cached, ok := jsonFieldsCache.Load(t); ok {
+		return cached.(map[string]reflect.StructField)
+	}
+	byName := make(map[string]reflect.StructField)
+	for _, f := range reflect.VisibleFields(t) {
+		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); name != "" && name != "-" {
+			byName[name] = f
+		}
+	}
+	jsonFieldsCache.Store(t, byName)
+	return byName
+}
+
+// checkSupport reports the fields that are set although nothing acts on them.
+func checkSupport(k *v1beta1.KubeletConfiguration, r *report) {
+	defaults := defaultConfiguration()
+	for _, f := range fields {
+		if f.class != ignored && f.class != refused {
+			continue
+		}
+		if equality.Semantic.DeepEqual(f.in(k).Interface(), f.in(defaults).Interface()) {
+			continue
+		}
+		if f.class == refused {
+			r.errorf(f.path, "is not supported, and ignoring it would weaken security. %s", f.note)
+		} else {
+			r.notActedOn(f.path)
+		}
+	}
+}

@@ -1,0 +1,185 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"github.com/spf13/pflag"
+	"k8s.io/kubelet/config/v1beta1"
+)
+
+// Flags are the kubelet's command-line flags. Make them with [AddFlags].
+type Flags struct {
+	set *pflag.FlagSet
+
+	configFile, configDir        string
+	hostname, nodeIP, cloud      string
+	kubeconfig, bootstrapConfig  string
+	rootDir, certDir             string
+	sandboxImage                 string
+	providerConfig, providerBins string
+	nodeLabels                   map[string]string
+	version                      string
+
+	// overrides receives the flags that stand for a field.
+	overrides v1beta1.KubeletConfiguration
+}
+
+// Kubelet flags that are accepted so that an existing command line works, and
+// named in the warning about settings that nothing acts on.
+var (
+	inertSwitches = []string{
+		"enable-load-reader", "exit-on-lock-contention", "experimental-allocatable-ignore-eviction",
+		"log-cadvisor-usage", "log-json-split-stream", "log-text-split-stream", "storage-driver-secure",
+	}
+	inertFlags = []string{
+		"application-metrics-count-limit", "boot-id-file", "container-hints", "containerd", "containerd-namespace",
+		"event-storage-age-limit", "event-storage-event-limit", "experimental-mounter-path",
+		"global-housekeeping-interval", "housekeeping-interval", "lock-file", "log-flush-frequency",
+		"log-json-info-buffer-size", "log-text-info-buffer-size", "machine-id-file", "manifest-url-header",
+		"maximum-dead-containers", "maximum-dead-containers-per-container", "minimum-container-ttl-duration",
+		"reserved-memory", "runtime-cgroups", "storage-driver-buffer-duration", "storage-driver-db",
+		"storage-driver-host", "storage-driver-password", "storage-driver-table", "storage-driver-user", "vmodule",
+	}
+)
+
+// AddFlags defines every flag of the kubelet on set. Those that have no effect
+// are hidden from its usage text. Parse set, then call [Flags.Load].
+func AddFlags(set *pflag.FlagSet) *Flags {
+	f := &Flags{set: set}
+	set.StringVar(&f.configFile, "config", "", "KubeletConfiguration `file`")
+	set.StringVar(&f.configDir, "config-dir", "", "`directory` of *.conf drop-ins, laid over --config in lexical order")
+	set.StringVar(&f.kubeconfig, "kubeconfig", "", "`file` that says how to reach the API server; without it the node runs only static pods")
+	set.StringVar(&f.bootstrapConfig, "bootstrap-kubeconfig", "", "kubeconfig `file` with which to request a client certificate if --kubeconfig has no valid one")
+	set.StringVar(&f.rootDir, "root-dir", "/var/lib/kubelet", "`directory` for volumes and state")
+	set.StringVar(&f.certDir, "cert-dir", "/var/lib/kubelet/pki", "`directory` for certificates")
+	set.StringVar(&f.hostname, "hostname-override", "", "the node's `name`, if not the host's")
+	set.StringVar(&f.nodeIP, "node-ip", "", "the node's `address`, or an IPv4 and an IPv6 one with a comma between")
+	set.Var(labelsValue(&f.nodeLabels), "node-labels", "labels to give the node, as `key=value,...`")
+	set.StringVar(&f.cloud, "cloud-provider", "", "`external` if a cloud controller manager initializes the node")
+	set.StringVar(&f.sandboxImage, "pod-infra-container-image", "", "sandbox `image` to pull ahead with the node's credentials")
+	set.StringVar(&f.providerConfig, "image-credential-provider-config", "", "CredentialProviderConfig `file`, or a directory of them")
+	set.StringVar(&f.providerBins, "image-credential-provider-bin-dir", "", "`directory` of credential provider plugins")
+	set.StringVar(&f.version, "version", "", "print the version and exit")
+	set.Lookup("version").NoOptDefVal = "true"
+
+	for _, field := range fields {
+		if field.flag != "" {
+			addFieldFlag(set, field, &f.overrides)
+		}
+	}
+	for _, name := range inertSwitches {
+		set.Bool(name, false, "")
+		set.Lookup(name).Hidden = true
+	}
+	for _, name := range inertFlags {
+		set.String(name, "", "")
+		set.Lookup(name).Hidden = true
+	}
+	return f
+}
+
+func addFieldFlag(set *pflag.FlagSet, field field, overrides *v1beta1.KubeletConfiguration) {
+	v := &value{target: field.in(overrides)}
+	if field.path == "evictionHard" || field.path == "evictionSoft" {
+		v.separator = "<"
+	}
+	shorthand := ""
+	if len(field.flag) == 1 {
+		shorthand = field.flag
+	}
+	flag := set.VarPF(v, field.flag, shorthand, "sets "+field.path)
+	flag.Hidden = field.class != supported
+	if v.Type() == "bool" {
+		flag.NoOptDefVal = "true"
+	}
+}
+
+// VersionRequested reports whether --version was given. The caller prints its
+// version then, and does not call Load.
+func (f *Flags) VersionRequested() bool { return f.version != "" && f.version != "false" }
+
+// Load reads the files that the flags name and returns the configuration. Each
+// warning is one line for the user; there may be some even if Load fails. The
+// error has a line for every mistake, naming the file or flag and the field.
+// As with the kubelet, an argument that is not a flag is a mistake.
+func (f *Flags) Load() (cfg *Config, warnings []string, err error) {
+	r := &report{origins: make(map[string]string)}
+	// In "--anonymous-auth false" the switch is on, and "false" is left over.
+	for _, arg := range f.set.Args() {
+		r.errs = append(r.errs, fmt.Errorf("unexpected argument %q; a switch takes its value as in --name=false", arg))
+	}
+	cfg = &Config{KubeletConfiguration: *loadFiles(f.configFile, f.configDir, r)}
+	f.override(&cfg.KubeletConfiguration, r)
+
+	checkSupport(&cfg.KubeletConfiguration, r)
+	checkGates(cfg, r)
+	for _, name := range slices.Concat(inertSwitches, inertFlags) {
+		if f.set.Changed(name) {
+			r.notActedOn("--" + name)
+		}
+	}
+	f.parseIdentity(cfg, r)
+	f.parsePaths(cfg, r)
+	cfg.parseResources(r)
+	cfg.parseAddresses(r)
+	cfg.parseBackOff(r)
+	cfg.parseImagePulls(r)
+	validate(&cfg.KubeletConfiguration, r)
+
+	if len(r.errs) > 0 {
+		return nil, r.allWarnings(), errors.Join(r.errs...)
+	}
+	return cfg, r.allWarnings(), nil
+}
+
+// override lays the flags that were given over k. A flag replaces its field
+// whole and is not defaulted again; only feature gates merge.
+func (f *Flags) override(k *v1beta1.KubeletConfiguration, r *report) {
+	given := f.overrides.DeepCopy()
+	for _, field := range fields {
+		switch {
+		case field.flag == "" || !f.set.Changed(field.flag):
+		case field.path == "featureGates" && k.FeatureGates != nil:
+			maps.Copy(k.FeatureGates, given.FeatureGates)
+			for gate := range given.FeatureGates {
+				r.origins["featureGates."+gate] = "--" + field.flag
+			}
+		default:
+			field.in(k).Set(field.in(given))
+			r.setBy(field.path, "--"+field.flag)
+		}
+	}
+}
+
+func (f *Flags) parsePaths(cfg *Config, r *report) {
+	absolute := func(flag, dir string) string {
+		path, err := filepath.Abs(dir)
+		if err != nil {
+			r.errorf(flag, "%w", err)
+		} else if dir == "" {
+			r.errorf(flag, "must not be empty")
+		}
+		return path
+	}
+	cfg.RootDir, cfg.CertDir = absolute("--root-dir", f.rootDir), absolute("--cert-dir", f.certDir)
+	if *cfg.LocalStorageCapacityIsolation {
+		cfg.EphemeralStorageDir = cfg.RootDir
+	}
+
+	cfg.Kubeconfig, cfg.BootstrapKubeconfig = f.kubeconfig, f.bootstrapConfig
+	if f.bootstrapConfig != "" && f.kubeconfig == "" {
+		r.errorf("--bootstrap-kubeconfig", "needs --kubeconfig, the file to write")
+	}
+	cfg.SandboxImage = f.sandboxImage
+	cfg.ImageCredentialProviderConfig, cfg.ImageCredentialProviderBinDir = f.providerConfig, f.providerBins
+	if f.providerConfig == "" && f.providerBins != "" {
+		cfg.ImageCredentialProviderBinDir = ""
+		r.notActedOn("--image-credential-provider-bin-dir")
+	} else if f.providerConfig != "" && f.providerBins == "" {
+		r.errorf("--image-credential-provider-config", "needs --image-credential-provider-bin-dir")
+	}
+}

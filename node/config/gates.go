@@ -1,0 +1,115 @@
+package config
+
+import (
+	"maps"
+	"slices"
+)
+
+// Gate is the name of one of the kubelet's feature gates.
+type Gate string
+
+const (
+	reduceBackOff      Gate = "ReduceDefaultCrashLoopBackOffDecay"
+	verifyPulledImages Gate = "KubeletEnsureSecretPulledImages"
+)
+
+// switchableGates are honoured either way. The values are the defaults.
+var switchableGates = map[Gate]bool{
+	"MemoryQoS":                 true,
+	reduceBackOff:               false,
+	"InPlacePodVerticalScaling": true,
+}
+
+// gatesAlwaysOn stand for behaviour that nodekit has and can't turn off.
+var gatesAlwaysOn = []Gate{
+	"CPUManagerPolicyAlphaOptions", "CPUManagerPolicyBetaOptions", "CPUManagerPolicyOptions",
+	"DisableCPUQuotaWithExclusiveCPUs", "KubeletPodResourcesGet",
+	"ContainerRestartRules", "ContextualLogging", "CustomCPUCFSQuotaPeriod", "EventedPLEG", "ExecProbeTimeout",
+	"HostnameOverride", "ImageMaximumGCAge", "ImageVolume", "KubeletCgroupDriverFromCRI", "KubeletCrashLoopBackOffMax",
+	"KubeletFineGrainedAuthz", "PodAndContainerStatsFromCRI", "PodLevelResources", "PodLifecycleSleepAction",
+	"PodLifecycleSleepActionAllowZero", "PodObservedGenerationTracking", "PodReadyToStartContainersCondition",
+	"PreventStaticPodAPIReferences", "ProcMountType", "RecursiveReadOnlyMounts", "RelaxedDNSSearchValidation",
+	"RelaxedEnvironmentVariableValidation", "ReloadKubeletServerCertificateFile", "RotateKubeletServerCertificate",
+	"NodeSwap", "SidecarContainers", "SizeMemoryBackedVolumes", "SupplementalGroupsPolicy",
+	"DRAExtendedResource", "DynamicResourceAllocation", "KubeletPodResourcesDynamicResources", "ResourceHealthStatus",
+	"ContainerStopSignals", "KubeletServiceAccountTokenForCredentialProviders", "PodsAPI", "SystemdWatchdog",
+}
+
+// gatesAlwaysOff stand for behaviour that nodekit doesn't have.
+var gatesAlwaysOff = []Gate{
+	"AllAlpha", "AllBeta",
+	"CSIVolumeHealth", "ClientsAllowCBOR", "ClientsPreferCBOR", "ClusterTrustBundleProjection", "ComponentFlagz",
+	"ComponentStatusz", "ContainerCheckpoint",
+	"EnvFiles", "GracefulNodeShutdown",
+	"GracefulNodeShutdownBasedOnPodPriority", "InPlacePodVerticalScalingExclusiveCPUs",
+	"InPlacePodVerticalScalingExclusiveMemory", "KubeletEnsureSecretPulledImages", "KubeletInUserNamespace",
+	"KubeletPSI", "KubeletSeparateDiskGC",
+	"KubeletTracing",
+	"LocalStorageCapacityIsolationFSQuotaMonitoring", "LoggingAlphaOptions", "LoggingBetaOptions", "MemoryManager",
+	"MutableCSINodeAllocatableCount", "NodeLogQuery", "PodCertificateRequest",
+	"PodLogsQuerySplitStreams", "QOSReserved", "RuntimeClassInImageCriApi",
+	"SELinuxChangePolicy", "SELinuxMount", "SELinuxMountReadWriteOncePod",
+	"TopologyManagerPolicyAlphaOptions", "TopologyManagerPolicyBetaOptions", "TopologyManagerPolicyOptions",
+	"UserNamespacesSupport",
+}
+
+// foreignGates are known to the kubelet but change nothing that a node does.
+// Clusters often pass one list of gates to every component.
+var foreignGates = []Gate{
+	"APIResponseCompression", "APIServerIdentity", "APIServingWithRoutine", "AllowParsingUserUIDFromCertAuth",
+	"AllowUnsafeMalformedObjectDeletion", "CBORServingAndStorage", "ClearingNominatedNodeNameAfterBinding",
+	"CloudControllerManagerWebhook", "ClusterTrustBundle", "ConcurrentWatchObjectDecode", "CoordinatedLeaderElection",
+	"CrossNamespaceVolumeDataSource", "DRAAdminAccess", "DRAConsumableCapacity", "DRADeviceBindingConditions",
+	"DRADeviceTaints", "DRAPartitionableDevices", "DRAPrioritizedList", "DRAResourceClaimDeviceStatus",
+	"DRASchedulerFilterTimeout", "DeclarativeValidation", "DeclarativeValidationTakeover",
+	"DeploymentReplicaSetTerminatingReplicas", "DetectCacheInconsistency", "ExternalServiceAccountTokenSigner",
+	"HPAConfigurableTolerance", "HPAScaleToZero", "InOrderInformers", "InTreePluginPortworxUnregister",
+	"InformerResourceVersion", "JobManagedBy", "ListFromCacheSnapshot", "MatchLabelKeysInPodTopologySpread",
+	"MatchLabelKeysInPodTopologySpreadSelectorMerge", "MaxUnavailableStatefulSet", "MutatingAdmissionPolicy",
+	"NominatedNodeNameForExpectation", "OpenAPIEnums", "PodDeletionCost", "PodTopologyLabelsAdmission",
+	"PortForwardWebsockets", "PreferSameTrafficDistribution", "RelaxedServiceNameValidation", "RemoteRequestHeaderUID",
+	"SchedulerAsyncAPICalls", "SchedulerAsyncPreemption", "SchedulerPopFromBackoffQ",
+	"ServiceAccountNodeAudienceRestriction", "SizeBasedListCostEstimate", "StatefulSetSemanticRevisionComparison",
+	"StorageCapacityScoring", "StorageVersionAPI", "StorageVersionHash", "StorageVersionMigrator",
+	"StrictIPCIDRValidation", "StructuredAuthenticationConfigurationEgressSelector",
+	"TokenRequestServiceAccountUIDValidation", "TranslateStreamCloseWebsocketRequests",
+	"UnauthenticatedHTTP2DOSMitigation", "UnknownVersionInteroperabilityProxy", "UserNamespacesPodSecurityStandards",
+	"WatchCacheInitializationPostStartHook", "WatchList", "WatchListClient", "WindowsCPUAndMemoryAffinity",
+	"WindowsGracefulNodeShutdown",
+}
+
+// Enabled reports whether the behaviour behind a gate is in effect. For a gate
+// that nodekit doesn't know, such as a vendor's, it is what the user set.
+func (c *Config) Enabled(gate Gate) bool {
+	if slices.Contains(gatesAlwaysOn, gate) {
+		return true
+	}
+	if slices.Contains(gatesAlwaysOff, gate) {
+		return false
+	}
+	if enabled, ok := c.FeatureGates[string(gate)]; ok {
+		return enabled
+	}
+	return switchableGates[gate]
+}
+
+func knownGates() []Gate {
+	return slices.Concat(gatesAlwaysOn, gatesAlwaysOff, foreignGates, slices.Collect(maps.Keys(switchableGates)))
+}
+
+func checkGates(c *Config, r *report) {
+	known := knownGates()
+	for _, name := range slices.Sorted(maps.Keys(c.FeatureGates)) {
+		gate, wanted, path := Gate(name), c.FeatureGates[name], "featureGates."+name
+		switch {
+		case !slices.Contains(known, gate):
+			r.warnf("%s: unknown feature gate %q%s", r.origin(path), name, suggestion(gate, known))
+		case gate == verifyPulledImages && wanted && r.origin(verificationPolicy) == "":
+			r.errorf(path, "is not supported, and ignoring it would weaken security. To go on without it, set %s to NeverVerify.", verificationPolicy)
+		case wanted != c.Enabled(gate):
+			r.notActedOn(path)
+		}
+	}
+}
+
+const verificationPolicy = "imagePullCredentialsVerificationPolicy"

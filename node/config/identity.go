@@ -1,0 +1,100 @@
+package config
+
+import (
+	"maps"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	kubeletapis "k8s.io/kubelet/pkg/apis"
+)
+
+// parseIdentity fills in what the node says about itself when it registers.
+func (f *Flags) parseIdentity(cfg *Config, r *report) {
+	cfg.NodeName = parseNodeName(f.hostname, r)
+	cfg.NodeIPs = parseNodeIPs(f.nodeIP, r)
+	cfg.NodeLabels = maps.Clone(f.nodeLabels)
+	validateLabels(cfg.NodeLabels, r)
+	validateTaints(cfg.RegisterWithTaints, r)
+
+	cfg.ExternalCloudProvider = f.cloud == "external"
+	if f.cloud != "" && !cfg.ExternalCloudProvider {
+		r.errorf("--cloud-provider", `must be "external" or empty, not %q`, f.cloud)
+	}
+}
+
+func parseNodeName(name string, r *report) string {
+	if name == "" {
+		var err error
+		if name, err = os.Hostname(); err != nil {
+			r.errorf("--hostname-override", "is needed, because the host's name is unknown: %w", err)
+			return ""
+		}
+	}
+	name = strings.ToLower(strings.TrimSpace(name))
+	if faults := validation.IsDNS1123Subdomain(name); len(faults) > 0 {
+		r.errorf("--hostname-override", "%q is not a valid node name: %s", name, faults[0])
+	}
+	return name
+}
+
+func parseNodeIPs(text string, r *report) []netip.Addr {
+	if text == "" {
+		return nil
+	}
+	var ips []netip.Addr
+	for item := range strings.SplitSeq(text, ",") {
+		ip, err := netip.ParseAddr(strings.TrimSpace(item))
+		if err != nil || ip.Zone() != "" {
+			r.errorf("--node-ip", "%q is not an IP address", item)
+			return nil
+		}
+		ips = append(ips, ip.Unmap())
+	}
+	if len(ips) > 2 || len(ips) == 2 && (ips[0].Is4() == ips[1].Is4() || slices.ContainsFunc(ips, netip.Addr.IsUnspecified)) {
+		r.errorf("--node-ip", "%q must be one address, or a specific IPv4 and a specific IPv6 address", text)
+	}
+	return ips
+}
+
+func validateLabels(labels map[string]string, r *report) {
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		if faults := labelFaults(key, labels[key]); len(faults) > 0 {
+			r.errorf("--node-labels", "%q: %s", key+"="+labels[key], faults[0])
+		} else if inKubernetesNamespace(key) && !kubeletapis.IsKubeletLabel(key) {
+			r.errorf("--node-labels", "a node may not give itself %q; use a prefix of your own, or one of %s",
+				key, strings.Join(kubeletapis.KubeletLabelNamespaces(), ", "))
+		}
+	}
+}
+
+func labelFaults(key, value string) []string {
+	return append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...)
+}
+
+func inKubernetesNamespace(key string) bool {
+	prefix, _, ok := strings.Cut(key, "/")
+	return ok && (strings.HasSuffix("."+prefix, ".kubernetes.io") || strings.HasSuffix("."+prefix, ".k8s.io"))
+}
+
+func validateTaints(taints []v1.Taint, r *report) {
+	seen := make(map[v1.Taint]bool)
+	for i, taint := range taints {
+		path := indexed("registerWithTaints", i)
+		if faults := labelFaults(taint.Key, taint.Value); len(faults) > 0 {
+			r.errorf(path, "%q: %s", taint.Key+"="+taint.Value, faults[0])
+		}
+		oneOf(r, path+".effect", taint.Effect, v1.TaintEffectNoSchedule, v1.TaintEffectPreferNoSchedule, v1.TaintEffectNoExecute)
+		if taint.TimeAdded != nil {
+			r.errorf(path+".timeAdded", "must not be set")
+		}
+		identity := v1.Taint{Key: taint.Key, Effect: taint.Effect}
+		if seen[identity] {
+			r.errorf(path, "repeats the key and effect of an earlier taint")
+		}
+		seen[identity] = true
+	}
+}

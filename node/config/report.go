@@ -1,0 +1,105 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// report gathers everything that is wrong with a configuration, and knows which
+// file or flag to blame for a field.
+type report struct {
+	origins  map[string]string // field path → the file or flag that set it last
+	errs     []error
+	warnings []string
+	inert    []string // settings that nothing acts on
+}
+
+// setBy records that source replaced the field at path, and all below it.
+func (r *report) setBy(path, source string) {
+	maps.DeleteFunc(r.origins, func(p, _ string) bool { return strings.HasPrefix(p, path+".") })
+	r.origins[path] = source
+}
+
+// origin returns what set the field or an enclosing one, or "" for a default.
+func (r *report) origin(path string) string {
+	for {
+		if source, ok := r.origins[path]; ok {
+			return source
+		}
+		end := strings.LastIndexAny(path, ".[")
+		if end < 0 {
+			return ""
+		}
+		path = path[:end]
+	}
+}
+
+// describe names a field together with its origin, for use within a message.
+func (r *report) describe(path string) string {
+	if source := r.origin(path); source != "" {
+		return fmt.Sprintf("%s (%s)", path, source)
+	}
+	return path
+}
+
+// errorf reports a bad value in a field, or in a flag if path starts with dashes.
+func (r *report) errorf(path, format string, args ...any) {
+	if source := r.origin(path); source != "" {
+		path = source + ": " + path
+	}
+	r.errs = append(r.errs, fmt.Errorf("%s: %w", path, fmt.Errorf(format, args...)))
+}
+
+func (r *report) warnf(format string, args ...any) {
+	r.warnings = append(r.warnings, fmt.Sprintf(format, args...))
+}
+
+func (r *report) notActedOn(path string) {
+	r.inert = append(r.inert, r.describe(path))
+}
+
+func (r *report) allWarnings() []string {
+	if len(r.inert) == 0 {
+		return r.warnings
+	}
+	return append(r.warnings, "set, but not acted on: "+strings.Join(r.inert, ", "))
+}
+
+// suggestion proposes the candidate that a mistyped name probably means. It is
+// empty if none is near.
+func suggestion[T ~string](name T, candidates []T) string {
+	best, bestDistance := T(""), min((len(name)+1)/3, 3)+1
+	for _, candidate := range slices.Sorted(slices.Values(candidates)) {
+		if gap := len(name) - len(candidate); max(gap, -gap) >= bestDistance {
+			continue
+		}
+		if d := editDistance(strings.ToLower(string(name)), strings.ToLower(string(candidate))); d < bestDistance {
+			best, bestDistance = candidate, d
+		}
+	}
+	if best == "" {
+		return ""
+	}
+	return fmt.Sprintf("; did you mean %q?", best)
+}
+
+// editDistance is the Levenshtein distance, in bytes.
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

@@ -1,0 +1,83 @@
+package contention
+
+import (
+	"strings"
+	"time"
+
+	"github.com/nodekit/nodekit/internal/event"
+	"github.com/nodekit/nodekit/internal/podspec"
+)
+
+const (
+	reasonIntruder = "ExclusiveCPUContended"
+	reasonKill     = "ProcessOOMKilled"
+)
+
+// topOffenders is how many pods an event or the metrics name for one container.
+const topOffenders = 3
+
+// eventInterval is the least time between two events with one reason about one container.
+const eventInterval = 5 * time.Minute
+
+// due reports whether an event may follow the last of its kind, and if so notes the time.
+func due(last *time.Time, now time.Time) bool {
+	if !last.IsZero() && now.Sub(*last) < eventInterval {
+		return false
+	}
+	*last = now
+	return true
+}
+
+// warnOfKills leaves the kills that it must keep quiet about for the next event.
+func (m *Monitor) warnOfKills(p *pod, name string, c *container, total uint64, now time.Time) {
+	if total <= c.knownKills || !due(&c.killWarned, now) {
+		return
+	}
+	subject := event.Container(m.opts.Recorder, p.object, name)
+	if kills := total - c.knownKills; kills == 1 {
+		subject.Warningf(reasonKill, "A process of container %s was killed for lack of memory", name)
+	} else {
+		subject.Warningf(reasonKill, "%d processes of container %s were killed for lack of memory", kills, name)
+	}
+	c.knownKills = total
+}
+
+// warnOfIntruders is given what happened since the last check. It lets a little
+// delay pass, because sandboxes and starting containers are not kept off any CPU.
+func (m *Monitor) warnOfIntruders(p *pod, c *container, recent Stats, now time.Time) {
+	if m.opts.ExclusiveCPUs == nil {
+		return
+	}
+	spec, ok := podspec.Find(p.object, recent.Container)
+	if !ok {
+		return
+	}
+	cpus := m.opts.ExclusiveCPUs(p.object, spec.Container)
+	// CPUs that it was given since then may have come after the delay.
+	exclusiveThroughout := !c.shared && !cpus.IsEmpty()
+	c.shared = cpus.IsEmpty()
+	if !exclusiveThroughout || recent.Neighbours.Delay < m.opts.Interval/100 || !due(&c.intruderWarned, now) {
+		return
+	}
+	event.Container(m.opts.Recorder, p.object, recent.Container).Warningf(reasonIntruder,
+		"Container %s waited %v in %v for its exclusive CPUs (%s), which ran %s", recent.Container,
+		recent.Neighbours.Delay.Round(time.Millisecond), m.opts.Interval, cpus, describe(recent.Offenders, p.object.Namespace))
+}
+
+// describe tells of the worst offenders only what a reader in the namespace may know.
+func describe(offenders []Offender, namespace string) string {
+	const stranger = "a pod of another namespace"
+	var names []string
+	strangers := false
+	for _, o := range offenders[:min(len(offenders), topOffenders)] {
+		if o.Pod.Namespace == namespace {
+			names = append(names, "pod "+o.Pod.Name)
+		} else if !strangers {
+			names, strangers = append(names, stranger), true
+		}
+	}
+	if len(names) == 0 {
+		return "a pod that has since gone"
+	}
+	return strings.Join(names, " and ")
+}

@@ -1,0 +1,100 @@
+package daemon
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+
+	"github.com/go-logr/logr"
+	"golang.org/x/sys/unix"
+)
+
+// ClaimOptions configure [Claim]. With the zero value it only takes the directory.
+type ClaimOptions struct {
+	// FailSwapOn refuses a host that has swap.
+	FailSwapOn bool
+	// OOMScoreAdj, if set, is given to this process. Where the kernel won't
+	// allow that, as in a container, there is only a warning.
+	OOMScoreAdj *int32
+	// ShareMounts puts the directory on a shared mount, binding it to itself if
+	// need be, so that mount propagation reaches the volumes in it. That mount stays.
+	ShareMounts bool
+}
+
+// Claim takes rootDir for this process, making it if need be, until release is
+// called or the process ends. It fails if another nodekit agent has claimed the
+// directory, or a kubelet is running on it.
+func Claim(ctx context.Context, rootDir string, opts ClaimOptions) (release func(), err error) {
+	if opts.FailSwapOn {
+		if err := checkNoSwap("/proc/swaps"); err != nil {
+			return nil, err
+		}
+	}
+	if release, err = lock(rootDir); err != nil {
+		return nil, err
+	}
+	if err = checkNoKubelet(ctx, rootDir); err == nil && opts.ShareMounts {
+		err = shareMounts(rootDir)
+	}
+	if err != nil {
+		release()
+		return nil, err
+	}
+	if score := opts.OOMScoreAdj; score != nil {
+		if err := os.WriteFile("/proc/self/oom_score_adj", []byte(strconv.Itoa(int(*score))), 0); err != nil {
+			logr.FromContextOrDiscard(ctx).Info("Could not apply oomScoreAdj", "reason", err.Error())
+		}
+	}
+	return release, nil
+}
+
+func checkNoSwap(procSwaps string) error {
+	table, err := os.ReadFile(procSwaps)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // The kernel has no swap at all.
+	} else if err != nil {
+		return err
+	}
+	if _, devices, _ := bytes.Cut(table, []byte("\n")); len(bytes.TrimSpace(devices)) > 0 {
+		return fmt.Errorf("swap is on (%s): turn it off, or set failSwapOn to false", bytes.Fields(devices)[0])
+	}
+	return nil
+}
+
+// lock holds a bare descriptor, for the garbage collector would close an os.File
+// whose unlock function is not kept.
+func lock(rootDir string) (unlock func(), err error) {
+	path := filepath.Join(rootDir, "nodekit", "lock")
+	if err := errors.Join(os.MkdirAll(rootDir, 0o750), os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
+		return nil, err
+	}
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	unlock = sync.OnceFunc(func() { _ = unix.Close(fd) }) // Nothing was written.
+	if err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			err = errors.New("another agent is running on it")
+		}
+		unlock()
+		return nil, fmt.Errorf("root directory %s: %w", rootDir, err)
+	}
+	return unlock, nil
+}
+
+// checkNoKubelet tries the socket that every kubelet serves, since none takes the lock.
+func checkNoKubelet(ctx context.Context, rootDir string) error {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", filepath.Join(rootDir, "pod-resources", "kubelet.sock"))
+	if err != nil {
+		return nil
+	}
+	return errors.Join(fmt.Errorf("root directory %s: a kubelet is running on it", rootDir), conn.Close())
+}

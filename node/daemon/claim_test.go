@@ -1,0 +1,62 @@
+package daemon
+
+import (
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestRunningKubeletKeepsItsDirectory(t *testing.T) {
+	t.Chdir(t.TempDir()) // for a short path
+	must(t, os.Mkdir("pod-resources", 0o700))
+	kubelet, err := net.ListenUnix("unix", &net.UnixAddr{Name: "pod-resources/kubelet.sock"})
+	must(t, err)
+	if _, err := Claim(t.Context(), ".", ClaimOptions{}); err == nil || !strings.Contains(err.Error(), "a kubelet is running") {
+		t.Errorf("got %v", err)
+	}
+	kubelet.SetUnlinkOnClose(false)
+	must(t, kubelet.Close())
+	release, err := Claim(t.Context(), ".", ClaimOptions{})
+	must(t, err)
+	release()
+}
+
+func TestSwap(t *testing.T) {
+	const header = "Filename\tType\tSize\tUsed\tPriority\n"
+	path := filepath.Join(t.TempDir(), "swaps")
+	must(t, checkNoSwap(path))
+	must(t, os.WriteFile(path, []byte(header), 0o600))
+	must(t, checkNoSwap(path))
+	must(t, os.WriteFile(path, []byte(header+"/swap.img file 1024 0 -2\n"), 0o600))
+	if err := checkNoSwap(path); err == nil || !strings.Contains(err.Error(), "/swap.img") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestClaimLastsUntilRelease(t *testing.T) {
+	root := t.TempDir()
+	release, err := Claim(t.Context(), root, ClaimOptions{})
+	must(t, err)
+	release()
+	_, err = Claim(t.Context(), root, ClaimOptions{})
+	must(t, err)
+
+	// Neither may end the second claim.
+	release()
+	for range 10 {
+		runtime.GC()
+	}
+	if _, err := Claim(t.Context(), root, ClaimOptions{}); err == nil {
+		t.Error("the directory was claimed twice")
+	}
+}

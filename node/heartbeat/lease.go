@@ -1,0 +1,73 @@
+package heartbeat
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	coordination "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+)
+
+// keepLease renews the node's lease until ctx ends. It has a goroutine to itself
+// so that neither a slow runtime nor a slow status write can make the node look dead.
+func (h *Heartbeat) keepLease(ctx context.Context) {
+	// The Node owns the lease, so that deleting one removes the other.
+	for changed := h.Changed(); !h.registered(); changed = h.Changed() {
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		}
+	}
+	interval := h.opts.LeaseDuration / 4
+	retry := retrier{task: "renew the node's lease"}
+	var lease *coordination.Lease
+	for {
+		due := time.Now().Add(wait.Jitter(interval, 0.04))
+		var err error
+		if lease, err = h.renew(ctx, lease); err == nil {
+			retry.reset()
+			if !sleep(ctx, time.Until(due)) {
+				return
+			}
+			continue
+		}
+		lease = nil
+		if _, answered := errors.AsType[*apierrors.StatusError](err); !answered && ctx.Err() == nil && h.opts.OnUnreachable != nil {
+			h.opts.OnUnreachable()
+		}
+		if apierrors.IsConflict(err) {
+			err = nil // the next attempt reads it first
+		}
+		if !retry.wait(ctx, err) {
+			return
+		}
+	}
+}
+
+// renew writes the lease, reading it first only if there is no last copy.
+func (h *Heartbeat) renew(ctx context.Context, lease *coordination.Lease) (*coordination.Lease, error) {
+	ctx, cancel := context.WithTimeout(ctx, min(h.opts.LeaseDuration, requestTimeout))
+	defer cancel()
+	if lease == nil {
+		var err error
+		if lease, err = h.leases.Get(ctx, h.name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+			return h.leases.Create(ctx, h.renewed(new(coordination.Lease)), metav1.CreateOptions{})
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return h.leases.Update(ctx, h.renewed(lease), metav1.UpdateOptions{})
+}
+
+func (h *Heartbeat) renewed(lease *coordination.Lease) *coordination.Lease {
+	lease.Name = h.name
+	lease.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: h.name, UID: h.Node().UID}}
+	lease.Spec.HolderIdentity = &h.name
+	lease.Spec.LeaseDurationSeconds = new(int32(h.opts.LeaseDuration / time.Second))
+	lease.Spec.RenewTime = new(metav1.NowMicro())
+	return lease
+}

@@ -1,0 +1,276 @@
+package heartbeat
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/go-logr/logr"
+	"golang.org/x/time/rate"
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+const (
+	// watchLifetime bounds how long a watch that died in silence can go unnoticed.
+	watchLifetime = 10 * time.Minute
+	// After a burst, writes are this far apart.
+	writeInterval, writeBurst = time.Second, 10
+)
+
+// writer makes the API server's Node agree with the facts. One goroutine both
+// watches and writes, so it never has to order two sources of news.
+type writer struct {
+	*Heartbeat
+	// node is the API server's copy, or nil if it has none.
+	node      *v1.Node
+	reportDue time.Time
+	// refused is the part of the last write that the server didn't keep, such as
+	// a field that it doesn't know. Sending it again would never end.
+	refused string
+	// pace slows down a fight with another writer of the same fields.
+	pace *rate.Limiter
+}
+
+func (h *Heartbeat) keepNode(ctx context.Context) {
+	w := &writer{Heartbeat: h, pace: rate.NewLimiter(rate.Every(writeInterval), writeBurst)}
+	w.scheduleReport()
+	retry := retrier{task: "update the Node"}
+	for {
+		start := time.Now()
+		err := w.follow(ctx)
+		if time.Since(start) > 2*requestTimeout {
+			retry.reset()
+		}
+		if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsResourceExpired(err) {
+			err = nil // someone else was quicker, and the next list shows it
+		}
+		if !retry.wait(ctx, err) {
+			return
+		}
+	}
+}
+
+// follow reads the Node, and keeps it right for as long as one watch lasts.
+func (w *writer) follow(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, wait.Jitter(watchLifetime, 0.5))
+	defer cancel()
+	watcher, err := w.listAndWatch(ctx)
+	if err != nil {
+		return err
+	}
+	defer watcher.Stop()
+
+	for {
+		changed := w.Changed()
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-changed:
+		case <-w.nextWrite():
+			if err = w.write(ctx); apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+				err = w.reload(ctx)
+			}
+		case e, ok := <-watcher.ResultChan():
+			if !ok {
+				return nil
+			}
+			err = w.handle(e)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (w *writer) listAndWatch(ctx context.Context) (watch.Interface, error) {
+	options := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, w.name).String()}
+	listCtx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	list, err := w.nodes.List(listCtx, options)
+	if err != nil {
+		return nil, err
+	}
+	if len(list.Items) > 0 {
+		w.observe(&list.Items[0])
+	} else {
+		w.observe(nil)
+	}
+	options.ResourceVersion = list.ResourceVersion
+	return w.nodes.Watch(ctx, options)
+}
+
+// reload reads the Node after a write showed that the watch is behind.
+func (w *writer) reload(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	node, err := w.nodes.Get(ctx, w.name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		node, err = nil, nil
+	}
+	if err == nil {
+		w.observe(node)
+	}
+	return err
+}
+
+func (w *writer) handle(e watch.Event) error {
+	node, ok := e.Object.(*v1.Node)
+	if !ok {
+		return apierrors.FromObject(e.Object)
+	}
+	if w.node != nil {
+		// The answer to a write can overtake the watch.
+		if order, err := resourceversion.CompareResourceVersion(node.ResourceVersion, w.node.ResourceVersion); err == nil && order < 0 {
+			return nil
+		}
+	}
+	if e.Type == watch.Deleted {
+		node = nil
+	}
+	w.observe(node)
+	return nil
+}
+
+// observe takes in the server's copy. After a deletion, readers keep the last one.
+func (w *writer) observe(node *v1.Node) {
+	w.node = node
+	if node == nil {
+		return
+	}
+	node.ManagedFields = nil
+	var before *v1.Node
+	w.update(func() { before, w.stored = w.stored, node })
+	if was := before != nil && before.Spec.Unschedulable; was != node.Spec.Unschedulable {
+		state := "NodeSchedulable"
+		if node.Spec.Unschedulable {
+			state = "NodeNotSchedulable"
+		}
+		w.announce(state)
+	}
+}
+
+// nextWrite returns a channel that fires when the Node is due to be registered or
+// patched. It is nil if only news can make it so.
+func (w *writer) nextWrite() <-chan time.Time {
+	if w.node == nil && w.opts.SkipRegistration || w.node != nil && w.holding() {
+		return nil
+	}
+	delay := time.Duration((1 - w.pace.Tokens()) * float64(writeInterval))
+	if w.node != nil {
+		if patch, err := mergePatch(w.node, w.Node()); err == nil && (patch == nil || string(patch) == w.refused) {
+			delay = max(delay, time.Until(w.reportDue))
+		}
+	}
+	return time.After(delay)
+}
+
+// holding reports whether a Ready Node is left alone because the agent has just
+// restarted, and not yet found out that it is still ready.
+func (w *writer) holding() bool {
+	v := w.view.Load()
+	return v.settling && isReady(w.node) && w.node.Status.NodeInfo.BootID == v.node.Status.NodeInfo.BootID
+}
+
+// write registers or patches the Node, and takes in the answer.
+func (w *writer) write(ctx context.Context) error {
+	w.pace.Reserve()
+	request := w.patch
+	if w.node == nil {
+		request = w.register
+	}
+	requestCtx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	before := w.node
+	sent, answer, err := request(requestCtx)
+	if err != nil {
+		return err
+	}
+	w.scheduleReport()
+	w.observe(answer)
+	if before == nil {
+		logr.FromContextOrDiscard(ctx).Info("Registered the node", "node", w.name)
+		before = new(v1.Node)
+	}
+	w.recordChanges(before, answer)
+
+	// Compare only what a patch can set: the server adds to the rest.
+	kept := *answer
+	kept.Labels, kept.Annotations, kept.Status = sent.Labels, sent.Annotations, sent.Status
+	refused, err := mergePatch(answer, &kept)
+	w.refused = string(refused)
+	return err
+}
+
+func (w *writer) scheduleReport() {
+	w.reportDue = time.Now().Add(wait.Jitter(w.opts.ReportInterval, 0.04))
+}
+
+func (w *writer) register(ctx context.Context) (sent, answer *v1.Node, err error) {
+	sent = newNode(w.name, w.opts)
+	w.mu.Lock()
+	w.facts.apply(sent, w.opts, nil, time.Now())
+	w.mu.Unlock()
+	sent = stamped(sent, time.Now())
+	answer, err = w.nodes.Create(ctx, sent, metav1.CreateOptions{})
+	return sent, answer, err
+}
+
+// patch writes the status, labels and annotations. A merge patch replaces lists
+// whole, which a strategic one can't do for addresses. It is conditional on the
+// resource version, so it can't undo what others added meanwhile.
+func (w *writer) patch(ctx context.Context) (sent, answer *v1.Node, err error) {
+	sent = stamped(w.Node(), time.Now())
+	base := *w.node
+	base.ResourceVersion = ""
+	patch, err := mergePatch(&base, sent)
+	if err != nil {
+		return nil, nil, err
+	}
+	answer, err = w.nodes.Patch(ctx, w.name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+	return sent, answer, err
+}
+
+// mergePatch returns what turns from into to, or nil if they are the same.
+func mergePatch(from, to *v1.Node) ([]byte, error) {
+	if equality.Semantic.DeepEqual(from, to) {
+		return nil, nil
+	}
+	fromJSON, err := json.Marshal(from)
+	if err != nil {
+		return nil, fmt.Errorf("encode Node: %w", err)
+	}
+	toJSON, err := json.Marshal(to)
+	if err != nil {
+		return nil, fmt.Errorf("encode Node: %w", err)
+	}
+	return jsonpatch.CreateMergePatch(fromJSON, toJSON)
+}
+
+// recordChanges records the events that the kubelet would for one write.
+func (w *writer) recordChanges(before, after *v1.Node) {
+	if was, is := before.Status.NodeInfo.BootID, after.Status.NodeInfo.BootID; was != "" && was != is {
+		w.events.Warningf("Rebooted", "Node %s has been rebooted, boot id: %s", w.name, is)
+	}
+	for _, c := range after.Status.Conditions {
+		old := findCondition(before.Status.Conditions, c.Type)
+		startsUnready := old == nil && c.Type == v1.NodeReady && c.Status != v1.ConditionTrue
+		if isOwn(c.Type) && !startsUnready && (old == nil || old.Status != c.Status) {
+			w.announce("Node" + strings.TrimPrefix(c.Reason, reasonPrefix))
+		}
+	}
+}
+
+func (w *writer) announce(state string) {
+	w.events.Normalf(state, "Node %s status is now: %s", w.name, state)
+}

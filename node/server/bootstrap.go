@@ -1,0 +1,91 @@
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"errors"
+	"net"
+	"os"
+	"slices"
+
+	"github.com/go-logr/logr"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/util/certificate"
+
+	"github.com/nodekit/nodekit/internal/csrclient"
+)
+
+// issuedCertificate is requested from the cluster, and kept in the kubelet's files.
+type issuedCertificate struct {
+	nodeName string
+	opts     Options
+	manager  certificate.Manager
+}
+
+func newIssuedCertificate(nodeName string, opts Options) (*issuedCertificate, error) {
+	if opts.CertDir == "" {
+		return nil, errors.New("serverTLSBootstrap needs Options.CertDir")
+	}
+	if opts.API != nil && opts.Node == nil {
+		return nil, errors.New("serverTLSBootstrap needs Options.Node, for the addresses")
+	}
+	return &issuedCertificate{nodeName: nodeName, opts: opts}, nil
+}
+
+func (c *issuedCertificate) start(ctx context.Context) (func(), error) {
+	dir, config, logger := c.opts.CertDir, c.opts.Config, logr.FromContextOrDiscard(ctx)
+	store, err := certificate.NewFileStoreWithLogger(logger, "kubelet-server", dir, dir, config.TLSCertFile, config.TLSPrivateKeyFile)
+	if err != nil {
+		return nil, err
+	}
+	// The manager would refuse to start, and so keep the node's pods from running.
+	if _, err := store.Current(); err != nil && os.Rename(store.CurrentPath(), store.CurrentPath()+".damaged") == nil {
+		logger.Error(err, "Set aside a damaged serving certificate", "path", store.CurrentPath())
+	}
+	managerConfig := &certificate.Config{
+		GetTemplate:      func() *x509.CertificateRequest { return servingRequest(c.nodeName, c.opts.Node().Status.Addresses) },
+		SignerName:       certificatesv1.KubeletServingSignerName,
+		GetUsages:        certificate.DefaultKubeletServingGetUsages,
+		CertificateStore: store,
+		Ctx:              &ctx,
+	}
+	if c.opts.API != nil {
+		managerConfig.ClientsetFn = func(*tls.Certificate) (kubernetes.Interface, error) {
+			return csrclient.New(c.opts.API)
+		}
+	}
+	if c.manager, err = certificate.NewManager(managerConfig); err != nil {
+		return nil, err
+	}
+	c.manager.Start()
+	return c.manager.Stop, nil
+}
+
+func (c *issuedCertificate) current(context.Context) *tls.Certificate { return c.manager.Current() }
+
+// servingRequest describes the certificate for a node with these addresses. It
+// is nil until there is an IP address, which clients will want to find in it.
+func servingRequest(nodeName string, addresses []v1.NodeAddress) *x509.CertificateRequest {
+	var names []string
+	for _, address := range addresses {
+		names = append(names, address.Address)
+	}
+	// The manager asks again whenever the request differs, so order must not matter.
+	slices.Sort(names)
+	request := &x509.CertificateRequest{Subject: pkix.Name{CommonName: "system:node:" + nodeName, Organization: []string{"system:nodes"}}}
+	for _, name := range slices.Compact(names) {
+		if ip := net.ParseIP(name); ip != nil {
+			request.IPAddresses = append(request.IPAddresses, ip)
+		} else if name != "" {
+			request.DNSNames = append(request.DNSNames, name)
+		}
+	}
+	if len(request.IPAddresses) == 0 {
+		return nil
+	}
+	return request
+}

@@ -1,0 +1,98 @@
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"time"
+
+	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
+)
+
+// A certificateSource supplies the serving certificate.
+type certificateSource interface {
+	// start comes before any call of current.
+	start(ctx context.Context) (stop func(), err error)
+	// current returns nil while there is no certificate.
+	current(ctx context.Context) *tls.Certificate
+}
+
+func newCertificateSource(nodeName string, opts Options) (certificateSource, error) {
+	config := opts.Config
+	switch {
+	case (config.TLSCertFile == "") != (config.TLSPrivateKeyFile == ""):
+		return nil, errors.New("tlsCertFile and tlsPrivateKeyFile must be set together")
+	case config.ServerTLSBootstrap:
+		return newIssuedCertificate(nodeName, opts)
+	case config.TLSCertFile != "":
+		files, err := newReloaded(parseKeyPair, config.TLSCertFile, config.TLSPrivateKeyFile)
+		if err != nil {
+			return nil, fmt.Errorf("tlsCertFile and tlsPrivateKeyFile: %w", err)
+		}
+		return fileCertificate{files}, nil
+	default:
+		return &selfSignedCertificate{host: nodeName, dir: opts.CertDir}, nil
+	}
+}
+
+func parseKeyPair(files [][]byte) (*tls.Certificate, error) {
+	pair, err := tls.X509KeyPair(files[0], files[1])
+	return &pair, err
+}
+
+type fileCertificate struct{ files *reloaded[tls.Certificate] }
+
+func (fileCertificate) start(context.Context) (func(), error) { return func() {}, nil }
+
+func (f fileCertificate) current(ctx context.Context) *tls.Certificate { return f.files.get(ctx) }
+
+// selfSignedCertificate uses the kubelet's files, which some installers fill
+// with a certificate of their own.
+type selfSignedCertificate struct {
+	host, dir string
+	files     *reloaded[tls.Certificate]
+}
+
+func (s *selfSignedCertificate) start(context.Context) (func(), error) {
+	files, err := s.loadOrMake()
+	s.files = files
+	return func() {}, err
+}
+
+func (s *selfSignedCertificate) loadOrMake() (*reloaded[tls.Certificate], error) {
+	certFile, keyFile := filepath.Join(s.dir, "kubelet.crt"), filepath.Join(s.dir, "kubelet.key")
+	if s.dir != "" {
+		// A pair that is damaged or half written is of no use to anyone.
+		if files, err := newReloaded(parseKeyPair, certFile, keyFile); err == nil && !s.dueForRenewal(files.value.Leaf) {
+			return files, nil
+		}
+	}
+	certPEM, keyPEM, err := certutil.GenerateSelfSignedCertKey(s.host, nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	if s.dir == "" {
+		pair, err := parseKeyPair([][]byte{certPEM, keyPEM})
+		return &reloaded[tls.Certificate]{value: pair}, err
+	}
+	if err := errors.Join(keyutil.WriteKey(keyFile, keyPEM), certutil.WriteCert(certFile, certPEM)); err != nil {
+		return nil, err
+	}
+	return newReloaded(parseKeyPair, certFile, keyFile)
+}
+
+// dueForRenewal recognises the expired certificate of this node or a kubelet, by the
+// name that client-go gives it. An installer's is the installer's to renew, and its
+// key must not be lost.
+func (s *selfSignedCertificate) dueForRenewal(leaf *x509.Certificate) bool {
+	return time.Now().After(leaf.NotAfter) && strings.HasPrefix(leaf.Subject.CommonName, s.host+"@")
+}
+
+func (s *selfSignedCertificate) current(ctx context.Context) *tls.Certificate {
+	return s.files.get(ctx)
+}

@@ -1,0 +1,106 @@
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"log"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+)
+
+const (
+	maxHeaderBytes = 1 << 20 // an exec's whole command is in its URL
+	readTimeout    = 30 * time.Second
+	idleTimeout    = 90 * time.Second
+)
+
+// serve answers on one port until ctx ends, and waits for its handlers.
+func (s *Server) serve(ctx context.Context, host string, port int32, handler http.Handler, tlsConfig *tls.Config) error {
+	listener, err := s.opts.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(int(port))))
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	logger := logr.FromContextOrDiscard(ctx)
+	logger.V(2).Info("Serving", "address", listener.Addr().String(), "tls", tlsConfig != nil)
+
+	var handlers sync.RWMutex // held for reading by each handler
+	server := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			handlers.RLock()
+			defer handlers.RUnlock()
+			if ctx.Err() != nil {
+				panic(http.ErrAbortHandler)
+			}
+			handler.ServeHTTP(w, r)
+		}),
+		TLSConfig:      tlsConfig,
+		MaxHeaderBytes: maxHeaderBytes,
+		ReadTimeout:    readTimeout,
+		IdleTimeout:    idleTimeout,
+		ErrorLog:       errorLog(logger),
+		BaseContext:    func(net.Listener) context.Context { return ctx },
+	}
+	context.AfterFunc(ctx, func() { server.Close() })
+	tracked := closingListener{listener, ctx}
+	if tlsConfig != nil {
+		err = server.ServeTLS(tracked, "", "")
+	} else {
+		err = server.Serve(tracked)
+	}
+	if ctx.Err() != nil {
+		err = nil
+	}
+	stop()
+	handlers.Lock()
+	defer handlers.Unlock()
+	return err
+}
+
+// closingListener closes its connections when ctx ends. An http.Server forgets
+// those that became streams.
+type closingListener struct {
+	net.Listener
+	ctx context.Context
+}
+
+func (l closingListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return &closingConn{conn, context.AfterFunc(l.ctx, func() { conn.Close() })}, nil
+}
+
+type closingConn struct {
+	net.Conn
+	forget func() bool
+}
+
+func (c *closingConn) Close() error {
+	c.forget()
+	return c.Conn.Close()
+}
+
+// errorLog passes on net/http's complaints. Anyone can cause those, so only a
+// handler's panic is loud.
+func errorLog(logger logr.Logger) *log.Logger { return log.New(logWriter{logger}, "", 0) }
+
+type logWriter struct{ logger logr.Logger }
+
+func (w logWriter) Write(line []byte) (int, error) {
+	if text := strings.TrimSpace(string(line)); strings.Contains(text, "panic serving") {
+		w.logger.Error(nil, "A handler panicked", "detail", text)
+	} else {
+		w.logger.V(2).Info("HTTP connection failed", "detail", text)
+	}
+	return len(line), nil
+}

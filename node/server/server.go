@@ -1,0 +1,162 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"iter"
+	"net"
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+	kubeletconfig "k8s.io/kubelet/config/v1beta1"
+	"k8s.io/utils/ptr"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/criclient"
+)
+
+// Pods is the part of pod/store that a [Server] reads.
+type Pods interface {
+	All() iter.Seq[*nodekit.PodSnapshot]
+}
+
+// Options configure a [Server]. The zero value refuses everyone on the HTTPS
+// port, for want of an API server to ask.
+type Options struct {
+	// Config gives the addresses, TLS, authentication and authorization settings
+	// and the enable… switches, and is shown at /configz. Unset fields have the
+	// defaults of a configuration file. It must not change afterwards.
+	Config *kubeletconfig.KubeletConfiguration
+
+	// Logs serves /containerLogs. Without it, that route is missing.
+	Logs LogReader
+	// CRI serves exec, attach and port-forward. Without it, those routes are
+	// missing, and [Server.Handle] may supply them.
+	CRI *criclient.Client
+
+	// API says how to reach the API server, which reviews tokens and rights and
+	// issues the certificate for serverTLSBootstrap. Without it, no token is accepted,
+	// the Webhook mode allows nothing, and only a certificate issued earlier is served.
+	API *rest.Config
+	// Node returns the node as the agent knows it, and must not block or return nil.
+	// Only serverTLSBootstrap needs it: the certificate names the node's addresses,
+	// and is not requested until one is an IP address.
+	Node func() *v1.Node
+	// CertDir keeps certificates that are self-signed or issued. Without it, a
+	// self-signed one is made anew at each start.
+	CertDir string
+
+	// Healthy is asked at each /healthz. Supervisors restart an agent that fails
+	// it, so it must not depend on the API server or the network plugin. Its error
+	// is logged, not shown. It must not block. Nil is always healthy.
+	Healthy func() error
+
+	// Listen opens the ports in place of [net.Listen].
+	Listen func(network, address string) (net.Listener, error)
+}
+
+// A Server serves one node.
+type Server struct {
+	nodeName string
+	pods     Pods
+	opts     Options
+
+	mux           *http.ServeMux
+	registries    map[string]*prometheus.Registry // by path
+	authenticator *authenticator
+	authorizer    *authorizer
+	certificate   certificateSource
+	tls           *tls.Config
+}
+
+// New checks the options and the files that they name, and returns a server.
+func New(nodeName string, pods Pods, opts Options) (*Server, error) {
+	if nodeName == "" || pods == nil {
+		return nil, errors.New("server: a node name and pods are required")
+	}
+	opts.Config = cmp.Or(opts.Config, &kubeletconfig.KubeletConfiguration{})
+	if opts.Listen == nil {
+		opts.Listen = net.Listen
+	}
+	s := &Server{nodeName: nodeName, pods: pods, opts: opts, mux: http.NewServeMux(), registries: map[string]*prometheus.Registry{}}
+	if err := s.secure(); err != nil {
+		return nil, fmt.Errorf("server: %w", err)
+	}
+	s.addRoutes()
+	return s, nil
+}
+
+// secure sets up authentication, authorization and TLS.
+func (s *Server) secure() (err error) {
+	config := s.opts.Config
+	if s.authenticator, err = newAuthenticator(config.Authentication, s.opts.API); err != nil {
+		return err
+	}
+	if s.authorizer, err = newAuthorizer(s.nodeName, config.Authorization, s.opts.API); err != nil {
+		return err
+	}
+	if s.certificate, err = newCertificateSource(s.nodeName, s.opts); err != nil {
+		return err
+	}
+	s.tls, err = newTLSConfig(config, s.certificate, s.authenticator.clientCAs)
+	return err
+}
+
+func (s *Server) addRoutes() {
+	s.addHealthRoutes(s.mux)
+	s.mux.HandleFunc("GET /pods", s.servePods)
+	s.mux.HandleFunc("GET /pods/{$}", s.servePods)
+	s.mux.HandleFunc("GET /configz", s.serveConfig)
+	s.addOwnMetrics()
+	if !ptr.Deref(s.opts.Config.EnableDebuggingHandlers, true) {
+		return
+	}
+	if s.opts.Logs != nil {
+		s.mux.HandleFunc("GET /containerLogs/{namespace}/{pod}/{container}", s.serveLogs)
+	}
+	if s.opts.CRI != nil {
+		s.addStreamRoutes()
+	}
+	if ptr.Deref(s.opts.Config.EnableProfilingHandler, true) {
+		s.mux.HandleFunc("GET /debug/pprof/{name}", serveProfile)
+	}
+}
+
+// Handle adds a route to the HTTPS port. Like [http.ServeMux.Handle], whose
+// patterns it takes, it panics on a conflict. Call it before [Server.Run].
+//
+// The path's first segment decides what rights a caller needs: those in the
+// package guide, log for /logs, checkpoint for /checkpoint, and otherwise proxy.
+func (s *Server) Handle(pattern string, handler http.Handler) {
+	s.mux.Handle(pattern, handler)
+}
+
+// Run serves until ctx ends, and then cuts every connection and returns nil. It
+// fails if a port can't be opened. Call it once.
+func (s *Server) Run(ctx context.Context) error {
+	config := s.opts.Config
+	group, ctx := errgroup.WithContext(ctx)
+	if port := ptr.Deref(config.HealthzPort, 10248); port > 0 {
+		mux := http.NewServeMux()
+		s.addHealthRoutes(mux)
+		group.Go(func() error { return s.serve(ctx, cmp.Or(config.HealthzBindAddress, "127.0.0.1"), port, mux, nil) })
+	}
+	if ptr.Deref(config.EnableServer, true) {
+		group.Go(func() error {
+			stop, err := s.certificate.start(ctx)
+			if err != nil {
+				return fmt.Errorf("serving certificate: %w", err)
+			}
+			defer stop()
+			return s.serve(ctx, cmp.Or(config.Address, "0.0.0.0"), cmp.Or(config.Port, 10250), s.guard(s.mux), s.tls)
+		})
+	}
+	group.Go(func() error { <-ctx.Done(); return nil })
+	return group.Wait()
+}

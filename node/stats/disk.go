@@ -1,0 +1,106 @@
+package stats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
+)
+
+// maxDepth bounds the descriptors that one walk holds. No path can name anything deeper.
+const maxDepth = unix.PathMax / 2
+
+var errTooDeep = fmt.Errorf("directories are nested over %d deep", maxDepth)
+
+// filesystem describes the filesystem that holds path.
+func filesystem(path string) (*statsapi.FsStats, error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(path, &stat); err != nil {
+		return nil, &fs.PathError{Op: "statfs", Path: path, Err: err}
+	}
+	block := uint64(stat.Bsize)
+	stats := &statsapi.FsStats{
+		Time:          metav1.Now(),
+		CapacityBytes: new(stat.Blocks * block), AvailableBytes: new(stat.Bavail * block), UsedBytes: new(minus(stat.Blocks, stat.Bfree) * block),
+	}
+	if stat.Files > 0 { // btrfs has no fixed number, which is not to have none free
+		stats.Inodes, stats.InodesFree, stats.InodesUsed = &stat.Files, &stat.Ffree, new(minus(stat.Files, stat.Ffree))
+	}
+	return stats, nil
+}
+
+// directoryUsage describes dir's filesystem, with what dir takes as what is used.
+// After an error within dir, that is as much as could be counted.
+func directoryUsage(ctx context.Context, dir string) (*statsapi.FsStats, error) {
+	stats, err := filesystem(dir)
+	if err != nil {
+		return nil, err
+	}
+	w := walk{linked: map[uint64]bool{}}
+	if err = w.visit(ctx, unix.AT_FDCWD, dir, 0); err != nil {
+		err = fmt.Errorf("measuring %s: %w", dir, err)
+	}
+	stats.UsedBytes, stats.InodesUsed = &w.bytes, &w.inodes
+	return stats, err
+}
+
+// A walk counts like du -x. Containers change the tree meanwhile, so it goes from
+// descriptor to descriptor, and follows no link.
+type walk struct {
+	device        uint64
+	bytes, inodes uint64
+	linked        map[uint64]bool // inodes that have several names
+}
+
+func (w *walk) visit(ctx context.Context, parent int, name string, depth int) error {
+	var stat unix.Stat_t
+	if err := unix.Fstatat(parent, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+		return unlessGone(err)
+	}
+	if depth == 0 {
+		w.device = stat.Dev
+	}
+	if stat.Dev != w.device || w.linked[stat.Ino] {
+		return nil
+	}
+	w.bytes += uint64(stat.Blocks) * 512
+	w.inodes++
+	if stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+		if stat.Nlink > 1 {
+			w.linked[stat.Ino] = true
+		}
+		return nil
+	}
+	if depth == maxDepth {
+		return errTooDeep
+	}
+	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) { // it was replaced
+		return nil
+	} else if err != nil {
+		return unlessGone(err)
+	}
+	dir := os.NewFile(uintptr(fd), name)
+	defer dir.Close()
+	var failure error // one bad entry must not hide the others
+	for ctx.Err() == nil {
+		names, err := dir.Readdirnames(256)
+		for _, name := range names {
+			if err := w.visit(ctx, fd, name, depth+1); failure == nil {
+				failure = err
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return failure
+		} else if err != nil {
+			return unlessGone(err)
+		}
+	}
+	return ctx.Err()
+}
