@@ -1,0 +1,167 @@
+// Bench is "make bench": it gives the stock kubelet and the reference agent the same
+// work in turn, does that work as bare CRI calls too, and prints one table. Run it as
+// root from the top of the repository, with nothing else running.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"text/tabwriter"
+	"time"
+
+	"github.com/nodekit/nodekit/test/testbed"
+)
+
+var (
+	repeats    = flag.Int("repeats", 100, "how often a single pod is timed; a job is timed a tenth as often")
+	crowdSize  = flag.Int("pods", 110, "how many pods start at once")
+	steadyTime = flag.Duration("steady", time.Minute, "how long their steady state is measured")
+	rounds     = flag.Int("rounds", 1, "how often the contenders take turns; the table has the medians")
+	agentOnly  = flag.Bool("agent-only", false, "measure neither the kubelet nor the floor")
+	profileDir = flag.String("profile", "", "absolute `directory` for the agent's log and profiles, which cost it some speed")
+)
+
+func main() {
+	flag.Parse()
+	testbed.Main(bench{})
+}
+
+// A measure is a row of the table.
+type measure struct {
+	name, unit string
+	// bar is the most that the agent may need, as a share of what the kubelet does.
+	bar float64
+}
+
+var (
+	createToReady    = measure{"Create to Ready", "ms", 0.25}
+	createToReadyP99 = measure{"  p99", "ms", 0}
+	deleteToGone     = measure{"Delete to gone", "ms", 0.45}
+	deleteToGoneP99  = measure{"  p99 ", "ms", 0}
+	initsAndJob      = measure{"Three init containers and a job", "ms", 0.18}
+	exitToStatus     = measure{"Exit to published status", "ms", 0}
+	requestsPerPod   = measure{"API requests in a pod's life", "", 0}
+	crowdToReady     = measure{"All pods at once", "ms", 0.65}
+	crowdCPU         = measure{"  the agent's CPU", "ms", 0}
+	crowdRuntimeCPU  = measure{"  containerd's CPU", "ms", 0}
+	steadyCPU        = measure{"Steady CPU, all pods probed", "millicores", 0.25}
+	steadyRuntimeCPU = measure{"  containerd's", "millicores", 0}
+	steadyRSS        = measure{"RSS then", "MiB", 0.55}
+	restartToReady   = measure{"Agent restart to a new pod Ready, then", "ms", 0}
+	idleCPU          = measure{"Idle CPU", "millicores", 0}
+	idleRSS          = measure{"Idle RSS", "MiB", 0}
+	binarySize       = measure{"Binary", "MiB", 0}
+	stolenCPU        = measure{"Noise: CPU kept back by the hypervisor", "millicores", 0}
+
+	rows = []measure{
+		createToReady, createToReadyP99, deleteToGone, deleteToGoneP99, initsAndJob, exitToStatus, requestsPerPod,
+		crowdToReady, crowdCPU, crowdRuntimeCPU, steadyCPU, steadyRuntimeCPU, steadyRSS, restartToReady, idleCPU, idleRSS, binarySize, stolenCPU,
+	}
+)
+
+type results map[measure]float64
+
+func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
+
+// settle lets a container's shell set its trap, and the last step's echoes die down. Its
+// length varies, so that the next step meets every phase of an agent's ticks.
+func settle() { time.Sleep(200*time.Millisecond + time.Duration(dice.Int64N(int64(time.Second)))) }
+
+var dice = rand.New(rand.NewPCG(1, 1))
+
+func jobRepeats() int { return *repeats/10 + 1 }
+
+// percentile is by nearest rank.
+func percentile(p int, samples []time.Duration) float64 {
+	return milliseconds(slices.Sorted(slices.Values(samples))[(p*len(samples)+99)/100-1])
+}
+
+type bench struct{}
+
+func (bench) Run() int {
+	var floors, kubelets, agents []results
+	for range *rounds {
+		if !*agentOnly {
+			floors = append(floors, inTurn("bare CRI calls", measureFloor))
+			kubelets = append(kubelets, inTurn("the kubelet", func(t *run) results { return measureAgent(t, (*testbed.Node).StartKubelet, "") }))
+		}
+		agents = append(agents, inTurn("nodeagent", func(t *run) results { return measureAgent(t, (*testbed.Node).StartAgent, *profileDir) }))
+	}
+	floor, kubelet, agent := medians(floors), medians(kubelets), medians(agents)
+
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 1, ' ', tabwriter.Debug)
+	fmt.Fprintln(table, "\t Measure\t Unit\t kubelet\t nodeagent\t × kubelet\t Bar\t Floor\t × floor\t")
+	optional := func(format string, value float64, present bool) string {
+		if !present {
+			return ""
+		}
+		return fmt.Sprintf(format, value)
+	}
+	for _, m := range rows {
+		ratio := agent[m] / kubelet[m]
+		bar := optional("%.2f", m.bar, m.bar > 0)
+		if m.bar > 0 && kubelet[m] > 0 && ratio > m.bar {
+			bar += ", missed"
+		}
+		fmt.Fprintf(table, "\t %s\t %s\t %s\t %.1f\t %s\t %s\t %s\t %s\t\n", m.name, m.unit,
+			optional("%.1f", kubelet[m], kubelet[m] > 0), agent[m], optional("%.2f", ratio, kubelet[m] > 0), bar,
+			optional("%.1f", floor[m], floor[m] > 0), optional("%.2f", agent[m]/floor[m], floor[m] > 0))
+	}
+	if table.Flush() != nil {
+		return 1
+	}
+	return 0
+}
+
+func medians(rounds []results) results {
+	values := map[measure][]float64{}
+	for _, round := range rounds {
+		for m, value := range round {
+			values[m] = append(values[m], value)
+		}
+	}
+	middle := results{}
+	for m, all := range values {
+		slices.Sort(all)
+		middle[m] = (all[(len(all)-1)/2] + all[len(all)/2]) / 2
+	}
+	return middle
+}
+
+// inTurn runs one contender, and removes all of it before the next.
+func inTurn(name string, work func(*run) results) results {
+	t := new(run)
+	t.Logf("measuring %s ...", name)
+	start, stolenBefore := time.Now(), stolenTime(t)
+	r := work(t)
+	r[stolenCPU] = milliseconds(stolenTime(t)-stolenBefore) / time.Since(start).Seconds()
+	t.Logf("  one pod in %.0f ms, all in %.0f ms, with %.0f millicores stolen", r[createToReady], r[crowdToReady], r[stolenCPU])
+	for _, cleanup := range slices.Backward(t.cleanups) {
+		cleanup()
+	}
+	return r
+}
+
+// run stands in for a test.
+type run struct{ cleanups []func() }
+
+func (*run) Helper()                             {}
+func (*run) Name() string                        { return "bench" }
+func (*run) Failed() bool                        { return false }
+func (t *run) Cleanup(f func())                  { t.cleanups = append(t.cleanups, f) }
+func (*run) Logf(format string, args ...any)     { fmt.Fprintf(os.Stderr, format+"\n", args...) }
+func (t *run) Errorf(format string, args ...any) { t.Fatalf(format, args...) }
+
+func (t *run) Fatalf(format string, args ...any) {
+	t.Logf(format, args...)
+	os.Exit(1)
+}
+
+func (t *run) must(err error) {
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}

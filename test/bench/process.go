@@ -1,0 +1,59 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// cpuTime is what all threads of a process have used, without its children.
+func cpuTime(t *run, pid int) time.Duration {
+	const schedulerClock = 2 // as clock_getcpuclockid(3) encodes it
+	var used unix.Timespec
+	t.must(unix.ClockGettime(int32(^pid<<3|schedulerClock), &used))
+	return time.Duration(used.Nano())
+}
+
+// millicores returns each process's use of CPU over the coming period.
+func millicores(t *run, period time.Duration, pids ...int) []float64 {
+	before := make([]time.Duration, len(pids))
+	for i, pid := range pids {
+		before[i] = cpuTime(t, pid)
+	}
+	time.Sleep(period)
+	used := make([]float64, len(pids))
+	for i, pid := range pids {
+		used[i] = milliseconds(cpuTime(t, pid)-before[i]) / period.Seconds()
+	}
+	return used
+}
+
+// stolenTime is how long this machine's CPUs have waited for their hypervisor.
+func stolenTime(t *run) time.Duration {
+	stat, err := os.ReadFile("/proc/stat")
+	t.must(err)
+	hundredths, err := strconv.Atoi(strings.Fields(string(stat))[8])
+	t.must(err)
+	return time.Duration(hundredths) * 10 * time.Millisecond
+}
+
+const mebibyte = 1 << 20
+
+func residentMebibytes(t *run, pid int) float64 {
+	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
+	t.must(err)
+	var size, resident int
+	_, err = fmt.Sscan(string(statm), &size, &resident)
+	t.must(err)
+	return float64(resident*os.Getpagesize()) / mebibyte
+}
+
+func executableMebibytes(t *run, pid int) float64 {
+	info, err := os.Stat(fmt.Sprintf("/proc/%d/exe", pid))
+	t.must(err)
+	return float64(info.Size()) / mebibyte
+}

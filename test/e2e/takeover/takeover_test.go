@@ -1,0 +1,234 @@
+//go:build e2e
+
+// Package takeover tests switching between the stock kubelet and the agent under running pods.
+package takeover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodekit/nodekit/test/testbed"
+	"github.com/nodekit/nodekit/test/testbed/check"
+)
+
+func TestMain(m *testing.M) { testbed.Main(m) }
+
+func kubeletNode(t *testing.T) *testbed.Node {
+	t.Parallel()
+	testbed.DiffersFromKubelet(t, "the test runs both agents itself")
+	node := testbed.SharedCluster(t).AddNode(t, testbed.NodeOptions{Stopped: true})
+	node.StartKubelet(t)
+	node.WaitReady(t)
+	return node
+}
+
+// workload has crashed once, and then keeps a line in its emptyDir.
+func workload(name string) *v1.Pod {
+	main := testbed.Sized(testbed.Shell("main", "[ -e /data/kept ] || { echo kept > /data/kept; exit 1; }; echo hello; "+testbed.IdleScript), "cpu=50m", "memory=64Mi")
+	main.ReadinessProbe = &v1.Probe{PeriodSeconds: 1, TimeoutSeconds: 60, ProbeHandler: v1.ProbeHandler{Exec: &v1.ExecAction{Command: []string{"true"}}}}
+	main.VolumeMounts = []v1.VolumeMount{{Name: "data", MountPath: "/data"}, {Name: "labels", MountPath: "/labels"}, {Name: "data", MountPath: "/sub", SubPath: "sub"}}
+	main.ResizePolicy = []v1.ContainerResizePolicy{{ResourceName: v1.ResourceMemory, RestartPolicy: v1.RestartContainer}}
+	pod := testbed.NewPod(name, main)
+	pod.Spec.InitContainers = []v1.Container{testbed.Shell("init", "true"), testbed.Sidecar(testbed.Idle("sidecar"))}
+	pod.Spec.Volumes = []v1.Volume{
+		{Name: "data", VolumeSource: v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{Medium: v1.StorageMediumMemory}}},
+		{Name: "labels", VolumeSource: v1.VolumeSource{DownwardAPI: &v1.DownwardAPIVolumeSource{Items: []v1.DownwardAPIVolumeFile{
+			{Path: "all", FieldRef: &v1.ObjectFieldSelector{FieldPath: "metadata.labels"}},
+		}}}},
+	}
+	return pod
+}
+
+func waitSteady(t *testing.T, pod *testbed.Pod) *v1.Pod {
+	t.Helper()
+	return pod.Wait(t, "ready after its crash", func(pod *v1.Pod) bool {
+		return testbed.IsReady(pod) && testbed.ContainerStatus(pod, "main").RestartCount > 0
+	})
+}
+
+func identity(pod *v1.Pod) []string {
+	all := []string{pod.Status.PodIP}
+	for _, s := range append(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses...) {
+		all = append(all, fmt.Sprint(s.Name, s.ContainerID, s.RestartCount))
+	}
+	return all
+}
+
+// checkAdopted requires that the running agent look after the pod, which is as it was.
+func checkAdopted(t *testing.T, pod *testbed.Pod, before *v1.Pod, agent string) {
+	t.Helper()
+	pod.Update(t, func(pod *v1.Pod) { metav1.SetMetaDataLabel(&pod.ObjectMeta, "agent", agent) })
+	testbed.Eventually(t, agent+" to update the volume", func(context.Context) error {
+		const script = "cat /data/kept /labels/all; test -s /var/run/secrets/kubernetes.io/serviceaccount/token"
+		got, err := testbed.SharedCluster(t).TryKubectl(t, "", "exec", pod.Name, "-c", "main", "--", "sh", "-ec", script)
+		if want := "kept\nagent=\"" + agent + `"`; err == nil && got != want {
+			err = fmt.Errorf("the pod shows %q", got)
+		}
+		return err
+	})
+	if got := pod.Logs(t, "main"); got != "hello\n" {
+		t.Errorf("under %s, the log is %q", agent, got)
+	}
+	if diff := cmp.Diff(identity(before), identity(pod.WaitReady(t))); diff != "" {
+		t.Errorf("%s changed %s:\n%s", agent, pod.Name, diff)
+	}
+}
+
+func checkCleanedUp(t *testing.T, node *testbed.Node, pod *testbed.Pod) {
+	t.Helper()
+	cgroup := node.PodCgroup(pod.Get(t))
+	pod.Delete(t)
+	pod.WaitGone(t)
+	testbed.Eventually(t, pod.Name+" to be cleaned up", func(context.Context) error {
+		if _, err := os.Stat(filepath.Join(node.RootDir, "pods", string(pod.UID))); err == nil || cgroup.Exists() {
+			return fmt.Errorf("its directory (%v) or cgroup (%v) is left", err == nil, cgroup.Exists())
+		}
+		return nil
+	})
+}
+
+func TestThereAndBack(t *testing.T) {
+	node := kubeletNode(t)
+	kept, dropped := node.CreatePod(t, workload("kept")), node.CreatePod(t, workload("dropped"))
+	journal := filepath.Join(t.TempDir(), "journal")
+	static := testbed.NewPod("static", testbed.Shell("main", "trap 'sleep 0.5; echo stop >> /journal; exit' TERM; echo start >> /journal; while :; do sleep 3600 & wait; done"))
+	static.Spec.Containers[0].VolumeMounts = []v1.VolumeMount{{Name: "journal", MountPath: "/journal"}}
+	static.Spec.Volumes = []v1.Volume{{Name: "journal", VolumeSource: v1.VolumeSource{HostPath: &v1.HostPathVolumeSource{Path: journal, Type: new(v1.HostPathFileOrCreate)}}}}
+	static.Spec.TerminationGracePeriodSeconds = new(int64(30))
+	node.WriteManifest(t, static)
+	node.MirrorPod(t, static).WaitReady(t)
+	waitSteady(t, dropped)
+	waitSteady(t, kept)
+	if output := runAgent(t, node); !strings.Contains(output, "a kubelet is running on it") {
+		t.Errorf("beside the kubelet, the agent says: %s", output)
+	}
+
+	if output := runAgent(t, node, "--check"); output != "All that this node uses is supported.\n<nil>" {
+		t.Errorf("beside the kubelet, --check says: %s", output)
+	}
+
+	const showToken = "cat /var/run/secrets/kubernetes.io/serviceaccount/token"
+	token := kept.Exec(t, "main", showToken)
+	node.StopAgent(t)
+	before, seen := kept.Get(t), len(kept.History(t))
+	node.StartAgent(t)
+	checkAdopted(t, kept, before, "nodekit")
+	testbed.Eventually(t, "the agent to take over the token", func(context.Context) error {
+		if kept.Exec(t, "main", showToken) == token {
+			return errors.New("it is still the kubelet's")
+		}
+		return nil
+	})
+	for _, version := range kept.History(t)[seen:] {
+		if diff := cmp.Diff(before.Status, version.Status); diff != "" {
+			t.Fatalf("the takeover changed the status:\n%s", diff)
+		}
+	}
+	if output := runAgent(t, node); !strings.Contains(output, "another agent is running on it") {
+		t.Errorf("a second agent says: %s", output)
+	}
+	checkCleanedUp(t, node, dropped)
+	testbed.Eventually(t, "the static pod to be replaced", func(context.Context) error {
+		if got, _ := os.ReadFile(journal); strings.Count(string(got), "start") < 2 {
+			return fmt.Errorf("its journal is %q", got)
+		}
+		return nil
+	})
+	if got, _ := os.ReadFile(journal); string(got) != "start\nstop\nstart\n" {
+		t.Errorf("the static pod's journal is %q, want the old to stop before the new starts", got)
+	}
+
+	// The kubelet's record of this pod's resources must not bring the old ones back.
+	kept.Update(t, func(pod *v1.Pod) {
+		pod.Spec.Containers[0] = testbed.Sized(pod.Spec.Containers[0], "cpu=50m,memory=64Mi", "memory=96Mi")
+	}, "resize")
+	kept.WaitContainer(t, "main", "resized", func(s v1.ContainerStatus) bool { return s.Ready && s.RestartCount == 2 })
+	own := node.CreatePod(t, workload("own"))
+	ownBefore, before := waitSteady(t, own), kept.Get(t)
+	node.StopAgent(t)
+	node.StartKubelet(t)
+	checkAdopted(t, kept, before, "kubelet")
+	checkAdopted(t, own, ownBefore, "kubelet")
+	checkCleanedUp(t, node, own)
+}
+
+// runAgent runs the agent to its end, beside whichever is running, and returns what it said.
+func runAgent(t *testing.T, node *testbed.Node, flags ...string) string {
+	t.Helper()
+	output, err := node.Command(append(append([]string{testbed.AgentBinary(t)}, node.Flags...), flags...)...)
+	return fmt.Sprint(output, err)
+}
+
+// outline lists the node's files, and when each was last written.
+func outline(t *testing.T, node *testbed.Node) (files []string) {
+	check.Must(t, filepath.Walk(node.RootDir, func(path string, info fs.FileInfo, err error) error {
+		if err == nil {
+			files = append(files, fmt.Sprint(path, " ", info.Mode(), info.ModTime()))
+		}
+		return err
+	}))
+	return files
+}
+
+func TestUnsupportedPodsAreListedAndLeftRunning(t *testing.T) {
+	node := kubeletNode(t)
+	spec := testbed.NewPod("unsupported", testbed.Idle("main"), testbed.Idle("other"))
+	spec.Spec.Volumes = []v1.Volume{{Name: "env", VolumeSource: v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{}}}}
+	spec.Spec.InitContainers = []v1.Container{testbed.Shell("init", "echo KEY=value > /env/file")}
+	spec.Spec.InitContainers[0].VolumeMounts = []v1.VolumeMount{{Name: "env", MountPath: "/env"}}
+	spec.Spec.Containers[0].Env = []v1.EnvVar{{Name: "KEY", ValueFrom: &v1.EnvVarSource{FileKeyRef: &v1.FileKeySelector{VolumeName: "env", Path: "file", Key: "KEY"}}}}
+	unsupported, mounted := node.CreatePod(t, spec), node.CreatePod(t, testbed.NewPod("mounted", testbed.Idle("main")))
+	before := unsupported.WaitReady(t)
+	mounted.WaitReady(t)
+	node.StopAgent(t)
+
+	// This is what a CSI driver leaves.
+	mount := filepath.Join(node.RootDir, "pods", string(mounted.UID), "volumes", "kubernetes.io~csi", "disk", "mount")
+	check.Must(t, os.MkdirAll(mount, 0o750))
+	check.Must(t, syscall.Mount("tmpfs", mount, "tmpfs", 0, ""))
+	check.Must(t, os.WriteFile(filepath.Join(mount, "data"), nil, 0o600))
+	node.Cluster.Kubectl(t, "patch", "node", node.Name, "--subresource=status", "-p", `{"status":{"volumesInUse":["disk"]}}`)
+
+	files, object := outline(t, node), node.Object(t)
+	output := runAgent(t, node, "--check", "--topology-manager-policy=restricted")
+	for _, want := range []string{"topologyManagerPolicy", "/unsupported: spec.containers[0].env[0].valueFrom.fileKeyRef", "/mounted: ", "kubernetes.io/csi", "exit status 1"} {
+		if !strings.Contains(output, want) {
+			t.Errorf("--check doesn't say %q:\n%s", want, output)
+		}
+	}
+	if diff := cmp.Diff(files, outline(t, node)); diff != "" {
+		t.Errorf("--check changed files:\n%s", diff)
+	}
+	if diff := cmp.Diff(object, node.Object(t)); diff != "" {
+		t.Errorf("--check changed the Node:\n%s", diff)
+	}
+
+	node.StartAgent(t)
+	if event := unsupported.WaitEvent(t, "Unsupported"); !strings.Contains(event.Message, "left running") {
+		t.Errorf("the event says %q", event.Message)
+	}
+	_, id, _ := strings.Cut(testbed.ContainerStatus(before, "other").ContainerID, "://")
+	node.Runtime.Ctr(t, "tasks", "kill", id)
+	unsupported.WaitContainer(t, "other", "shown as ended", func(s v1.ContainerStatus) bool { return s.State.Running == nil })
+	mounted.Delete(t)
+	mounted.WaitEvent(t, "FailedCleanUp")
+	if _, err := os.Stat(filepath.Join(mount, "data")); err != nil || mounted.Get(t).DeletionTimestamp == nil || len(node.Object(t).Status.VolumesInUse) != 1 {
+		t.Errorf("the volume's data (%v) or the node's claim on it is gone", err)
+	}
+	check.Must(t, syscall.Unmount(mount, 0))
+	mounted.WaitGone(t)
+	if after := unsupported.Get(t); !cmp.Equal(identity(before), identity(after)) || testbed.ContainerStatus(after, "main").State.Running == nil {
+		t.Errorf("the unsupported pod is now %s", testbed.Summary(after))
+	}
+}

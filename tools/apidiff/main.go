@@ -1,0 +1,67 @@
+// Apidiff holds a module's public packages to a committed baseline.
+//
+//	apidiff [-w] MODULE_DIR
+//
+// The baseline, in MODULE_DIR/api, is the packages' exported declarations as Go source, so that a
+// change to it can be reviewed. golang.org/x/exp/apidiff decides what is incompatible.
+//
+// It fails on an incompatible change, and on any other that the baseline lacks, which could otherwise
+// be taken back unnoticed. With -w it records those others.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+func main() {
+	write := flag.Bool("w", false, "record compatible changes in the baseline")
+	flag.Parse()
+	if flag.NArg() != 1 {
+		fmt.Fprintln(os.Stderr, "usage: apidiff [-w] MODULE_DIR")
+		os.Exit(2)
+	}
+	if err := run(flag.Arg(0), *write); err != nil {
+		fmt.Fprintln(os.Stderr, "apidiff:", err)
+		os.Exit(1)
+	}
+}
+
+var (
+	errIncompatible = errors.New("these changes would break users")
+	errStale        = errors.New("the baseline is out of date; run 'make api'")
+)
+
+func run(moduleDir string, write bool) error {
+	dir := filepath.Join(moduleDir, "api")
+	m, err := loadModule(moduleDir)
+	if err != nil {
+		return err
+	}
+	committed, err := readBaseline(dir)
+	if err != nil {
+		return err
+	}
+	breaks, err := committed.brokenBy(m)
+	if err != nil {
+		return err
+	}
+	if len(breaks) > 0 {
+		return fmt.Errorf("%w:\n\t%s", errIncompatible, strings.Join(breaks, "\n\t"))
+	}
+	current, err := declarations(m)
+	switch {
+	case err != nil:
+		return err
+	case write:
+		return current.replace(dir, committed)
+	case !maps.Equal(current, committed):
+		return errStale
+	}
+	return nil
+}
