@@ -20,9 +20,10 @@ const (
 	// who raises the runtime's limit gains by it.
 	maxMessageSize = 64 << 20
 
-	// window bounds what the runtime may send ahead of a reader. Left to
-	// itself, gRPC would grow it to 16 MiB, and probe the link with pings.
-	window = 1 << 20
+	// window bounds what the runtime may send ahead of a reader: enough for a
+	// list's next batch to arrive while one is decoded. Left to itself, gRPC
+	// would grow it to 16 MiB, and probe the link with pings.
+	window = 8 << 20
 
 	// The runtime is local and retrying is cheap, while every moment of
 	// back-off after it returns is a moment in which no pod starts.
