@@ -44,6 +44,8 @@ type world struct {
 
 	made          int
 	live, deleted []*testbed.Pod
+	// longestLag is how long a status has differed from the runtime, with no fault under way.
+	longestLag time.Duration
 }
 
 func TestChaos(t *testing.T) {
@@ -85,8 +87,9 @@ func TestChaos(t *testing.T) {
 	}
 	playDeck(sparing)
 	slices.Sort(settling)
-	t.Logf("%d faults in %d rounds, %d pods; after a round's last fault, statuses matched the runtime in %v (median), %v at most",
-		injected, len(settling), w.made, settling[len(settling)/2].Round(time.Millisecond), slices.Max(settling).Round(time.Millisecond))
+	t.Logf("%d faults in %d rounds, %d pods; after a round's last fault, statuses matched the runtime within %v, and all pods settled in %v (median), %v at most",
+		injected, len(settling), w.made, w.longestLag.Round(time.Millisecond),
+		settling[len(settling)/2].Round(time.Millisecond), slices.Max(settling).Round(time.Millisecond))
 	w.createOneOfEach()
 	w.settle()
 	w.deleteAll()
@@ -157,6 +160,9 @@ func (w *world) create(kind string) {
 
 // churn sets changes going, and does not wait for them.
 func (w *world) churn() {
+	// A long run reuses addresses, and the old owner's ARP entry would stall probes for 11 s.
+	_, err := w.node.Command("ip", "neighbour", "flush", "dev", "cni0")
+	check.Must(w.T, err)
 	for _, pod := range w.live {
 		if strings.HasPrefix(pod.Name, server) && pod.Get(w).Status.Phase == v1.PodRunning && w.dice.IntN(2) == 0 {
 			limit := fmt.Sprintf("memory=%dMi", 48+16*w.dice.IntN(3))

@@ -29,13 +29,25 @@ func statuses(pod *v1.Pod) []v1.ContainerStatus {
 // settle waits until every pod is as it should be, and says so. It returns how long that took.
 func (w *world) settle() time.Duration {
 	start := time.Now()
+	lastMatched := map[string]time.Time{}
+	for _, pod := range w.live {
+		lastMatched[pod.Name] = start
+	}
 	testbed.Eventually(w, "the pods to settle", func(context.Context) error {
-		for _, pod := range w.live {
-			if err := w.settled(pod.Get(w)); err != nil {
-				return fmt.Errorf("%s: %w", pod.Name, err)
+		var unsettled []error
+		for _, live := range w.live {
+			pod := live.Get(w)
+			err := w.matchesRuntime(pod)
+			if err == nil {
+				w.longestLag = max(w.longestLag, time.Since(lastMatched[pod.Name]))
+				lastMatched[pod.Name] = time.Now()
+				err = settled(pod)
+			}
+			if err != nil {
+				unsettled = append(unsettled, fmt.Errorf("%s: %w", pod.Name, err))
 			}
 		}
-		return nil
+		return errors.Join(unsettled...)
 	})
 	for _, pod := range w.deleted {
 		pod.WaitGone(w)
@@ -43,7 +55,7 @@ func (w *world) settle() time.Duration {
 	return time.Since(start)
 }
 
-func (w *world) settled(pod *v1.Pod) error {
+func (w *world) matchesRuntime(pod *v1.Pod) error {
 	var running, shown []string
 	for _, c := range w.node.Runtime.Containers(w, pod.UID) {
 		if c.State == runtimeapi.ContainerState_CONTAINER_RUNNING {
@@ -58,6 +70,10 @@ func (w *world) settled(pod *v1.Pod) error {
 	if slices.Sort(running); !slices.Equal(running, slices.Sorted(slices.Values(shown))) {
 		return fmt.Errorf("the runtime runs %q, but the status shows %q", running, shown)
 	}
+	return nil
+}
+
+func settled(pod *v1.Pod) error {
 	limit := pod.Spec.Containers[0].Resources.Limits.Memory()
 	switch {
 	case strings.HasPrefix(pod.Name, job) && pod.Status.Phase == v1.PodSucceeded:
@@ -80,11 +96,27 @@ func (w *world) checkHistories() {
 				w.Errorf("%s: %v, from %q to %q", pod.Name, err, testbed.Summary(history[i-1]), testbed.Summary(history[i]))
 			}
 		}
-		if notes, _ := os.ReadFile(filepath.Join(w.journal, pod.Name)); strings.Count(string(notes), "done") > 1 {
+		if notes, _ := os.ReadFile(filepath.Join(w.journal, pod.Name)); strings.Count(string(notes), "done") > 1+lostExits(history) {
 			w.Errorf("%s finished more than once", pod.Name)
 		}
 	}
 	w.deleted = nil
+}
+
+// lostExits counts the containers whose exit code containerd has lost, as it does when one ends
+// while it is away. It reports a failure instead, so any agent runs such a job again.
+func lostExits(history []*v1.Pod) int {
+	lost := map[string]bool{}
+	for _, pod := range history {
+		for _, s := range statuses(pod) {
+			for _, end := range []*v1.ContainerStateTerminated{s.State.Terminated, s.LastTerminationState.Terminated} {
+				if end != nil && end.ExitCode == 255 && end.Reason == "Unknown" {
+					lost[end.ContainerID] = true
+				}
+			}
+		}
+	}
+	return len(lost)
 }
 
 func checkStep(before, after *v1.Pod) error {
