@@ -361,6 +361,35 @@ func TestFinish(t *testing.T) {
 			}
 		})
 	})
+	t.Run("although a server that has just started denies that the pod exists", func(t *testing.T) {
+		withRig(t, status.Options{}, func(t *testing.T, r *rig) {
+			steps['d'](r)
+			steps['s'](r)
+			r.api.inject(faults{before: func(_ context.Context, name string) error {
+				r.api.inject(faults{})
+				return apierrors.NewNotFound(v1.Resource("pods"), name)
+			}})
+			steps['f'](r)
+			time.Sleep(time.Minute)
+			if _, deletes := r.api.requests(); r.api.get("pod") != nil || deletes != 2 {
+				t.Errorf("after %d deletions the pod is %v", deletes, r.api.get("pod"))
+			}
+		})
+	})
+	t.Run("once, if someone else was first", func(t *testing.T) {
+		withRig(t, status.Options{}, func(t *testing.T, r *rig) {
+			steps['d'](r)
+			steps['s'](r)
+			if err := r.api.Delete(t.Context(), "pod", *metav1.NewDeleteOptions(0)); err != nil {
+				t.Fatal(err)
+			}
+			steps['f'](r)
+			time.Sleep(time.Minute)
+			if _, deletes := r.api.requests(); deletes != 2 {
+				t.Errorf("%d deletions, want the other's and one more", deletes)
+			}
+		})
+	})
 	t.Run("spares a pod of the same name", func(t *testing.T) {
 		withRig(t, status.Options{}, func(t *testing.T, r *rig) {
 			steps['d'](r)

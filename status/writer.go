@@ -137,7 +137,19 @@ func (w *writer) sync(ctx context.Context) error {
 	if !finished || m.Status(w.uid) != snapshot.Status {
 		return nil
 	}
-	return w.deleteIfDue(ctx, w.remote.newest(snapshot.APICopy))
+	err := w.deleteIfDue(ctx, w.remote.newest(snapshot.APICopy))
+	if apierrors.IsNotFound(err) && w.confirmGone(ctx, snapshot) {
+		m.Forget(snapshot.Pod)
+		return nil
+	}
+	return err
+}
+
+// confirmGone checks a deletion's NotFound with a write, whose answer comes from storage.
+// A node's deletion is admitted from a cache, which is empty as the API server starts.
+func (w *writer) confirmGone(ctx context.Context, snapshot *nodekit.PodSnapshot) bool {
+	w.remote.unsure = true
+	return snapshot.Status != nil && w.write(ctx, snapshot) == nil && w.remote.gone
 }
 
 func (w *writer) write(ctx context.Context, snapshot *nodekit.PodSnapshot) error {
@@ -203,7 +215,7 @@ func (w *writer) deleteIfDue(ctx context.Context, pod *v1.Pod) error {
 		Preconditions:      metav1.NewUIDPreconditions(string(pod.UID)),
 	})
 	// A conflict is the precondition failing: the name is another pod's by now.
-	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+	if err != nil && !apierrors.IsConflict(err) {
 		return fmt.Errorf("delete pod %s/%s: %w", pod.Namespace, pod.Name, err)
 	}
 	// The object may linger for its finalizers, and is not to be deleted again.
