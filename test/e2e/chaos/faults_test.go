@@ -27,8 +27,14 @@ var faults = []fault{
 		return func() { w.node.StartAgent(w) }
 	}},
 	{"containerd killed", func(w *world) func() {
+		atRisk := w.notesAtRisk()
 		w.node.Runtime.Kill(w)
-		return func() { w.node.Runtime.Start(w) }
+		return func() {
+			w.node.Runtime.Start(w)
+			for _, notes := range atRisk {
+				check.Must(w.T, os.RemoveAll(notes))
+			}
+		}
 	}},
 	{"API server stopped", func(w *world) func() {
 		w.node.Cluster.StopAPIServer(w)

@@ -96,27 +96,23 @@ func (w *world) checkHistories() {
 				w.Errorf("%s: %v, from %q to %q", pod.Name, err, testbed.Summary(history[i-1]), testbed.Summary(history[i]))
 			}
 		}
-		if notes, _ := os.ReadFile(filepath.Join(w.journal, pod.Name)); strings.Count(string(notes), "done") > 1+lostExits(history) {
+		if notes, _ := os.ReadFile(filepath.Join(w.journal, pod.Name)); strings.Count(string(notes), "done") > 1 {
 			w.Errorf("%s finished more than once", pod.Name)
 		}
 	}
 	w.deleted = nil
 }
 
-// lostExits counts the containers whose exit code containerd has lost, as it does when one ends
-// while it is away. It reports a failure instead, so any agent runs such a job again.
-func lostExits(history []*v1.Pod) int {
-	lost := map[string]bool{}
-	for _, pod := range history {
-		for _, s := range statuses(pod) {
-			for _, end := range []*v1.ContainerStateTerminated{s.State.Terminated, s.LastTerminationState.Terminated} {
-				if end != nil && end.ExitCode == 255 && end.Reason == "Unknown" {
-					lost[end.ContainerID] = true
-				}
-			}
+// notesAtRisk lists the journal files of the jobs that containerd has not seen exit. If one ends
+// while containerd is away, it is reported as failed or never started, and any agent runs it again.
+func (w *world) notesAtRisk() (paths []string) {
+	exited := func(c *runtimeapi.Container) bool { return c.State == runtimeapi.ContainerState_CONTAINER_EXITED }
+	for _, pod := range w.live {
+		if strings.HasPrefix(pod.Name, job) && !slices.ContainsFunc(w.node.Runtime.Containers(w, pod.UID), exited) {
+			paths = append(paths, filepath.Join(w.journal, pod.Name))
 		}
 	}
-	return len(lost)
+	return paths
 }
 
 func checkStep(before, after *v1.Pod) error {
