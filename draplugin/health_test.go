@@ -14,6 +14,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	healthv1 "k8s.io/kubelet/pkg/apis/dra-health/v1"
 	healthv1alpha1 "k8s.io/kubelet/pkg/apis/dra-health/v1alpha1"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func report(device string, health healthv1.HealthStatus, timeout int64) *healthv1.DeviceHealth {
@@ -57,7 +59,7 @@ func TestHealthStreamOfEitherVersionIsReopened(t *testing.T) {
 func TestReportsTimeOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, err := New("node", Options{})
-		must(t, err)
+		check.Must(t, err)
 		var changes atomic.Int32
 		r.OnChange(func(string) { changes.Add(1) })
 		after := func(d time.Duration, wantChanges int32, known string) {
@@ -87,7 +89,7 @@ func TestReportsTimeOut(t *testing.T) {
 func TestReportsThatCameOneByOneTimeOutTogether(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, err := New("node", Options{})
-		must(t, err)
+		check.Must(t, err)
 		for i := range 1000 {
 			r.health.update(driverName, []*healthv1.DeviceHealth{report(strconv.Itoa(i), healthv1.HealthStatus_HEALTHY, 0)})
 			time.Sleep(time.Millisecond)

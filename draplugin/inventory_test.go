@@ -15,6 +15,7 @@ import (
 
 	"github.com/nodekit/nodekit/draplugin/inventory"
 	"github.com/nodekit/nodekit/draplugin/inventory/apiv1"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // scriptedInventory sends whatever it is given, and breaks its stream for a nil.
@@ -63,13 +64,13 @@ func TestInventoryOnASiblingSocket(t *testing.T) {
 	r := newRig(t)
 	r.serve("dra.sock", func(grpc.ServiceRegistrar) {})
 	stop, err := r.inventoryOf("first").ServeBeside(r.path("dra.sock"))
-	must(t, err)
+	check.Must(t, err)
 	r.register("dra.sock", 0)
 	r.expect("arrived", "published first")
 
 	stop()
 	stop, err = r.inventoryOf("second").ServeBeside(r.path("dra.sock"))
-	must(t, err)
+	check.Must(t, err)
 	defer stop()
 	r.expect("published second")
 }
@@ -77,7 +78,7 @@ func TestInventoryOnASiblingSocket(t *testing.T) {
 func TestDriverWithoutTheServiceIsAskedOnce(t *testing.T) {
 	r := newRig(t)
 	stale, err := net.ListenUnix("unix", &net.UnixAddr{Name: r.path("dra.inv")})
-	must(t, err)
+	check.Must(t, err)
 	stale.SetUnlinkOnClose(false)
 	stale.Close()
 	var asked atomic.Int32

@@ -11,6 +11,7 @@ import (
 	drav1beta1 "k8s.io/kubelet/pkg/apis/dra/v1beta1"
 
 	"github.com/nodekit/nodekit/draplugin/registration"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // namedService answers with its name as a claim's UID.
@@ -26,9 +27,9 @@ func (s namedService) NodePrepareResources(context.Context, *drav1.NodePrepareRe
 func (r *rig) expectAnswerFrom(name string) {
 	r.t.Helper()
 	client, err := r.Client(driverName)
-	must(r.t, err)
+	check.Must(r.t, err)
 	reply, err := client.NodePrepareResources(r.t.Context(), &drav1.NodePrepareResourcesRequest{})
-	must(r.t, err)
+	check.Must(r.t, err)
 	if _, ok := reply.GetClaims()[name]; !ok {
 		r.t.Fatalf("the answer is %v, and not from %s", reply, name)
 	}

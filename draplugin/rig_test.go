@@ -18,18 +18,12 @@ import (
 
 	"github.com/nodekit/nodekit/draplugin/inventory"
 	"github.com/nodekit/nodekit/draplugin/registration"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const driverName = "gpu.test"
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // rig is a registry with a publisher and a recorder that note their calls.
 type rig struct {
@@ -41,11 +35,11 @@ type rig struct {
 
 func newRig(t *testing.T) *rig {
 	dir, err := os.MkdirTemp("", "dra") // A test's own directory is too long for sockets.
-	must(t, err)
+	check.Must(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	r := &rig{t: t, dir: dir, calls: make(chan string, 100)}
 	r.Registry, err = New("node", Options{Publisher: r, Recorder: r})
-	must(t, err)
+	check.Must(t, err)
 	return r
 }
 
@@ -83,7 +77,7 @@ func (r *rig) path(socket string) string { return filepath.Join(r.dir, socket) }
 
 func (r *rig) serve(socket string, add func(grpc.ServiceRegistrar), options ...grpc.ServerOption) (stop func()) {
 	listener, err := net.Listen("unix", r.path(socket))
-	must(r.t, err)
+	check.Must(r.t, err)
 	server := grpc.NewServer(options...)
 	add(server)
 	go func() { _ = server.Serve(listener) }()
@@ -96,13 +90,13 @@ func (r *rig) register(socket string, age int64, versions ...string) (deregister
 	deregister, err := r.Register(r.t.Context(), registration.Plugin{
 		Name: driverName, Endpoint: r.path(socket), Versions: append(versions, drav1.DRAPluginService), Since: time.Unix(1000-age, 0),
 	})
-	must(r.t, err)
+	check.Must(r.t, err)
 	r.t.Cleanup(deregister)
 	return deregister
 }
 
 func (r *rig) inventoryOf(pool string) *inventory.Server {
 	server := new(inventory.Server)
-	must(r.t, server.Set(inventory.Pool{Name: pool}))
+	check.Must(r.t, server.Set(inventory.Pool{Name: pool}))
 	return server
 }

@@ -14,6 +14,7 @@ import (
 	podsapi "k8s.io/kubelet/pkg/apis/pods/v1alpha1"
 
 	"github.com/nodekit/nodekit/podwatch"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // BenchmarkDelivery has 1,000 watchers follow 500 pods of about 3 KB, at 50 changes a second. An
@@ -49,7 +50,7 @@ func benchmarkDelivery(b *testing.B, watch func(context.Context, *podwatch.Broad
 	for i := range podCount {
 		pod := newPod(types.UID(fmt.Sprint(i)), 1)
 		pod.Spec.Containers = []v1.Container{{Name: "main", Args: []string{strings.Repeat("x", 3000)}}}
-		must(b, pods.Put(pod))
+		check.Must(b, pods.Put(pod))
 	}
 
 	// Changes go round the pods and each lap waits for the last, so none merge: the nth event is the nth change.
@@ -82,7 +83,7 @@ func benchmarkDelivery(b *testing.B, watch func(context.Context, *podwatch.Broad
 		<-ticks.C
 		delivered.Add(watchers)
 		sent = append(sent, time.Now())
-		must(b, pods.SetStatus(types.UID(fmt.Sprint((len(sent)-1)%podCount)), observed(int64(len(sent)))))
+		check.Must(b, pods.SetStatus(types.UID(fmt.Sprint((len(sent)-1)%podCount)), observed(int64(len(sent)))))
 	}
 	delivered.Wait()
 	cancel()

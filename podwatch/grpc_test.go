@@ -21,6 +21,7 @@ import (
 
 	"github.com/nodekit/nodekit/internal/podstore"
 	"github.com/nodekit/nodekit/podwatch"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func patient(t testing.TB) context.Context {
@@ -35,7 +36,7 @@ func dial(t testing.TB, socket string) podsapi.PodsClient {
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.WaitForReady(true)),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: time.Millisecond, MaxDelay: time.Millisecond}, MinConnectTimeout: time.Minute}))
-	must(t, err)
+	check.Must(t, err)
 	t.Cleanup(func() { conn.Close() })
 	return podsapi.NewPodsClient(conn)
 }
@@ -44,7 +45,7 @@ func describeWire(t *testing.T, label string, encoded []byte) string {
 	event := podwatch.Event{Type: podwatch.EventType(label)}
 	if encoded != nil {
 		event.Pod = &v1.Pod{}
-		must(t, event.Pod.Unmarshal(encoded))
+		check.Must(t, event.Pod.Unmarshal(encoded))
 	}
 	return describe(event)
 }
@@ -59,21 +60,21 @@ func TestGeneratedClient(t *testing.T) {
 	_, listErr := client.ListPods(ctx, &podsapi.ListPodsRequest{})
 	_, getErr := client.GetPod(ctx, &podsapi.GetPodRequest{PodUID: "a"})
 	stream, err := client.WatchPods(ctx, &podsapi.WatchPodsRequest{})
-	must(t, err)
+	check.Must(t, err)
 	_, watchErr := stream.Recv()
 	for _, err := range []error{listErr, getErr, watchErr} {
-		equal(t, "code before the sync", status.Code(err), codes.FailedPrecondition)
+		check.Equal(t, "code before the sync", status.Code(err), codes.FailedPrecondition)
 	}
 
 	store.MarkSynced(api)
 	stream, err = client.WatchPods(ctx, &podsapi.WatchPodsRequest{})
-	must(t, err)
+	check.Must(t, err)
 	expect := func(want ...string) {
 		t.Helper()
 		for _, want := range want {
 			event, err := stream.Recv()
-			must(t, err)
-			equal(t, "event", describeWire(t, event.GetType().String(), event.GetPod()), want)
+			check.Must(t, err)
+			check.Equal(t, "event", describeWire(t, event.GetType().String(), event.GetPod()), want)
 		}
 	}
 	expect("ADDED a 0/1", "ADDED b 0/1", synced)
@@ -81,19 +82,19 @@ func TestGeneratedClient(t *testing.T) {
 	expect("MODIFIED b 1/1")
 
 	list, err := client.ListPods(ctx, &podsapi.ListPodsRequest{})
-	must(t, err)
+	check.Must(t, err)
 	got, err := client.GetPod(ctx, &podsapi.GetPodRequest{PodUID: "b"})
-	must(t, err)
+	check.Must(t, err)
 	var read []string
 	for _, encoded := range append(list.GetPods(), got.GetPod()) {
 		read = append(read, describeWire(t, "read", encoded))
 	}
-	equal(t, "the list, then b", read, []string{"read a 0/1", "read b 1/1", "read b 1/1"})
+	check.Equal(t, "the list, then b", read, []string{"read a 0/1", "read b 1/1", "read b 1/1"})
 
 	store.Forget("b")
 	expect("DELETED b 1/1")
 	_, err = client.GetPod(ctx, &podsapi.GetPodRequest{PodUID: "b"})
-	equal(t, "code for an unknown UID", status.Code(err), codes.NotFound)
+	check.Equal(t, "code for an unknown UID", status.Code(err), codes.NotFound)
 
 	refusals := make(chan error, 1000)
 	for range cap(refusals) {
@@ -106,7 +107,7 @@ func TestGeneratedClient(t *testing.T) {
 	for range cap(refusals) {
 		limited = status.Code(<-refusals) == codes.ResourceExhausted || limited
 	}
-	equal(t, "a flood of reads is limited", limited, true)
+	check.Equal(t, "a flood of reads is limited", limited, true)
 	store.Forget("a")
 	expect("DELETED a 0/1")
 }
@@ -116,21 +117,21 @@ func TestSocketIsPrivateAndHasOneServer(t *testing.T) {
 	_, stop := start(t, podwatch.Options{Socket: socket})
 	client := dial(t, socket)
 	_, err := client.ListPods(patient(t), &podsapi.ListPodsRequest{})
-	must(t, err)
+	check.Must(t, err)
 	for path, want := range map[string]fs.FileMode{socket: fs.ModeSocket | 0o600, filepath.Dir(socket): fs.ModeDir | 0o700} {
 		info, err := os.Stat(path)
-		must(t, err)
-		equal(t, "mode of "+path, info.Mode(), want)
+		check.Must(t, err)
+		check.Equal(t, "mode of "+path, info.Mode(), want)
 	}
 
 	second, err := podwatch.New(podwatch.Options{Socket: socket})
-	must(t, err)
+	check.Must(t, err)
 	if err := second.Run(patient(t)); err == nil || !strings.Contains(err.Error(), "another program") {
 		t.Errorf("a second server gives %v", err)
 	}
 	stop()
 	_, err = os.Stat(socket)
-	equal(t, "the socket is removed", os.IsNotExist(err), true)
+	check.Equal(t, "the socket is removed", os.IsNotExist(err), true)
 }
 
 // follow returns a function that requires Follow's next events. A run of errors is one "error".
@@ -153,7 +154,7 @@ func follow(t *testing.T, socket string) (expect func(...string)) {
 			}
 			failing = err != nil
 		}
-		equal(t, "events", got, want)
+		check.Equal(t, "events", got, want)
 	}
 }
 
@@ -196,11 +197,11 @@ func (s scripted) WatchPods(_ *podsapi.WatchPodsRequest, stream grpc.ServerStrea
 
 func TestFollowSkipsUnknownTypesAndRepeats(t *testing.T) {
 	socket := newSocket(t)
-	must(t, os.Mkdir(filepath.Dir(socket), 0o700))
+	check.Must(t, os.Mkdir(filepath.Dir(socket), 0o700))
 	listener, err := net.Listen("unix", socket)
-	must(t, err)
+	check.Must(t, err)
 	a, err := newPod("a", 1).Marshal()
-	must(t, err)
+	check.Must(t, err)
 	garbage := []byte{0xff}
 	server := grpc.NewServer()
 	podsapi.RegisterPodsServer(server, scripted{events: []*podsapi.WatchPodsEvent{

@@ -7,7 +7,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	"go.uber.org/goleak"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,25 +14,12 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/podwatch"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const api = nodekit.SourceAPI
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T any](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
 
 func newPod(uid types.UID, generation int64) *v1.Pod {
 	return &v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: string(uid), UID: uid, Generation: generation}}
@@ -54,13 +40,13 @@ const synced = string(podwatch.Synced)
 // start runs a broadcaster until stop is called or the test ends.
 func start(t testing.TB, options podwatch.Options) (b *podwatch.Broadcaster, stop func()) {
 	b, err := podwatch.New(options)
-	must(t, err)
+	check.Must(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan error, 1)
 	go func() { ended <- b.Run(ctx) }()
 	stop = sync.OnceFunc(func() {
 		cancel()
-		equal(t, "Run", <-ended, nil)
+		check.Equal(t, "Run", <-ended, nil)
 	})
 	t.Cleanup(stop)
 	return b, stop
@@ -69,7 +55,7 @@ func start(t testing.TB, options podwatch.Options) (b *podwatch.Broadcaster, sto
 // newSocket avoids t.TempDir, whose path may be too long for a socket.
 func newSocket(t testing.TB) string {
 	root, err := os.MkdirTemp("", "pw")
-	must(t, err)
+	check.Must(t, err)
 	t.Cleanup(func() { os.RemoveAll(root) })
 	return podwatch.SocketPath(root)
 }

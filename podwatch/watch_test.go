@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodekit/nodekit/internal/podstore"
 	"github.com/nodekit/nodekit/podwatch"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // watch begins a watch in a bubble, and returns a function that requires exactly the given events.
@@ -33,7 +34,7 @@ func watch(t *testing.T, b *podwatch.Broadcaster, filter func(*v1.Pod) bool, sta
 		for len(events) > 0 {
 			got = append(got, <-events)
 		}
-		equal(t, "events", got, want)
+		check.Equal(t, "events", got, want)
 	}
 }
 
@@ -71,18 +72,18 @@ func TestEventsOfOneLife(t *testing.T) {
 func TestStalledWatcherGetsTheLatestAndDelaysNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, _ := start(t, podwatch.Options{})
-		must(t, b.Put(newPod("busy", 1)))
-		must(t, b.Put(newPod("static", 1)))
+		check.Must(t, b.Put(newPod("busy", 1)))
+		check.Must(t, b.Put(newPod("static", 1)))
 		stall := make(chan struct{})
 		slow, quick := watch(t, b, nil, stall), watch(t, b, func(p *v1.Pod) bool { return p.UID == "busy" }, nil)
 		slow("ADDED busy 0/1", "ADDED static 0/1", synced)
 		quick("ADDED busy 0/1", synced)
 
 		for i := range int64(500) {
-			must(t, b.SetStatus("busy", observed(i+1)))
-			must(t, b.SetStatus("static", observed(7)))
-			must(t, b.Forget("static"))
-			must(t, b.Put(newPod("static", i+2)))
+			check.Must(t, b.SetStatus("busy", observed(i+1)))
+			check.Must(t, b.SetStatus("static", observed(7)))
+			check.Must(t, b.Forget("static"))
+			check.Must(t, b.Put(newPod("static", i+2)))
 			quick(fmt.Sprintf("MODIFIED busy %d/1", i+1))
 		}
 		close(stall)
@@ -97,9 +98,9 @@ func TestStalledWatcherHoldsOnlyTombstonesThatItIsOwed(t *testing.T) {
 		end := func(uid types.UID) {
 			status := observed(1)
 			statuses = append(statuses, weak.Make(status))
-			must(t, b.SetStatus(uid, status))
+			check.Must(t, b.SetStatus(uid, status))
 			synctest.Wait()
-			must(t, b.Forget(uid))
+			check.Must(t, b.Forget(uid))
 		}
 		held := func() (n int) {
 			synctest.Wait()
@@ -111,20 +112,20 @@ func TestStalledWatcherHoldsOnlyTombstonesThatItIsOwed(t *testing.T) {
 			}
 			return n
 		}
-		must(t, b.Put(newPod("known", 1)))
+		check.Must(t, b.Put(newPod("known", 1)))
 		stall := make(chan struct{})
 		expect := watch(t, b, nil, stall)
 		expect("ADDED known 0/1", synced)
 		end("known")
 		for i := range 200 {
 			uid := types.UID(fmt.Sprint(i))
-			must(t, b.Put(newPod(uid, 1)))
+			check.Must(t, b.Put(newPod(uid, 1)))
 			end(uid)
 		}
-		equal(t, "held while stalled", held(), 1)
+		check.Equal(t, "held while stalled", held(), 1)
 		close(stall)
 		expect("DELETED known 1/1")
-		equal(t, "held after delivery", held(), 0)
+		check.Equal(t, "held after delivery", held(), 0)
 	})
 }
 
@@ -132,13 +133,13 @@ func TestPodsEnterAndLeaveAFilter(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, _ := start(t, podwatch.Options{})
 		expect := watch(t, b, func(p *v1.Pod) bool { return p.Generation%2 == 0 }, nil)
-		must(t, b.Put(newPod("a", 1)))
+		check.Must(t, b.Put(newPod("a", 1)))
 		expect(synced)
-		must(t, b.Put(newPod("a", 2)))
+		check.Must(t, b.Put(newPod("a", 2)))
 		expect("ADDED a 0/2")
-		must(t, b.Put(newPod("a", 3)))
+		check.Must(t, b.Put(newPod("a", 3)))
 		expect("DELETED a 0/3")
-		must(t, b.Forget("a"))
+		check.Must(t, b.Forget("a"))
 		expect()
 	})
 }
@@ -153,7 +154,7 @@ func TestMisuseIsAnError(t *testing.T) {
 			"no UID": own.Put(&v1.Pod{}), "second Run": own.Run(t.Context()), "abstract socket": abstract,
 			"Put": given.Put(newPod("a", 1)), "SetStatus": given.SetStatus("a", observed(1)), "Forget": given.Forget("a"),
 		} {
-			equal(t, name+" fails", err != nil, true)
+			check.Equal(t, name+" fails", err != nil, true)
 		}
 	})
 }

@@ -7,6 +7,8 @@ import (
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	drav1 "k8s.io/kubelet/pkg/apis/dra/v1"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 type fakeRuntime struct {
@@ -37,7 +39,7 @@ func TestCheckCRI(t *testing.T) {
 	} {
 		err := CheckCRI(fakeRuntime{name: test.name, version: test.version, config: test.config})(t.Context())
 		if test.want == "" {
-			must(t, err)
+			check.Must(t, err)
 		} else {
 			fails(t, err, test.want)
 		}
@@ -50,11 +52,11 @@ func TestOnlyCDIDevicesNeedCDI(t *testing.T) {
 	r.claim("x", "gpu:g0:a")
 	r.claim("y", "nic:n0:a")
 	gpu, nic := r.newPod("gpu", "x"), r.newPod("nic", "y")
-	must(t, r.preparePod(gpu))
+	check.Must(t, r.preparePod(gpu))
 	_, err := r.cdiDevices(gpu)
 	fails(t, err, "needs CDI device cdi=g0: containerd 1.6.20 is too old")
 
 	r.tamper = func(reply map[string]*drav1.NodePrepareResourceResponse) { reply["y"].Devices[0].CdiDeviceIds = nil }
-	must(t, r.preparePod(nic))
+	check.Must(t, r.preparePod(nic))
 	r.expectDevices(nic)
 }

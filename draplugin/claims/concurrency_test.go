@@ -14,6 +14,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // inBackground starts f, and returns once it has finished or is blocked.
@@ -44,16 +45,16 @@ func TestPodJoinsDuringUnprepare(t *testing.T) {
 		r := newRig(t)
 		r.claim("x", "gpu:g0:a")
 		leaver, joiner := r.newPod("leaver", "x"), r.newPod("joiner", "x")
-		must(t, r.preparePod(leaver))
+		check.Must(t, r.preparePod(leaver))
 		resume := r.hold("unprepare")
 		left := inBackground(func() error { return r.release("leaver") })
 		joined := inBackground(func() error { return r.preparePod(joiner) })
 		r.expectCalls("gpu prepare x", "gpu unprepare x")
 		resume()
-		must(t, errors.Join(<-left, <-joined))
+		check.Must(t, errors.Join(<-left, <-joined))
 		r.expectCalls("gpu prepare x")
 		r.expectDevices(joiner, "cdi=g0")
-		must(t, r.release("joiner"))
+		check.Must(t, r.release("joiner"))
 		r.expectNothingLeft()
 	})
 }
@@ -73,7 +74,7 @@ func TestUnprepareNeverOvertakesAnAbandonedPrepare(t *testing.T) {
 		released := inBackground(func() error { return r.release("pod") })
 		r.expectCalls("gpu prepare x")
 		resume()
-		must(t, <-released)
+		check.Must(t, <-released)
 		r.expectCalls("gpu unprepare x")
 		r.expectNothingLeft()
 	})
@@ -88,8 +89,8 @@ func TestHungDriverDelaysOnlyItsOwnPods(t *testing.T) {
 		r.hold("bad")
 		start := time.Now()
 		result := inBackground(func() error { return r.preparePod(stuck) })
-		must(t, r.preparePod(other))
-		must(t, r.release("other"))
+		check.Must(t, r.preparePod(other))
+		check.Must(t, r.release("other"))
 		equal(t, "delay of the other pod", time.Since(start), 0)
 		fails(t, <-result, "deadline exceeded")
 		equal(t, "delay of the driver's own", time.Since(start), 45*time.Second)

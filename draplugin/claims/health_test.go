@@ -10,6 +10,7 @@ import (
 	drav1 "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // expectHealth amends a new status, and makes it the pod's.
@@ -36,14 +37,14 @@ func TestHealthNamesAndIDs(t *testing.T) {
 		reply["x"].Devices[1].CdiDeviceIds, reply["x"].Devices[2].CdiDeviceIds = []string{"cdi=g0", "cdi=extra"}, nil
 	}
 	r.expectHealth(pod)
-	must(t, r.preparePod(pod))
+	check.Must(t, r.preparePod(pod))
 	r.health["g0"], r.health["g1"] = v1.ResourceHealthStatusHealthy, v1.ResourceHealthStatusUnhealthy
 	r.observer("gpu")
 	r.expectWoken("pod")
 	want := []string{"claim:c0/a cdi=g0 Unhealthy", "claim:c0/b gpu/pool/g2 Unknown"}
 	r.expectHealth(pod, want...)
 
-	must(t, r.ReleasePod(t.Context(), nodekit.EndArgs{UID: pod.UID}))
+	check.Must(t, r.ReleasePod(t.Context(), nodekit.EndArgs{UID: pod.UID}))
 	clear(r.health)
 	r.expectHealth(pod, want...)
 }
@@ -53,7 +54,7 @@ func TestHealthOutlastsARestartForAWhile(t *testing.T) {
 		r := newRig(t)
 		r.claim("x", "gpu:g0:a")
 		pod := r.newPod("pod", "x")
-		must(t, r.preparePod(pod))
+		check.Must(t, r.preparePod(pod))
 		r.health["g0"] = v1.ResourceHealthStatusHealthy
 		r.expectHealth(pod, "claim:c0 cdi=g0 Healthy")
 

@@ -14,6 +14,7 @@ import (
 	drav1 "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestOneCallForEachDriverAndNoneTwice(t *testing.T) {
@@ -21,22 +22,22 @@ func TestOneCallForEachDriverAndNoneTwice(t *testing.T) {
 	r.claim("x", "gpu:g0:a", "nic:n0:b")
 	r.claim("y", "gpu:g1:a")
 	first, second := r.newPod("first", "x", "y", "x"), r.newPod("second", "y")
-	must(t, r.preparePod(first))
+	check.Must(t, r.preparePod(first))
 	r.expectCalls("gpu prepare x y", "nic prepare x")
 	r.expectDevices(first, "cdi=g0", "cdi=n0", "cdi=g1")
 
 	r.absent["gpu"] = true
-	must(t, r.preparePod(first))
-	must(t, r.preparePod(second))
+	check.Must(t, r.preparePod(first))
+	check.Must(t, r.preparePod(second))
 	r.expectCalls()
 	r.absent["gpu"] = false
 
 	clear(r.objects) // The rest needs no API server.
-	must(t, r.release("first"))
+	check.Must(t, r.release("first"))
 	r.expectCalls("gpu unprepare x", "nic unprepare x")
 	r.expectDevices(second, "cdi=g1")
-	must(t, r.release("second"))
-	must(t, r.release("second"))
+	check.Must(t, r.release("second"))
+	check.Must(t, r.release("second"))
 	r.expectCalls("gpu unprepare y")
 	r.expectNothingLeft()
 }
@@ -59,7 +60,7 @@ func TestChecksComeBeforeAnyEffect(t *testing.T) {
 			c.Status.Allocation.Devices.Results[0].SkipNodeOperations = []resourcev1.SkipNodeOperation{"Later", "*"}
 		},
 		"recording claims": func(r *rig, _ *v1.Pod, _ *resourcev1.ResourceClaim) {
-			must(t, os.MkdirAll(filepath.Join(r.root, "dra_manager_state", "in the way"), 0o700))
+			check.Must(t, os.MkdirAll(filepath.Join(r.root, "dra_manager_state", "in the way"), 0o700))
 		},
 	} {
 		r := newRig(t)
@@ -74,7 +75,7 @@ func TestChecksComeBeforeAnyEffect(t *testing.T) {
 		}
 		_, err = r.cdiDevices(pod)
 		fails(t, err, "is not prepared")
-		must(t, r.release("pod"))
+		check.Must(t, r.release("pod"))
 		r.expectCalls()
 	}
 }
@@ -97,7 +98,7 @@ func TestBadRepliesFailTheAttempt(t *testing.T) {
 		fails(t, r.preparePod(pod), want)
 		r.expectCalls("gpu prepare x y")
 		r.tamper = nil
-		must(t, r.preparePod(pod))
+		check.Must(t, r.preparePod(pod))
 		r.expectCalls(test.retry)
 		r.expectDevices(pod, "cdi=g0", "cdi=g1")
 	}
@@ -110,7 +111,7 @@ func TestFailedPrepareIsStillUnprepared(t *testing.T) {
 	fails(t, r.preparePod(r.newPod("pod", "x")), "DRA driver gpu: NodePrepareResources: connection lost")
 	fails(t, r.release("pod"), "NodeUnprepareResources: connection lost")
 	r.during = nil
-	must(t, r.release("pod"))
+	check.Must(t, r.release("pod"))
 	r.expectCalls("gpu prepare x", "gpu unprepare x", "gpu unprepare x")
 	r.expectNothingLeft()
 }
@@ -130,14 +131,14 @@ func TestSuccessorOfTheSameNameWaits(t *testing.T) {
 	for _, test := range []struct{ uid, device string }{{"x2", "g0"}, {"x", "g1"}} {
 		r := newRig(t)
 		r.claim("x", "gpu:g0:a")
-		must(t, r.preparePod(r.newPod("old", "x")))
+		check.Must(t, r.preparePod(r.newPod("old", "x")))
 		r.claim("x", "gpu:"+test.device+":a").UID = types.UID(test.uid)
 		pod := r.newPod("new", "x")
 		fails(t, r.preparePod(pod), "the earlier one (UID x) is not yet unprepared")
-		must(t, r.release("old"))
+		check.Must(t, r.release("old"))
 		r.expectWoken("new")
 		r.expectCalls("gpu prepare x", "gpu unprepare x")
-		must(t, r.preparePod(pod))
+		check.Must(t, r.preparePod(pod))
 		r.expectCalls("gpu prepare " + test.uid)
 		r.expectDevices(pod, "cdi="+test.device)
 	}
@@ -154,7 +155,7 @@ func TestContainersGetOnlyWhatTheyName(t *testing.T) {
 	pod.Status.ExtendedResourceClaimStatus = &v1.PodExtendedResourceClaimStatus{
 		ResourceClaimName: "extended", RequestMappings: []v1.ContainerExtendedResourceRequest{{ContainerName: "asks", RequestName: "r1"}},
 	}
-	must(t, r.preparePod(pod))
+	check.Must(t, r.preparePod(pod))
 	for _, test := range []struct {
 		container string
 		claims    []v1.ResourceClaim
@@ -191,25 +192,25 @@ func TestUnsupportedPodsAreRefused(t *testing.T) {
 		}
 		return err
 	}
-	must(t, admit(func(*v1.Pod) {}))
+	check.Must(t, admit(func(*v1.Pod) {}))
 	fails(t, admit(func(p *v1.Pod) { p.Spec.ResourceClaims[0].ResourceClaimName = nil }), "spec.resourceClaims[0]")
 	fails(t, admit(func(p *v1.Pod) {
 		p.Status.NodeAllocatableResourceClaimStatuses = make([]v1.NodeAllocatableResourceClaimStatus, 1)
 	}), "status.nodeAllocatableResourceClaimStatuses")
 	r.get = nil
 	fails(t, admit(func(*v1.Pod) {}), "no API server")
-	must(t, admit(func(p *v1.Pod) { p.Spec.ResourceClaims = nil }))
+	check.Must(t, admit(func(p *v1.Pod) { p.Spec.ResourceClaims = nil }))
 }
 
 func TestCheckFindsWhatIsNotSupportedAndChangesNothing(t *testing.T) {
 	r := newRig(t)
 	claim := r.claim("x", "gpu:g0:a")
 	pod := r.newPod("pod", "x")
-	must(t, r.Check(t.Context(), pod))
+	check.Must(t, r.Check(t.Context(), pod))
 	r.expectCalls()
 	r.expectNothingLeft()
 
-	must(t, r.preparePod(pod))
+	check.Must(t, r.preparePod(pod))
 	r.restart()
 	r.opts.CheckCDI = func(context.Context) error { return errors.New("too old") }
 	fails(t, r.Check(t.Context(), pod), "cdi=g0: too old")

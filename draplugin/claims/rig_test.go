@@ -21,16 +21,10 @@ import (
 	drav1 "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func fails(t *testing.T, err error, want string) {
 	t.Helper()
@@ -85,7 +79,7 @@ func (r *rig) restart(restored ...*v1.Pod) {
 		defer r.mu.Unlock()
 		r.woken = append(r.woken, uid)
 	}})
-	must(r.t, err)
+	check.Must(r.t, err)
 	for _, pod := range restored {
 		r.RestorePod(r.t.Context(), nodekit.RestoreArgs{Pod: pod})
 	}
@@ -215,7 +209,7 @@ func (r *rig) cdiDevices(pod *v1.Pod) ([]string, error) {
 func (r *rig) expectDevices(pod *v1.Pod, want ...string) {
 	r.t.Helper()
 	got, err := r.cdiDevices(pod)
-	must(r.t, err)
+	check.Must(r.t, err)
 	equal(r.t, "CDI devices", got, want)
 }
 
@@ -238,7 +232,7 @@ func (r *rig) expectWoken(want ...types.UID) {
 
 func (r *rig) leftovers() []types.UID {
 	uids, err := r.ListLeftovers(r.t.Context())
-	must(r.t, err)
+	check.Must(r.t, err)
 	return uids
 }
 

@@ -14,6 +14,7 @@ import (
 	drav1 "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"github.com/nodekit/nodekit/internal/statefile"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // sample was written by kubelet 1.34.3.
@@ -32,17 +33,17 @@ func sealed(data string) []byte {
 
 func TestKubeletsFileIsReadAndWrittenAlike(t *testing.T) {
 	records, err := decodeState(sample(t))
-	must(t, err)
+	check.Must(t, err)
 	content, err := encodeState(records)
-	must(t, err)
+	check.Must(t, err)
 	equal(t, "the file", string(content), string(sample(t)))
 
 	r := newRig(t)
-	must(t, os.WriteFile(r.file.path, sample(t), 0o600))
+	check.Must(t, os.WriteFile(r.file.path, sample(t), 0o600))
 	r.restart()
 	equal(t, "pods", len(r.leftovers()), 2)
 	for _, uid := range r.leftovers() {
-		must(t, r.release(uid))
+		check.Must(t, r.release(uid))
 	}
 	r.expectCalls("switch.test unprepare "+string(min(records[0].ClaimUID, records[1].ClaimUID)), "switch.test unprepare "+string(max(records[0].ClaimUID, records[1].ClaimUID)))
 	r.expectNothingLeft()
@@ -59,14 +60,14 @@ func TestCrashWithinACallLeaksNothing(t *testing.T) {
 			}
 			return err
 		}
-		must(t, r.preparePod(r.newPod("pod", "x")))
-		must(t, r.release("pod"))
+		check.Must(t, r.preparePod(r.newPod("pod", "x")))
+		check.Must(t, r.release("pod"))
 		r.expectCalls("gpu prepare x", "gpu unprepare x")
 
-		must(t, os.WriteFile(r.file.path, onDisk, 0o600))
+		check.Must(t, os.WriteFile(r.file.path, onDisk, 0o600))
 		r.restart()
 		equal(t, "leftovers", r.leftovers(), []types.UID{"pod"})
-		must(t, r.release("pod"))
+		check.Must(t, r.release("pod"))
 		r.expectCalls("gpu unprepare x")
 		r.expectNothingLeft()
 	}
@@ -76,13 +77,13 @@ func TestOnlyARunningSandboxProvesAClaimPrepared(t *testing.T) {
 	r := newRig(t)
 	r.claim("x", "gpu:g0:a")
 	pod := r.newPod("pod", "x")
-	must(t, r.preparePod(pod))
+	check.Must(t, r.preparePod(pod))
 	r.expectCalls("gpu prepare x")
 
 	r.running["pod"], r.absent["gpu"] = true, true
 	r.restart(pod)
 	r.get = nil
-	must(t, r.preparePod(pod))
+	check.Must(t, r.preparePod(pod))
 	r.expectCalls()
 	r.expectDevices(pod, "cdi=g0")
 
@@ -91,7 +92,7 @@ func TestOnlyARunningSandboxProvesAClaimPrepared(t *testing.T) {
 	r.tamper = func(reply map[string]*drav1.NodePrepareResourceResponse) {
 		reply["x"].Devices[0].CdiDeviceIds = []string{"cdi=after-reboot"}
 	}
-	must(t, r.preparePod(pod))
+	check.Must(t, r.preparePod(pod))
 	r.expectCalls("gpu prepare x")
 	r.expectDevices(pod, "cdi=after-reboot")
 }
@@ -101,19 +102,19 @@ func TestClaimForWhichTheDriverNamesNoDeviceIsAdopted(t *testing.T) {
 	r.claim("x", "nic:n0:a")
 	pod := r.newPod("pod", "x")
 	r.tamper = func(reply map[string]*drav1.NodePrepareResourceResponse) { reply["x"].Devices = nil }
-	must(t, r.preparePod(pod))
+	check.Must(t, r.preparePod(pod))
 	r.running["pod"], r.absent["nic"] = true, true
 	r.restart(pod)
-	must(t, r.preparePod(pod))
+	check.Must(t, r.preparePod(pod))
 	r.expectCalls("nic prepare x")
 }
 
 func TestClaimAllocatedAnewWhileTheAgentWasDown(t *testing.T) {
 	r := newRig(t)
 	r.claim("x", "gpu:g0:a")
-	must(t, r.preparePod(r.newPod("old", "x")))
+	check.Must(t, r.preparePod(r.newPod("old", "x")))
 	r.restart()
-	must(t, r.preparePod(r.newPod("sharer", "x")))
+	check.Must(t, r.preparePod(r.newPod("sharer", "x")))
 	r.expectCalls("gpu prepare x", "gpu prepare x")
 
 	// A driver that was not told to unprepare would answer with the old device.
@@ -121,10 +122,10 @@ func TestClaimAllocatedAnewWhileTheAgentWasDown(t *testing.T) {
 	r.claim("x", "gpu:g1:a")
 	pod := r.newPod("new", "x")
 	fails(t, r.preparePod(pod), "is not yet unprepared")
-	must(t, errors.Join(r.release("old"), r.release("sharer")))
+	check.Must(t, errors.Join(r.release("old"), r.release("sharer")))
 	r.expectWoken("new")
 	r.expectCalls("gpu unprepare x")
-	must(t, r.preparePod(pod))
+	check.Must(t, r.preparePod(pod))
 	r.expectDevices(pod, "cdi=g1")
 }
 
@@ -138,22 +139,22 @@ func TestDamagedFileIsSetAsideAndRebuilt(t *testing.T) {
 		r.claim("x", "gpu:g0:a")
 		pod := r.newPod("pod", "x")
 		r.running["pod"] = true
-		must(t, os.WriteFile(r.file.path, content, 0o600))
+		check.Must(t, os.WriteFile(r.file.path, content, 0o600))
 		r.restart(pod)
 		_, err := os.Stat(r.file.path) // New leaves it.
-		must(t, err)
+		check.Must(t, err)
 		r.leftovers()
 		aside, err := os.ReadFile(filepath.Join(r.root, "dra_manager_state.damaged"))
-		must(t, err)
+		check.Must(t, err)
 		equal(t, "the file set aside", aside, content)
 
 		// A first attempt that fails leaves a record without devices, which must not be adopted.
 		r.during = func(context.Context, string) error { return errors.New("busy") }
 		fails(t, r.preparePod(pod), "busy")
 		r.during = nil
-		must(t, r.preparePod(pod))
+		check.Must(t, r.preparePod(pod))
 		r.restart(pod)
-		must(t, r.preparePod(pod))
+		check.Must(t, r.preparePod(pod))
 		r.expectDevices(pod, "cdi=g0")
 	}
 }
@@ -162,21 +163,21 @@ func TestPodThatEndsBeforeItsRecordIsRebuiltLeaksNoClaim(t *testing.T) {
 	r := newRig(t)
 	r.claim("x", "gpu:g0:a")
 	pod := r.newPod("pod", "x")
-	must(t, r.preparePod(pod))
-	must(t, os.Truncate(r.file.path, 5))
+	check.Must(t, r.preparePod(pod))
+	check.Must(t, os.Truncate(r.file.path, 5))
 	r.restart(pod)
-	must(t, r.release(pod.UID))
+	check.Must(t, r.release(pod.UID))
 	r.expectNothingLeft()
 }
 
 func TestFileOfALaterReleaseIsLeftAlone(t *testing.T) {
 	r, content := newRig(t), sealed(`{"kind":"DRACheckpoint","apiVersion":"`+stateGroup+`v2","ClaimInfoStateList":7}`)
-	must(t, os.WriteFile(r.file.path, content, 0o600))
+	check.Must(t, os.WriteFile(r.file.path, content, 0o600))
 	if _, err := New(r.root, nil, r, Options{}); !errors.Is(err, statefile.ErrNewer) {
 		t.Errorf("got %v", err)
 	}
 	after, err := os.ReadFile(r.file.path)
-	must(t, err)
+	check.Must(t, err)
 	equal(t, "the file", after, content)
 }
 
@@ -193,9 +194,9 @@ func FuzzDecodeState(f *testing.F) {
 			return
 		}
 		content, err := encodeState(records)
-		must(t, err)
+		check.Must(t, err)
 		again, err := decodeState(content)
-		must(t, err)
+		check.Must(t, err)
 		equal(t, "records", again, records)
 	})
 }

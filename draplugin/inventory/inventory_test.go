@@ -17,6 +17,7 @@ import (
 
 	"github.com/nodekit/nodekit/draplugin/internal/localgrpc"
 	"github.com/nodekit/nodekit/draplugin/inventory/apiv1"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // TestMain fixes the seed, which -rapid.seed still overrides.
@@ -33,13 +34,6 @@ func devices(count int) []resourcev1.Device {
 		list[i].Name = fmt.Sprintf("d%d", i)
 	}
 	return list
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func TestSplitIsValidCompleteAndStable(t *testing.T) {
@@ -151,38 +145,38 @@ func TestServerSendsTheLatestGoodInventory(t *testing.T) {
 	var server Server
 	endpoint := filepath.Join(t.TempDir(), "dra.sock")
 	stop, err := server.ServeBeside(endpoint)
-	must(t, err)
+	check.Must(t, err)
 	defer stop()
 	conn, err := localgrpc.NewClient(strings.TrimSuffix(endpoint, "sock") + "inv")
-	must(t, err)
+	check.Must(t, err)
 	defer conn.Close()
 	open := func() apiv1.Inventory_ListAndWatchResourcesClient {
 		stream, err := apiv1.NewInventoryClient(conn).ListAndWatchResources(t.Context(), &apiv1.ListAndWatchResourcesRequest{})
-		must(t, err)
+		check.Must(t, err)
 		return stream
 	}
 	expect := func(stream apiv1.Inventory_ListAndWatchResourcesClient, want ...Pool) {
 		t.Helper()
 		message, err := stream.Recv()
-		must(t, err)
+		check.Must(t, err)
 		got, err := Decode(message)
-		must(t, err)
+		check.Must(t, err)
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Fatal(diff)
 		}
 	}
 
 	early, first, second := open(), Split("p", devices(1)), Split("p", devices(200))
-	must(t, server.Set(first))
+	check.Must(t, server.Set(first))
 	expect(early, first)
-	must(t, server.Set(first))
+	check.Must(t, server.Set(first))
 	if server.Set(Pool{Name: "BAD"}) == nil {
 		t.Error("an invalid inventory was accepted")
 	}
 	expect(open(), first)
-	must(t, server.Set(second))
+	check.Must(t, server.Set(second))
 	expect(early, second)
-	must(t, server.Set())
+	check.Must(t, server.Set())
 	expect(early)
 }
 
@@ -200,10 +194,10 @@ func FuzzDecode(f *testing.F) {
 			return
 		}
 		message, err := encode(pools)
-		must(t, err)
+		check.Must(t, err)
 		again, err := Decode(message)
-		must(t, err)
-		must(t, Validate(again))
+		check.Must(t, err)
+		check.Must(t, Validate(again))
 		if len(again[0].Slices[0].Devices) != len(pools[0].Slices[0].Devices) {
 			t.Fatal("devices were lost on the way")
 		}
@@ -220,7 +214,7 @@ func TestPartsLinkOnlyWhatTheyNeed(t *testing.T) {
 		"../slicesync":    {"k8s.io/kubelet", "draplugin/claims", "draplugin/registration"},
 	} {
 		imports, err := exec.CommandContext(t.Context(), "go", "list", "-deps", dir).Output()
-		must(t, err)
+		check.Must(t, err)
 		for _, name := range forbidden {
 			if strings.Contains(string(imports), name) {
 				t.Errorf("%s links %s", dir, name)

@@ -14,16 +14,11 @@ import (
 	"go.uber.org/goleak"
 	"google.golang.org/grpc"
 	registerapi "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // failures fails that many calls.
 type failures struct{ atomic.Int32 }
@@ -61,14 +56,14 @@ type rig struct {
 
 func newRig(t *testing.T) *rig {
 	root, err := os.MkdirTemp("", "reg") // A test's own directory is too long for sockets.
-	must(t, err)
+	check.Must(t, err)
 	t.Cleanup(func() { os.RemoveAll(root) })
 	return &rig{journal: make(journal, 100), dir: filepath.Join(root, "plugins_registry")}
 }
 
 func (r *rig) run(t *testing.T) (stop func()) {
 	w, err := New(filepath.Dir(r.dir), map[Type]Handler{DRAPlugin: r}, Options{})
-	must(t, err)
+	check.Must(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan struct{})
 	go func() {
@@ -125,9 +120,9 @@ func newPlugin(name string) *plugin {
 // serve leaves the socket behind when the server stops, as a crash does.
 func (r *rig) serve(t *testing.T, file string, p *plugin) *grpc.Server {
 	path := filepath.Join(r.dir, file)
-	must(t, os.MkdirAll(filepath.Dir(path), 0o750))
+	check.Must(t, os.MkdirAll(filepath.Dir(path), 0o750))
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
-	must(t, err)
+	check.Must(t, err)
 	listener.SetUnlinkOnClose(false)
 	server := grpc.NewServer()
 	registerapi.RegisterRegistrationServer(server, p)
@@ -143,14 +138,14 @@ func TestSocketsComeAndGo(t *testing.T) {
 	r.serve(t, "early.sock", early)
 	r.serve(t, ".hidden.sock", newPlugin("hidden"))
 	r.serve(t, ".dir/a.sock", newPlugin("hidden"))
-	must(t, os.WriteFile(filepath.Join(r.dir, "notes"), nil, 0o600))
+	check.Must(t, os.WriteFile(filepath.Join(r.dir, "notes"), nil, 0o600))
 	stop := r.run(t)
 	r.expect(t, "+early dra.sock")
 	early.told.expect(t, "registered")
 
 	r.serve(t, "vendor/a %2f?#.sock", newPlugin("nested"))
 	r.expect(t, "+nested a %2f?#.sock")
-	must(t, os.RemoveAll(filepath.Join(r.dir, "vendor")))
+	check.Must(t, os.RemoveAll(filepath.Join(r.dir, "vendor")))
 	r.expect(t, "-nested")
 
 	stop()
@@ -184,8 +179,8 @@ func TestStaleSocketIsKeptUntilItIsReplaced(t *testing.T) {
 		p := newPlugin(name)
 		r.serve(t, ".staged", p)
 		_, err := os.Stat(filepath.Join(r.dir, "p.sock"))
-		must(t, err)
-		must(t, os.Rename(filepath.Join(r.dir, ".staged"), filepath.Join(r.dir, "p.sock")))
+		check.Must(t, err)
+		check.Must(t, os.Rename(filepath.Join(r.dir, ".staged"), filepath.Join(r.dir, "p.sock")))
 		p.told.expect(t, "registered")
 	}
 	r.expect(t, "+first", "-first", "+second")
@@ -204,7 +199,7 @@ func TestDirectoryIsRemovedAndComesBack(t *testing.T) {
 	r.serve(t, "a.sock", newPlugin("a"))
 	r.run(t)
 	r.expect(t, "+a")
-	must(t, os.Rename(r.dir, r.dir+".old"))
+	check.Must(t, os.Rename(r.dir, r.dir+".old"))
 	r.expect(t, "-a")
 	r.serve(t, "b.sock", newPlugin("b"))
 	r.expect(t, "+b")

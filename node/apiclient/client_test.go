@@ -14,18 +14,13 @@ import (
 
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 const asNode = "CN=system:node:n1,O=system:nodes"
 
 var token = &clientcmdapi.AuthInfo{Token: "secret"}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func equal[T comparable](t *testing.T, what string, got, want T) {
 	t.Helper()
@@ -37,7 +32,7 @@ func equal[T comparable](t *testing.T, what string, got, want T) {
 func newClient(t *testing.T, opts Options) *Client {
 	t.Helper()
 	c, err := New("n1", opts)
-	must(t, err)
+	check.Must(t, err)
 	return c
 }
 
@@ -47,7 +42,7 @@ func run(t *testing.T, c *Client) (stop func()) {
 	go func() { done <- c.Run(ctx) }()
 	stop = sync.OnceFunc(func() {
 		cancel()
-		must(t, <-done)
+		check.Must(t, <-done)
 	})
 	t.Cleanup(stop)
 	return stop
@@ -88,7 +83,7 @@ func whoami(t *testing.T, c *Client) string {
 func watch(t *testing.T, c *Client) (waitClosed func()) {
 	t.Helper()
 	body, err := get(t.Context(), c, "/watch")
-	must(t, err)
+	check.Must(t, err)
 	return func() {
 		defer body.Close()
 		if _, err := io.ReadAll(body); err == nil {
@@ -126,12 +121,12 @@ func TestBootstrap(t *testing.T) {
 		"first start":         func(*server, Options) {},
 		"expired certificate": func(s *server, _ Options) { s.kubeconfig("etc/kubelet.conf", s.user("old", -time.Second)) },
 		"damaged store": func(s *server, opts Options) {
-			must(s.t, os.Mkdir(opts.CertDir, 0o700))
-			must(s.t, os.WriteFile(filepath.Join(opts.CertDir, "old.pem"), []byte("-----BEGIN"), 0o600))
-			must(s.t, os.Symlink("old.pem", filepath.Join(opts.CertDir, "kubelet-client-current.pem")))
+			check.Must(s.t, os.Mkdir(opts.CertDir, 0o700))
+			check.Must(s.t, os.WriteFile(filepath.Join(opts.CertDir, "old.pem"), []byte("-----BEGIN"), 0o600))
+			check.Must(s.t, os.Symlink("old.pem", filepath.Join(opts.CertDir, "kubelet-client-current.pem")))
 		},
 		"restart while the request is pending": func(s *server, opts Options) {
-			must(s.t, writeKubeconfig(opts.Kubeconfig, &rest.Config{Host: s.URL}, filepath.Join(opts.CertDir, "kubelet-client-current.pem")))
+			check.Must(s.t, writeKubeconfig(opts.Kubeconfig, &rest.Config{Host: s.URL}, filepath.Join(opts.CertDir, "kubelet-client-current.pem")))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -151,10 +146,10 @@ func TestBootstrap(t *testing.T) {
 			stop()
 
 			info, err := os.Stat(opts.Kubeconfig)
-			must(t, err)
+			check.Must(t, err)
 			equal(t, "the kubeconfig's mode", info.Mode(), 0o600)
 			equal(t, "identity from the written files alone", whoami(t, newClient(t, Options{Kubeconfig: opts.Kubeconfig})), asNode)
-			must(t, os.Remove(opts.BootstrapKubeconfig))
+			check.Must(t, os.Remove(opts.BootstrapKubeconfig))
 			equal(t, "identity after a restart", whoami(t, newClient(t, opts)), asNode)
 		})
 	}
@@ -174,7 +169,7 @@ func TestRotationClosesConnections(t *testing.T) {
 func TestFreshBootstrapTokenRevivesAnExpiredNode(t *testing.T) {
 	s := newServer(t)
 	opts := s.bootstrapOptions()
-	must(t, os.Remove(opts.BootstrapKubeconfig))
+	check.Must(t, os.Remove(opts.BootstrapKubeconfig))
 	opts.Kubeconfig, opts.RotateCertificates = s.kubeconfig("kubelet.conf", s.user("old", -time.Second)), true
 	c := newClient(t, opts)
 	s.kubeconfig("bootstrap.conf", &clientcmdapi.AuthInfo{Token: "fresh"})
@@ -189,7 +184,7 @@ func TestNewNeedsNoServerAndWritesNothing(t *testing.T) {
 	s.Close()
 	c := newClient(t, opts)
 	entries, err := os.ReadDir(s.dir)
-	must(t, err)
+	check.Must(t, err)
 	equal(t, "files", len(entries), 1)
 	run(t, c)()
 }
@@ -203,8 +198,8 @@ func TestStandalone(t *testing.T) {
 func TestBadKubeconfig(t *testing.T) {
 	dir := t.TempDir()
 	empty, junk := filepath.Join(dir, "empty"), filepath.Join(dir, "junk")
-	must(t, os.WriteFile(empty, nil, 0o600))
-	must(t, os.WriteFile(junk, []byte("clusters: ["), 0o600))
+	check.Must(t, os.WriteFile(empty, nil, 0o600))
+	check.Must(t, os.WriteFile(junk, []byte("clusters: ["), 0o600))
 	for opts, want := range map[Options]string{
 		{Kubeconfig: dir + "/missing"}: dir + "/missing",
 		{Kubeconfig: empty}:            empty + ": its current-context names no cluster",

@@ -21,6 +21,8 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // server is as much of an API server as a certificate request needs. Its /whoami
@@ -139,7 +141,7 @@ func (s *server) user(name string, life time.Duration) *clientcmdapi.AuthInfo {
 
 func (s *server) kubeconfig(name string, user *clientcmdapi.AuthInfo) string {
 	path := filepath.Join(s.dir, name)
-	must(s.t, clientcmd.WriteToFile(clientcmdapi.Config{
+	check.Must(s.t, clientcmd.WriteToFile(clientcmdapi.Config{
 		Clusters: map[string]*clientcmdapi.Cluster{"c": {
 			Server:                   s.URL,
 			CertificateAuthorityData: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: s.Certificate().Raw}),

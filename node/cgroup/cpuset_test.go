@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestCPUThatComesBackReachesEveryPod(t *testing.T) {
@@ -17,10 +18,10 @@ func TestCPUThatComesBackReachesEveryPod(t *testing.T) {
 		prepare(t, m, burstable)
 		prepare(t, m, podOf("c", sized("", "")))
 		const foreign, container = "/kubepods/monitor", "/kubepods/burstable/podb/container"
-		must(t, k.create(foreign))
-		must(t, k.create(container))
+		check.Must(t, k.create(foreign))
+		check.Must(t, k.create(container))
 		replug := func() {
-			must(t, k.with("/", func(root *fakeCgroup) {
+			check.Must(t, k.with("/", func(root *fakeCgroup) {
 				for _, c := range k.cgroups {
 					c.cpus = "0"
 				}
@@ -29,7 +30,7 @@ func TestCPUThatComesBackReachesEveryPod(t *testing.T) {
 		}
 		expectWide := func(when string) {
 			t.Helper()
-			must(t, k.with("/", func(*fakeCgroup) {
+			check.Must(t, k.with("/", func(*fakeCgroup) {
 				for path, c := range k.cgroups {
 					if own := path != foreign && path != container; own != (c.cpus == "0-1") {
 						t.Errorf("%s, %s has the CPUs %s", when, path, c.cpus)
@@ -54,22 +55,22 @@ func TestCPUThatComesBackReachesEveryPod(t *testing.T) {
 		pass()
 		expectWide("after a pass")
 
-		must(t, k.with(m.PodPath(burstable), func(c *fakeCgroup) { c.cpus = "0" }))
+		check.Must(t, k.with(m.PodPath(burstable), func(c *fakeCgroup) { c.cpus = "0" }))
 		pass()
 		expectWide("after a pod was made during a pass")
 
 		pass()
-		must(t, k.with("/", func(*fakeCgroup) { k.cpusetReads = 0 }))
+		check.Must(t, k.with("/", func(*fakeCgroup) { k.cpusetReads = 0 }))
 		pass()
 		if k.cpusetReads != 1 {
 			t.Errorf("an idle pass compares %d cpusets, want 1", k.cpusetReads)
 		}
 
 		replug()
-		must(t, m.ConfigureContainer(ctx, nodekit.ContainerArgs{Pod: burstable}))
+		check.Must(t, m.ConfigureContainer(ctx, nodekit.ContainerArgs{Pod: burstable}))
 		expectWide("before a container is created")
 		stop()
-		must(t, <-done)
+		check.Must(t, <-done)
 	})
 }
 

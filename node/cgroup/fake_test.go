@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 const (
@@ -153,27 +154,20 @@ func start(t *testing.T, h host, opts Options) (*Manager, *fakeKernel) {
 func startOn(t *testing.T, h host, k *fakeKernel, opts Options) *Manager {
 	t.Helper()
 	m, err := newManager(testCapacity, opts, h, k)
-	must(t, err)
-	must(t, m.Setup(t.Context()))
+	check.Must(t, err)
+	check.Must(t, m.Setup(t.Context()))
 	return m
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func prepare(t *testing.T, m *Manager, pod *v1.Pod) {
 	t.Helper()
-	must(t, m.PreparePod(t.Context(), nodekit.PodArgs{Pod: pod}))
+	check.Must(t, m.PreparePod(t.Context(), nodekit.PodArgs{Pod: pod}))
 }
 
 // expect checks a cgroup's shares, quota and memory limit.
 func (k *fakeKernel) expect(t *testing.T, cgroup string, shares int64, quota time.Duration, memory int64) {
 	t.Helper()
-	must(t, k.with(cgroup, func(c *fakeCgroup) {
+	check.Must(t, k.with(cgroup, func(c *fakeCgroup) {
 		t.Helper()
 		if c.shares != shares || c.quota != quota || c.memory != memory {
 			t.Errorf("%s has shares %d, quota %v, memory %d; want %d, %v, %d", cgroup, c.shares, c.quota, c.memory, shares, quota, memory)

@@ -13,6 +13,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestBadOptions(t *testing.T) {
@@ -92,19 +93,19 @@ func TestRaisedReservationWaitsForPods(t *testing.T) {
 		time.Sleep(3*limitRetryInterval + time.Second)
 		k.expect(t, "/kubepods", 3072, unlimited, 10*gi)
 
-		must(t, k.with("/kubepods", func(c *fakeCgroup) { c.usage = gi }))
+		check.Must(t, k.with("/kubepods", func(c *fakeCgroup) { c.usage = gi }))
 		time.Sleep(limitRetryInterval)
 		k.expect(t, "/kubepods", 3072, unlimited, 8*gi)
 		stop()
-		must(t, <-done)
+		check.Must(t, <-done)
 	})
 }
 
 func TestSetMemoryQoS(t *testing.T) {
 	k := newKernel(v2Host, "/kube.slice", "/other.slice")
 	m := startOn(t, v2Host, k, Options{Systemd: true, Enforce: []Enforcement{KubeReserved}, Kube: Reservation{Cgroup: "/kube"}})
-	must(t, m.SetMemoryQoS(t.Context(), "/kube", nodekit.MemoryQoS{Min: 1}))
-	must(t, m.SetMemoryQoS(t.Context(), m.QOSPath(v1.PodQOSBurstable), nodekit.MemoryQoS{Low: 2, High: 3}))
+	check.Must(t, m.SetMemoryQoS(t.Context(), "/kube", nodekit.MemoryQoS{Min: 1}))
+	check.Must(t, m.SetMemoryQoS(t.Context(), m.QOSPath(v1.PodQOSBurstable), nodekit.MemoryQoS{Low: 2, High: 3}))
 	for path, want := range map[string]map[string]string{
 		"/kube.slice":                 {"memory.min": "1", "memory.low": "0", "memory.high": "max"},
 		m.QOSPath(v1.PodQOSBurstable): {"memory.min": "0", "memory.low": "2", "memory.high": "3"},
@@ -131,7 +132,7 @@ func TestContainersOnlyWritesNothing(t *testing.T) {
 	m.RestorePod(ctx, nodekit.RestoreArgs{Pod: pod})
 	prepare(t, m, pod)
 	_, err := m.ListLeftovers(ctx)
-	must(t, errors.Join(err, m.ConfigureContainer(ctx, nodekit.ContainerArgs{Pod: pod}), m.ShrinkPod(ctx, pod, v1.ResourceCPU),
+	check.Must(t, errors.Join(err, m.ConfigureContainer(ctx, nodekit.ContainerArgs{Pod: pod}), m.ShrinkPod(ctx, pod, v1.ResourceCPU),
 		m.ReleasePod(ctx, nodekit.EndArgs{UID: "a"}), m.CleanUpPod(ctx, nodekit.EndArgs{UID: "a"})))
 	if len(k.cgroups) != 1 || k.writes != 0 || m.PodPath(pod) != "" {
 		t.Errorf("%d writes, cgroups %v, and the pod's path is %q", k.writes, k.cgroups, m.PodPath(pod))

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestPodPaths(t *testing.T) {
@@ -27,7 +28,7 @@ func TestPodPaths(t *testing.T) {
 		{true, "a-b.slice", v1.PodQOSGuaranteed, "/a.slice/a-b.slice/a-b-kubepods.slice/a-b-kubepods-pod1_2.slice"},
 	} {
 		n, err := newNames(test.root, test.systemd)
-		must(t, err)
+		check.Must(t, err)
 		if got := n.pod(test.class, "1-2"); got != test.want {
 			t.Errorf("%+v: got %s", test, got)
 		}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 const podA, burstable = "/kubepods/burstable/poda", "/kubepods/burstable"
@@ -26,19 +27,19 @@ func TestResizeGoesOneWayAndOneResourceAtATime(t *testing.T) {
 		m, k := start(t, h, Options{})
 		ctx := t.Context()
 		prepare(t, m, small)
-		must(t, errors.Join(m.ShrinkPod(ctx, large, v1.ResourceMemory), m.ShrinkPod(ctx, large, v1.ResourceCPU)))
+		check.Must(t, errors.Join(m.ShrinkPod(ctx, large, v1.ResourceMemory), m.ShrinkPod(ctx, large, v1.ResourceCPU)))
 		k.expect(t, podA, 256, 50*ms, 64*mi)
-		must(t, m.GrowPod(ctx, large, v1.ResourceMemory))
+		check.Must(t, m.GrowPod(ctx, large, v1.ResourceMemory))
 		k.expect(t, podA, 256, 50*ms, 256*mi)
-		must(t, m.GrowPod(ctx, large, v1.ResourceCPU))
+		check.Must(t, m.GrowPod(ctx, large, v1.ResourceCPU))
 		k.expect(t, podA, 1024, 200*ms, 256*mi)
 		k.expect(t, burstable, 1024, unlimited, unlimited)
 
-		must(t, errors.Join(m.GrowPod(ctx, small, v1.ResourceMemory), m.GrowPod(ctx, small, v1.ResourceCPU)))
+		check.Must(t, errors.Join(m.GrowPod(ctx, small, v1.ResourceMemory), m.GrowPod(ctx, small, v1.ResourceCPU)))
 		k.expect(t, podA, 1024, 200*ms, 256*mi)
-		must(t, m.ShrinkPod(ctx, small, v1.ResourceCPU))
+		check.Must(t, m.ShrinkPod(ctx, small, v1.ResourceCPU))
 		k.expect(t, podA, 256, 50*ms, 256*mi)
-		must(t, m.ShrinkPod(ctx, small, v1.ResourceMemory))
+		check.Must(t, m.ShrinkPod(ctx, small, v1.ResourceMemory))
 		k.expect(t, podA, 256, 50*ms, 64*mi)
 		k.expect(t, burstable, 256, unlimited, unlimited)
 	}
@@ -63,7 +64,7 @@ func TestMemoryLimitNeverMeetsUsage(t *testing.T) {
 		prepare(t, m, small)
 		k.expect(t, podA, 256, 50*ms, before)
 		k.cgroups[podA].usage--
-		must(t, m.ShrinkPod(t.Context(), small, v1.ResourceMemory))
+		check.Must(t, m.ShrinkPod(t.Context(), small, v1.ResourceMemory))
 		k.expect(t, podA, 256, 50*ms, 64*mi)
 	}
 }
@@ -71,11 +72,11 @@ func TestMemoryLimitNeverMeetsUsage(t *testing.T) {
 func TestCgroupFitsBeforeAContainerStarts(t *testing.T) {
 	m, k := start(t, v2Host, Options{})
 	prepare(t, m, small)
-	must(t, m.ConfigureContainer(t.Context(), nodekit.ContainerArgs{Pod: large}))
+	check.Must(t, m.ConfigureContainer(t.Context(), nodekit.ContainerArgs{Pod: large}))
 	k.expect(t, podA, 1024, 200*ms, 256*mi)
 
-	must(t, k.remove(podA))
-	must(t, m.ConfigureContainer(t.Context(), nodekit.ContainerArgs{Pod: small}))
+	check.Must(t, k.remove(podA))
+	check.Must(t, m.ConfigureContainer(t.Context(), nodekit.ContainerArgs{Pod: small}))
 	k.expect(t, podA, 256, 50*ms, 64*mi)
 }
 
@@ -84,7 +85,7 @@ func TestFittingPodCostsNoWrite(t *testing.T) {
 	pod := podOf("a", sized("cpu=333m", "cpu=333m,memory=100M")) // Neither a whole weight nor whole pages.
 	prepare(t, m, pod)
 	k.writes = 0
-	must(t, m.ConfigureContainer(t.Context(), nodekit.ContainerArgs{Pod: pod}))
+	check.Must(t, m.ConfigureContainer(t.Context(), nodekit.ContainerArgs{Pod: pod}))
 	if k.writes != 0 {
 		t.Errorf("%d writes", k.writes)
 	}
@@ -115,7 +116,7 @@ func TestPodsKeepTheirSharesUntilTheyAreKnown(t *testing.T) {
 		if got := k.cgroups[burstable].shares; got > want || got < want-oneWeight {
 			t.Errorf("the class has %d shares, want %d", got, want)
 		}
-		must(t, m.ReleasePod(t.Context(), nodekit.EndArgs{UID: "unknown"}))
+		check.Must(t, m.ReleasePod(t.Context(), nodekit.EndArgs{UID: "unknown"}))
 		k.expect(t, burstable, 256, unlimited, unlimited)
 	}
 }
@@ -126,8 +127,8 @@ func TestRestart(t *testing.T) {
 	prepare(t, m, large)
 	prepare(t, m, other)
 	k.cgroups[podA].running = true
-	must(t, k.create("/kubepods/podc")) // The agent died before it set any limit.
-	must(t, k.create("/kubepods/besteffort/monitor"))
+	check.Must(t, k.create("/kubepods/podc")) // The agent died before it set any limit.
+	check.Must(t, k.create("/kubepods/besteffort/monitor"))
 
 	m = startOn(t, v2Host, k, Options{PodPIDLimit: 7})
 	k.expect(t, burstable, 1536, unlimited, unlimited)

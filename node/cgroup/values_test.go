@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 const ms = time.Millisecond
@@ -16,7 +17,7 @@ const ms = time.Millisecond
 func configure(t *testing.T, m *Manager, pod *v1.Pod, c *v1.Container) nodekit.CgroupValues {
 	t.Helper()
 	values := nodekit.CgroupValues{Unified: map[string]string{}}
-	must(t, m.ConfigureCgroup(t.Context(), nodekit.CgroupArgs{Pod: pod, Container: c, Values: &values}))
+	check.Must(t, m.ConfigureCgroup(t.Context(), nodekit.CgroupArgs{Pod: pod, Container: c, Values: &values}))
 	return values
 }
 
@@ -177,7 +178,7 @@ func TestSandboxKeepsOverheadApart(t *testing.T) {
 	pod := podOf("a", sized("cpu=1", "cpu=2,memory=1Gi"))
 	pod.Spec.Overhead = list("cpu=250m,memory=1Mi")
 	var options nodekit.SandboxOptions
-	must(t, m.ConfigureSandbox(t.Context(), nodekit.SandboxArgs{Pod: pod, Options: &options}))
+	check.Must(t, m.ConfigureSandbox(t.Context(), nodekit.SandboxArgs{Pod: pod, Options: &options}))
 	if options.CgroupParent != "/kubepods/burstable/poda" ||
 		brief(*options.Resources) != [3]int64{1024, 200000, gi} || brief(*options.Overhead) != [3]int64{256, 25000, mi} {
 		t.Errorf("got %s, resources %+v, overhead %+v", options.CgroupParent, options.Resources, options.Overhead)

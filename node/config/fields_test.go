@@ -13,6 +13,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"k8s.io/kubelet/config/v1beta1"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 var update = flag.Bool("update", false, "rewrite the generated part of docs/configuration.md")
@@ -70,20 +72,7 @@ func TestEachGateHasOneClass(t *testing.T) {
 }
 
 func TestManualIsCurrent(t *testing.T) {
-	const path, marker = "../../docs/configuration.md", "<!-- The rest is generated: go test ./node/config -update -->\n"
-	current, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	written, _, _ := strings.Cut(string(current), marker)
-	want := written + marker + reference()
-	if *update {
-		if err := os.WriteFile(path, []byte(want), 0o644); err != nil {
-			t.Fatal(err)
-		}
-	} else if string(current) != want {
-		t.Errorf("%s is stale; run go test ./node/config -update", path)
-	}
+	check.Generated(t, "../../docs/configuration.md", "go test ./node/config -update", reference(), *update)
 }
 
 func reference() string {

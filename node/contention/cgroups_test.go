@@ -8,6 +8,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestFindingCgroups(t *testing.T) {
@@ -21,13 +23,13 @@ func TestFindingCgroups(t *testing.T) {
 	containers := map[types.UID]string{"1-a": "id", "2-b": "crio-id", "3-c": "crio-id.scope", "4-d": "cri-containerd-id.scope"}
 	for uid, pod := range want {
 		for _, below := range []string{containers[uid] + "/kubepods/podforged", "crio-conmon-id.scope", "other/id"} {
-			must(t, os.MkdirAll(filepath.Join(tree.unified, pod, below), 0o755))
+			check.Must(t, os.MkdirAll(filepath.Join(tree.unified, pod, below), 0o755))
 		}
 		if got, _ := tree.container(pod, "id"); got != pod+"/"+containers[uid] {
 			t.Errorf("the container of %s is %q", pod, got)
 		}
 	}
-	must(t, os.MkdirAll(tree.unified+"/system.slice/podman.service", 0o755))
+	check.Must(t, os.MkdirAll(tree.unified+"/system.slice/podman.service", 0o755))
 	if diff := cmp.Diff(want, tree.pods("/")); diff != "" {
 		t.Error(diff)
 	}
@@ -41,7 +43,7 @@ func TestLaterPodsAreFoundWithoutAWalk(t *testing.T) {
 		locator := podLocator{tree: cgroupTree{unified: t.TempDir()}, root: "/"}
 		for i, uid := range []types.UID{"1-a", "22-bb"} {
 			want := []string{first, later}[i]
-			must(t, os.MkdirAll(filepath.Join(locator.tree.unified, want, "container"), 0o755))
+			check.Must(t, os.MkdirAll(filepath.Join(locator.tree.unified, want, "container"), 0o755))
 			if got, _ := locator.begin()(uid); got != want {
 				t.Errorf("%s is in %q, want %s", uid, got, want)
 			}
@@ -58,7 +60,7 @@ func TestKillsOnCgroupV1(t *testing.T) {
 	write(t, mount+"/unified/cgroup.controllers", "")
 	write(t, mount+"/memory/c/memory.oom_control", "oom_kill_disable 1\nunder_oom 0\noom_kill 3\n")
 	tree, err := openCgroupTree(mount)
-	must(t, err)
+	check.Must(t, err)
 	if got := tree.readMemory("/c", memoryStats{}); got != (memoryStats{oomKills: 3}) {
 		t.Errorf("got %+v", got)
 	}

@@ -17,19 +17,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-)
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+	"github.com/nodekit/nodekit/test/testbed/check"
+)
 
 func write(t testing.TB, file, content string) {
 	t.Helper()
-	must(t, os.MkdirAll(filepath.Dir(file), 0o755))
-	must(t, os.WriteFile(file, []byte(content), 0o644))
+	check.Must(t, os.MkdirAll(filepath.Dir(file), 0o755))
+	check.Must(t, os.WriteFile(file, []byte(content), 0o644))
 }
 
 type owner struct {
@@ -100,7 +95,7 @@ func withRig(t *testing.T, opts Options, test func(*testing.T, *rig)) {
 		write(t, opts.CgroupMount+"/cgroup.controllers", "")
 		var err error
 		r.Monitor, err = newMonitor(opts, func() (kernel, error) { return r.fake, nil })
-		must(t, err)
+		check.Must(t, err)
 		ctx, cancel := context.WithCancel(t.Context())
 		result := make(chan error)
 		go func() { result <- r.Run(ctx) }()
@@ -163,7 +158,7 @@ func (r *rig) set(pod *v1.Pod, phase v1.PodPhase, status v1.ContainerStatus) {
 }
 
 func (r *rig) start(pod *v1.Pod, id string) *v1.Pod {
-	must(r.t, os.MkdirAll(r.dir(pod, id), 0o755))
+	check.Must(r.t, os.MkdirAll(r.dir(pod, id), 0o755))
 	r.set(pod, v1.PodRunning, running(id, time.Now()))
 	return pod
 }
@@ -190,7 +185,7 @@ func (r *rig) setKills(pod *v1.Pod, id string, kills int) {
 
 func (r *rig) stats(pod *v1.Pod) (stats Stats, ok bool) {
 	all, err := r.Stats()
-	must(r.t, err)
+	check.Must(r.t, err)
 	for _, s := range all {
 		if s.Pod.UID == pod.UID {
 			return s, true

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestNewWithoutCapabilities(t *testing.T) {
@@ -16,7 +18,7 @@ func TestNewWithoutCapabilities(t *testing.T) {
 	write(t, mount+"/cgroup.controllers", "")
 	// Capabilities are a thread's. This one stays locked, and so ends with the test.
 	runtime.LockOSThread()
-	must(t, unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &new([2]unix.CapUserData)[0]))
+	check.Must(t, unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &new([2]unix.CapUserData)[0]))
 
 	if _, err := New(Options{CgroupMount: mount}); !errors.Is(err, ErrUnavailable) || !strings.Contains(err.Error(), "CAP_BPF") {
 		t.Errorf("got %v", err)

@@ -7,14 +7,16 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // gather returns the series of a counter or the sums of a histogram, by the value of a label.
 func (r *rig) gather(name, pod, label string) map[string]float64 {
 	registry := prometheus.NewPedanticRegistry()
-	must(r.t, registry.Register(r.Monitor))
+	check.Must(r.t, registry.Register(r.Monitor))
 	families, err := registry.Gather()
-	must(r.t, err)
+	check.Must(r.t, err)
 	values := map[string]float64{}
 	for _, family := range families {
 		for _, metric := range family.Metric {

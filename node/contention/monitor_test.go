@@ -8,6 +8,8 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestNewErrors(t *testing.T) {
@@ -26,7 +28,7 @@ func TestTotalsLastThroughARestart(t *testing.T) {
 		r.hinder(victim, hog, 3*time.Second)
 		write(t, r.dir(victim, "1")+"/memory.pressure", "some avg10=1.00 avg60=0.00 avg300=0.00 total=70\nfull avg10=0.00 total=50\n")
 		r.pass(interval)
-		must(t, os.Remove(r.dir(victim, "1")+"/memory.pressure"))
+		check.Must(t, os.Remove(r.dir(victim, "1")+"/memory.pressure"))
 		r.start(victim, "2")
 		r.hinder(victim, hog, time.Second)
 
@@ -75,7 +77,7 @@ func TestTrackingIsRetried(t *testing.T) {
 		r.mu.Lock()
 		r.fake.full = false
 		r.mu.Unlock()
-		must(t, os.MkdirAll(r.dir(late, "1"), 0o755))
+		check.Must(t, os.MkdirAll(r.dir(late, "1"), 0o755))
 		r.pass(interval)
 		for _, pod := range []*v1.Pod{late, refused} {
 			if _, ok := r.stats(pod); !ok {
@@ -100,7 +102,7 @@ func TestMirrorPodHasTheStaticPodsCgroup(t *testing.T) {
 	withRig(t, Options{}, func(t *testing.T, r *rig) {
 		static, mirror := newPod("a", "static"), newPod("a", "mirror")
 		mirror.Annotations = map[string]string{v1.MirrorPodAnnotationKey: string(static.UID)}
-		must(t, os.MkdirAll(r.dir(static, "1"), 0o755))
+		check.Must(t, os.MkdirAll(r.dir(static, "1"), 0o755))
 		r.set(mirror, v1.PodRunning, running("1", time.Now()))
 		r.wantTables(2, 1, 0)
 	})

@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestObjectsMatchTheirSource(t *testing.T) {
@@ -17,7 +19,7 @@ func TestObjectsMatchTheirSource(t *testing.T) {
 	}
 	for _, name := range []string{"runqueue_x86_bpfel.o", "runqueue_x86_bpfel.go", "runqueue_arm64_bpfel.o", "runqueue_arm64_bpfel.go"} {
 		fresh, err := os.ReadFile(filepath.Join(dir, name))
-		must(t, err)
+		check.Must(t, err)
 		if committed, err := os.ReadFile(name); err != nil || !bytes.Equal(committed, fresh) {
 			t.Errorf("%s is not what bpf/runqueue.c compiles to: run 'go generate ./node/contention'", name)
 		}

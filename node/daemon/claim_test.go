@@ -7,37 +7,32 @@ import (
 	"runtime"
 	"strings"
 	"testing"
-)
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+	"github.com/nodekit/nodekit/test/testbed/check"
+)
 
 func TestRunningKubeletKeepsItsDirectory(t *testing.T) {
 	t.Chdir(t.TempDir()) // for a short path
-	must(t, os.Mkdir("pod-resources", 0o700))
+	check.Must(t, os.Mkdir("pod-resources", 0o700))
 	kubelet, err := net.ListenUnix("unix", &net.UnixAddr{Name: "pod-resources/kubelet.sock"})
-	must(t, err)
+	check.Must(t, err)
 	if _, err := Claim(t.Context(), ".", ClaimOptions{}); err == nil || !strings.Contains(err.Error(), "a kubelet is running") {
 		t.Errorf("got %v", err)
 	}
 	kubelet.SetUnlinkOnClose(false)
-	must(t, kubelet.Close())
+	check.Must(t, kubelet.Close())
 	release, err := Claim(t.Context(), ".", ClaimOptions{})
-	must(t, err)
+	check.Must(t, err)
 	release()
 }
 
 func TestSwap(t *testing.T) {
 	const header = "Filename\tType\tSize\tUsed\tPriority\n"
 	path := filepath.Join(t.TempDir(), "swaps")
-	must(t, checkNoSwap(path))
-	must(t, os.WriteFile(path, []byte(header), 0o600))
-	must(t, checkNoSwap(path))
-	must(t, os.WriteFile(path, []byte(header+"/swap.img file 1024 0 -2\n"), 0o600))
+	check.Must(t, checkNoSwap(path))
+	check.Must(t, os.WriteFile(path, []byte(header), 0o600))
+	check.Must(t, checkNoSwap(path))
+	check.Must(t, os.WriteFile(path, []byte(header+"/swap.img file 1024 0 -2\n"), 0o600))
 	if err := checkNoSwap(path); err == nil || !strings.Contains(err.Error(), "/swap.img") {
 		t.Errorf("got %v", err)
 	}
@@ -46,10 +41,10 @@ func TestSwap(t *testing.T) {
 func TestClaimLastsUntilRelease(t *testing.T) {
 	root := t.TempDir()
 	release, err := Claim(t.Context(), root, ClaimOptions{})
-	must(t, err)
+	check.Must(t, err)
 	release()
 	_, err = Claim(t.Context(), root, ClaimOptions{})
-	must(t, err)
+	check.Must(t, err)
 
 	// Neither may end the second claim.
 	release()

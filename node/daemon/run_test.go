@@ -12,6 +12,8 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/go-logr/logr/funcr"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // slowPart takes its time to stop, and then blames the context.
@@ -68,7 +70,7 @@ func TestRunEnds(t *testing.T) {
 func TestWatchdogIsFedOnlyWhileHealthy(t *testing.T) {
 	t.Chdir(t.TempDir())
 	systemd, err := net.ListenPacket("unixgram", "notify")
-	must(t, err)
+	check.Must(t, err)
 	defer systemd.Close()
 	t.Setenv("NOTIFY_SOCKET", "notify")
 	t.Setenv("WATCHDOG_USEC", "30000000")
@@ -77,7 +79,7 @@ func TestWatchdogIsFedOnlyWhileHealthy(t *testing.T) {
 		defer cancel()
 		var sick atomic.Bool
 		time.AfterFunc(25*time.Second, func() { sick.Store(true) })
-		must(t, Run(ctx, nil, RunOptions{Healthy: func() error {
+		check.Must(t, Run(ctx, nil, RunOptions{Healthy: func() error {
 			if sick.Load() {
 				return errors.New("sick")
 			}
@@ -87,7 +89,7 @@ func TestWatchdogIsFedOnlyWhileHealthy(t *testing.T) {
 	for _, want := range []string{"READY=1", "WATCHDOG=1", "WATCHDOG=1", "STOPPING=1"} {
 		message := make([]byte, 100)
 		n, _, err := systemd.ReadFrom(message)
-		if must(t, err); string(message[:n]) != want {
+		if check.Must(t, err); string(message[:n]) != want {
 			t.Fatalf("got %q, want %q", message[:n], want)
 		}
 	}

@@ -14,12 +14,14 @@ import (
 	"time"
 
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func (r *rig) served() *x509.Certificate {
 	r.t.Helper()
 	conn, err := r.dial()
-	must(r.t, err)
+	check.Must(r.t, err)
 	return conn.ConnectionState().PeerCertificates[0]
 }
 
@@ -38,11 +40,11 @@ func TestReplacedCertificateServesTheNextConnection(t *testing.T) {
 	r.expectServed("rewritten in place", "second")
 
 	certFile, keyFile := r.write("staged", issue(t, r.ca, pkix.Name{CommonName: "third"}))
-	must(t, os.Rename(certFile, config.TLSCertFile))
+	check.Must(t, os.Rename(certFile, config.TLSCertFile))
 	r.expectServed("with the old key", "second")
-	must(t, os.Remove(config.TLSPrivateKeyFile))
+	check.Must(t, os.Remove(config.TLSPrivateKeyFile))
 	r.expectServed("with no key", "second")
-	must(t, os.Symlink(keyFile, config.TLSPrivateKeyFile))
+	check.Must(t, os.Symlink(keyFile, config.TLSPrivateKeyFile))
 	r.expectServed("with a link to the new key", "third")
 }
 
@@ -54,7 +56,7 @@ func TestSelfSignedCertificate(t *testing.T) {
 		return r.served()
 	}
 	first := restart()
-	must(t, first.VerifyHostname("node-1"))
+	check.Must(t, first.VerifyHostname("node-1"))
 	keyFile := filepath.Join(r.options.CertDir, "kubelet.key")
 	if info, err := os.Stat(keyFile); err != nil || info.Mode().Perm() != 0o600 {
 		t.Errorf("the key is %v, %v; want mode 0600", info, err)
@@ -62,7 +64,7 @@ func TestSelfSignedCertificate(t *testing.T) {
 	if !restart().Equal(first) {
 		t.Error("it changed at a restart")
 	}
-	must(t, os.Truncate(keyFile, 10))
+	check.Must(t, os.Truncate(keyFile, 10))
 	if restart().Equal(first) {
 		t.Error("it was kept without its key")
 	}
@@ -75,9 +77,9 @@ func TestOnlyAnExpiredCertificateThatANodeMadeIsReplaced(t *testing.T) {
 		pair := issue(t, r.ca, pkix.Name{CommonName: commonName})
 		pair.Leaf.NotAfter = time.Now().Add(-time.Second)
 		der, err := x509.CreateCertificate(rand.Reader, pair.Leaf, r.ca.Leaf, pair.Leaf.PublicKey, r.ca.PrivateKey)
-		must(t, err)
+		check.Must(t, err)
 		pair.Leaf, err = x509.ParseCertificate(der)
-		must(t, err)
+		check.Must(t, err)
 		r.write("kubelet", pair)
 		if kept := r.start().served().Equal(pair.Leaf); kept != wantKept {
 			t.Errorf("%s: kept is %v, want %v", commonName, kept, wantKept)
@@ -92,13 +94,13 @@ func TestIssuedCertificateWithoutAnAPIServer(t *testing.T) {
 	r.options.API, config.Authentication.Anonymous.Enabled, config.Authorization.Mode = nil, new(true), kubeletconfig.KubeletAuthorizationModeAlwaysAllow
 	current := filepath.Join(r.dir, "kubelet-server-current.pem")
 	dated := filepath.Join(r.dir, "kubelet-server-2026-01-02-15-04-05.pem")
-	must(t, errors.Join(os.WriteFile(dated, slices.Concat(encode(t, issue(t, r.ca, pkix.Name{CommonName: "issued"}))), 0o600), os.Symlink(dated, current)))
+	check.Must(t, errors.Join(os.WriteFile(dated, slices.Concat(encode(t, issue(t, r.ca, pkix.Name{CommonName: "issued"}))), 0o600), os.Symlink(dated, current)))
 	r.start()
 	r.expectServed("from the kubelet's file", "issued")
 	r.expect("", "GET /metrics", http.StatusOK, "\nkubelet_certificate_manager_server_ttl_seconds 3")
 	r.stop()
 
-	must(t, os.Truncate(dated, 10))
+	check.Must(t, os.Truncate(dated, 10))
 	r.start()
 	if _, err := r.dial(); err == nil {
 		t.Error("a handshake succeeded with no certificate")
@@ -113,7 +115,7 @@ func TestTLSSettings(t *testing.T) {
 	const suite = tls.TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384
 	handshake := func(r *rig, maxVersion uint16) (tls.ConnectionState, error) {
 		raw, err := r.ports[httpsAddress].Dial()
-		must(t, err)
+		check.Must(t, err)
 		defer raw.Close()
 		conn := tls.Client(raw, &tls.Config{InsecureSkipVerify: true, MinVersion: tls.VersionTLS10, MaxVersion: maxVersion})
 		err = conn.Handshake()

@@ -33,6 +33,7 @@ import (
 
 	"github.com/nodekit/nodekit/node/server"
 	"github.com/nodekit/nodekit/pod/store"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -79,7 +80,7 @@ func (r *rig) start(extend ...func(*server.Server)) *rig {
 	r.t.Helper()
 	r.ports = map[string]*bufconn.Listener{httpsAddress: bufconn.Listen(1 << 16), healthzAddress: bufconn.Listen(1 << 16)}
 	s, err := server.New("node-1", r.pods, r.options)
-	must(r.t, err)
+	check.Must(r.t, err)
 	for _, f := range extend {
 		f(s)
 	}
@@ -174,7 +175,7 @@ func (r *rig) request(token, route string, headers ...string) *http.Request {
 		url = "https://" + httpsAddress + url
 	}
 	request, err := http.NewRequestWithContext(r.t.Context(), method, url, nil)
-	must(r.t, err)
+	check.Must(r.t, err)
 	if token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
@@ -188,10 +189,10 @@ func (r *rig) request(token, route string, headers ...string) *http.Request {
 func (r *rig) send(client *http.Client, request *http.Request) (int, string) {
 	r.t.Helper()
 	response, err := client.Do(request)
-	must(r.t, err)
+	check.Must(r.t, err)
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
-	must(r.t, err)
+	check.Must(r.t, err)
 	return response.StatusCode, string(body)
 }
 
@@ -208,7 +209,7 @@ func (r *rig) expect(token, route string, status int, part string, headers ...st
 // issue makes a certificate that lasts an hour. With no issuer, it is a CA.
 func issue(t *testing.T, issuer *tls.Certificate, subject pkix.Name, usages ...x509.ExtKeyUsage) *tls.Certificate {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
+	check.Must(t, err)
 	template := &x509.Certificate{
 		Subject: subject, NotBefore: time.Now().Add(-time.Minute), NotAfter: time.Now().Add(time.Hour),
 		ExtKeyUsage: usages, IsCA: issuer == nil, BasicConstraintsValid: true,
@@ -217,22 +218,22 @@ func issue(t *testing.T, issuer *tls.Certificate, subject pkix.Name, usages ...x
 		issuer = &tls.Certificate{Leaf: template, PrivateKey: key}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, issuer.Leaf, &key.PublicKey, issuer.PrivateKey)
-	must(t, err)
+	check.Must(t, err)
 	leaf, err := x509.ParseCertificate(der)
-	must(t, err)
+	check.Must(t, err)
 	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}
 }
 
 func encode(t *testing.T, pair *tls.Certificate) (certPEM, keyPEM []byte) {
 	keyPEM, err := keyutil.MarshalPrivateKeyToPEM(pair.PrivateKey)
-	must(t, err)
+	check.Must(t, err)
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: pair.Leaf.Raw}), keyPEM
 }
 
 func (r *rig) write(name string, pair *tls.Certificate) (certFile, keyFile string) {
 	certFile, keyFile = filepath.Join(r.dir, name+".crt"), filepath.Join(r.dir, name+".key")
 	certPEM, keyPEM := encode(r.t, pair)
-	must(r.t, errors.Join(os.WriteFile(certFile, certPEM, 0o600), os.WriteFile(keyFile, keyPEM, 0o600)))
+	check.Must(r.t, errors.Join(os.WriteFile(certFile, certPEM, 0o600), os.WriteFile(keyFile, keyPEM, 0o600)))
 	return certFile, keyFile
 }
 
@@ -299,11 +300,4 @@ func (a *fakeAPI) reviewAccess(review *authzv1.SubjectAccessReview) (*authzv1.Su
 	user, what := review.Spec.User, review.Spec.ResourceAttributes
 	allowed := what.Resource == "nodes" && what.Name == "node-1" && (user == admin || user == what.Verb+":"+what.Subresource)
 	return &authzv1.SubjectAccessReview{Status: authzv1.SubjectAccessReviewStatus{Allowed: allowed}}, nil
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 type logFunc func(ctx context.Context, id nodekit.ContainerID, opts *v1.PodLogOptions, w io.Writer) error
@@ -102,7 +103,7 @@ func TestFollowedLog(t *testing.T) {
 				client, start := r.start().client(nil), time.Now()
 				client.Transport.(*http.Transport).ForceAttemptHTTP2 = http2
 				response, err := client.Do(r.request(admin, "GET /containerLogs/ns/web/main?follow=true&timestamps=1&tailLines=0&limitBytes=9&sinceTime=2026-01-02T15:04:05Z"))
-				must(t, err)
+				check.Must(t, err)
 				defer response.Body.Close()
 				if time.Since(start) > 0 || (response.ProtoMajor == 2) != http2 {
 					t.Errorf("the header came after %v, over %s", time.Since(start), response.Proto)

@@ -23,6 +23,7 @@ import (
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/criclient/critest"
 	"github.com/nodekit/nodekit/node/server"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // addPod adds a pod in the namespace "ns", with a container for each status.
@@ -73,7 +74,7 @@ func TestPodsAndTheirMetrics(t *testing.T) {
 	r.pods.Remove("4")
 
 	var list v1.PodList
-	must(t, json.Unmarshal([]byte(r.expect(admin, "GET /pods", http.StatusOK, `"kind":"PodList"`)), &list))
+	check.Must(t, json.Unmarshal([]byte(r.expect(admin, "GET /pods", http.StatusOK, `"kind":"PodList"`)), &list))
 	var got []string
 	for _, pod := range list.Items {
 		got = append(got, pod.Name+" "+string(pod.Status.Phase))
@@ -147,7 +148,7 @@ func TestHeadersAreLimited(t *testing.T) {
 	r := newRig(t).start()
 	r.expect(admin, "GET /healthz", http.StatusOK, "ok", "Padding: "+strings.Repeat("x", 900<<10))
 	conn, err := r.dial()
-	must(t, err)
+	check.Must(t, err)
 	go fmt.Fprintf(conn, "GET /healthz HTTP/1.1\r\nHost: node\r\nPadding: %s\r\n\r\n", strings.Repeat("x", 2<<20))
 	if status, err := bufio.NewReader(conn).ReadString('\n'); !strings.Contains(status, " 431 ") {
 		t.Errorf("got %q, %v; want 431", status, err)
@@ -168,10 +169,10 @@ func TestQuietConnectionsAreClosed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				conn, err := newRig(t).start().dial()
-				must(t, err)
+				check.Must(t, err)
 				start := time.Now()
 				_, err = io.WriteString(conn, c.sent)
-				must(t, err)
+				check.Must(t, err)
 				_, _ = io.Copy(io.Discard, conn)
 				if took := time.Since(start); took != c.after {
 					t.Errorf("closed after %v, want %v", took, c.after)
@@ -181,7 +182,7 @@ func TestQuietConnectionsAreClosed(t *testing.T) {
 	}
 	synctest.Test(t, func(t *testing.T) {
 		conn, err := newRig(t).start().ports[httpsAddress].Dial()
-		must(t, err)
+		check.Must(t, err)
 		start := time.Now()
 		if _, _ = io.Copy(io.Discard, conn); time.Since(start) != 30*time.Second {
 			t.Errorf("with no handshake, closed after %v", time.Since(start))
@@ -212,7 +213,7 @@ func TestNewNamesTheBadField(t *testing.T) {
 func TestRunFailsWithoutItsPort(t *testing.T) {
 	r := newRig(t)
 	s, err := server.New("node-1", r.pods, r.options)
-	must(t, err)
+	check.Must(t, err)
 	if err := s.Run(t.Context()); err == nil || !strings.Contains(err.Error(), "can't listen") {
 		t.Errorf("got %v", err)
 	}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/criclient/critest"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 var spdy = []string{"Connection: Upgrade", "Upgrade: SPDY/3.1"}
@@ -68,14 +69,14 @@ func echo(w http.ResponseWriter, r *http.Request) {
 func (r streamRig) open(route string, headers ...string) io.Reader {
 	r.t.Helper()
 	response, err := r.client(nil).Do(r.request(admin, route, headers...))
-	must(r.t, err)
+	check.Must(r.t, err)
 	r.t.Cleanup(func() { response.Body.Close() })
 	stream, ok := response.Body.(io.ReadWriter)
 	if !ok {
 		r.t.Fatalf("%s: %s", route, response.Status)
 	}
 	_, err = io.WriteString(stream, "ping")
-	must(r.t, err)
+	check.Must(r.t, err)
 	if back, err := io.ReadAll(io.LimitReader(stream, 4)); string(back) != "ping" {
 		r.t.Errorf("%s: got %q, %v back", route, back, err)
 	}
@@ -120,7 +121,7 @@ func TestBadStreamRequests(t *testing.T) {
 	r.expect(admin, "POST /exec/ns/web/other?command=sh&output=1", 404, `container not found ("other")`, spdy...)
 	r.expect(admin, "POST /exec/ns/web/stale/main?command=sh&output=1", 404, "does not exist", spdy...)
 	r.expect(admin, "POST /portForward/ns/web?port=65536", 400, "65536", spdy...)
-	must(t, r.runtime.KillSandbox(r.sandbox))
+	check.Must(t, r.runtime.KillSandbox(r.sandbox))
 	r.expect(admin, "POST /portForward/ns/web", 400, "is not running", spdy...)
 }
 

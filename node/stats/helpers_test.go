@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/common/expfmt"
 	v1 "k8s.io/api/core/v1"
@@ -21,6 +20,7 @@ import (
 	"github.com/nodekit/nodekit/criclient/critest"
 	"github.com/nodekit/nodekit/node/stats"
 	"github.com/nodekit/nodekit/pod/store"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // bubbleStart is the time at which a synctest bubble starts.
@@ -70,7 +70,7 @@ func newMachine(t testing.TB, l layout) *machine {
 	m.setCgroup("/", cgroup{cpu: 50 * time.Second, anon: 5_000_000, file: 3_000_000})
 	if l.unified {
 		m.write("cgroup", map[string]string{"cgroup.controllers": "cpu memory pids\n"})
-		must(t, os.Remove(filepath.Join(m.dir, "cgroup/memory.current")))
+		check.Must(t, os.Remove(filepath.Join(m.dir, "cgroup/memory.current")))
 	}
 	m.setCgroup("/pods", cgroup{cpu: 20 * time.Second, anon: 4000, file: 2000, limit: 9000})
 	var err error
@@ -79,15 +79,15 @@ func newMachine(t testing.TB, l layout) *machine {
 		CgroupMount: filepath.Join(m.dir, "cgroup"), ProcMount: filepath.Join(m.dir, "proc"),
 		PodsCgroup: "/pods", CgroupOfPod: func(pod *v1.Pod) string { return "/pods/" + string(pod.UID) },
 	})
-	must(t, err)
+	check.Must(t, err)
 	return m
 }
 
 func (m *machine) write(dir string, files map[string]string) {
 	for name, content := range files {
 		path := filepath.Join(m.dir, dir, name)
-		must(m.t, os.MkdirAll(filepath.Dir(path), 0o755))
-		must(m.t, os.WriteFile(path, []byte(content), 0o644))
+		check.Must(m.t, os.MkdirAll(filepath.Dir(path), 0o755))
+		check.Must(m.t, os.WriteFile(path, []byte(content), 0o644))
 	}
 }
 
@@ -176,18 +176,4 @@ func scrape(collector prometheus.Collector) ([]string, error) {
 	}
 	lines := strings.Split(strings.TrimSpace(text.String()), "\n")
 	return slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, "#") }), err
-}
-
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

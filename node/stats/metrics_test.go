@@ -16,6 +16,7 @@ import (
 	"github.com/nodekit/nodekit/criclient/critest"
 	"github.com/nodekit/nodekit/node/stats"
 	"github.com/nodekit/nodekit/prober"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func onEachLayout(t *testing.T, test func(*testing.T, *machine)) {
@@ -39,8 +40,8 @@ func TestResourceMetrics(t *testing.T) {
 	onEachLayout(t, func(t *testing.T, m *machine) {
 		m.addUsualPod("web", "uid")
 		got, err := scrape(m.ResourceMetrics())
-		must(t, err)
-		equal(t, "series", got, []string{
+		check.Must(t, err)
+		check.Equal(t, "series", got, []string{
 			`container_cpu_usage_seconds_total{container="main",namespace="ns",pod="web"} 2.5 946684800000`,
 			`container_memory_working_set_bytes{container="main",namespace="ns",pod="web"} 140 946684800000`,
 			`container_start_time_seconds{container="main",namespace="ns",pod="web"} 9.4668479e+08`,
@@ -50,7 +51,7 @@ func TestResourceMetrics(t *testing.T) {
 			`pod_memory_working_set_bytes{namespace="ns",pod="web"} 400 946684800000`,
 			`resource_scrape_error 0`,
 		})
-		equal(t, "calls to the runtime", m.runtime.Calls(), 0)
+		check.Equal(t, "calls to the runtime", m.runtime.Calls(), 0)
 	})
 }
 
@@ -58,7 +59,7 @@ func TestContainerMetrics(t *testing.T) {
 	onEachLayout(t, func(t *testing.T, m *machine) {
 		_, id := m.addUsualPod("web", "uid")
 		got, err := scrape(m.ContainerMetrics())
-		must(t, err)
+		check.Must(t, err)
 		identity := fmt.Sprintf(`id=%q,image="busybox",name=%q,namespace="ns",pod="web"`, m.containerCgroup("uid", id), id)
 		short, emptyLabels := strings.NewReplacer(identity, "…", " 946684800000", " now"), regexp.MustCompile(`container="",|,\w+=""`)
 		for i := range got {
@@ -100,17 +101,17 @@ func TestRuntimeStandsInForCgroups(t *testing.T) {
 				m.setCgroup("/pods/"+name, cgroup{cpu: time.Second})
 				m.setCgroup(m.containerCgroup(types.UID(name), id), cgroup{})
 			}
-			must(t, m.runtime.SetContainerStats(id, &runtimeapi.ContainerStats{
+			check.Must(t, m.runtime.SetContainerStats(id, &runtimeapi.ContainerStats{
 				Cpu:    &runtimeapi.CpuUsage{Timestamp: 7e9, UsageCoreNanoSeconds: &runtimeapi.UInt64Value{Value: 4e9}},
 				Memory: &runtimeapi.MemoryUsage{Timestamp: 8e9, WorkingSetBytes: &runtimeapi.UInt64Value{Value: 77}},
 			}))
 			got, err := scrape(m.ResourceMetrics())
-			must(t, err)
+			check.Must(t, err)
 			expectSeries(t, got,
 				`container_cpu_usage_seconds_total{container="main",namespace="ns",pod="`+name+`"} 4 7000`,
 				`container_memory_working_set_bytes{container="main",namespace="ns",pod="`+name+`"} 77 8000`)
 			_, err = scrape(m.ContainerMetrics())
-			must(t, err)
+			check.Must(t, err)
 		}
 	})
 }
@@ -118,10 +119,10 @@ func TestRuntimeStandsInForCgroups(t *testing.T) {
 func TestAContainerThatJustEndedIsNoError(t *testing.T) {
 	onEachLayout(t, func(t *testing.T, m *machine) {
 		_, id := m.addPod("web", "uid")
-		must(t, m.runtime.Exit(id, critest.Exit{}))
+		check.Must(t, m.runtime.Exit(id, critest.Exit{}))
 		got, err := scrape(m.ResourceMetrics())
-		must(t, err)
-		equal(t, "series", got, []string{"node_cpu_usage_seconds_total 50 946684800000", "node_memory_working_set_bytes 6.5e+06 946684800000", "resource_scrape_error 0"})
+		check.Must(t, err)
+		check.Equal(t, "series", got, []string{"node_cpu_usage_seconds_total 50 946684800000", "node_memory_working_set_bytes 6.5e+06 946684800000", "resource_scrape_error 0"})
 	})
 }
 
@@ -139,7 +140,7 @@ func TestFailuresCostOnlyTheirOwnSeries(t *testing.T) {
 			t.Errorf("got %v, want both failures", err)
 		}
 		expectSeries(t, got, "resource_scrape_error 1", `pod_memory_working_set_bytes{namespace="ns",pod="web"} 400 946684800000`)
-		equal(t, "the wait", time.Since(bubbleStart), 5*time.Second)
+		check.Equal(t, "the wait", time.Since(bubbleStart), 5*time.Second)
 	})
 }
 
@@ -152,7 +153,7 @@ func TestANameMeansThePodThatIsWanted(t *testing.T) {
 			m.addUsualPod("web", "new")
 			m.setCgroup("/pods/new", cgroup{cpu: time.Second})
 			got, err := scrape(m.ResourceMetrics())
-			must(t, err)
+			check.Must(t, err)
 			expectSeries(t, got, `pod_cpu_usage_seconds_total{namespace="ns",pod="web"} 1 946684800000`)
 		})
 	}
@@ -166,11 +167,11 @@ func TestProbeMetrics(t *testing.T) {
 		}
 	}
 	got, err := scrape(stats.ProbeMetrics(slices.Values([]prober.Stats{probe("old", 1, 0), probe("new", 0, 3)})))
-	must(t, err)
+	check.Must(t, err)
 	for i := range got {
 		got[i] = strings.Replace(got[i], `container="main",namespace="ns",pod="web",`, "", 1)
 	}
-	equal(t, "series", got, []string{
+	check.Equal(t, "series", got, []string{
 		`prober_probe_duration_seconds_bucket{probe_type="Liveness",le="0.5"} 4`,
 		`prober_probe_duration_seconds_bucket{probe_type="Liveness",le="+Inf"} 8`,
 		`prober_probe_duration_seconds_sum{probe_type="Liveness"} 2`,
@@ -189,6 +190,6 @@ func BenchmarkResourceMetrics(b *testing.B) {
 	}
 	for b.Loop() {
 		_, err := scrape(m.ResourceMetrics())
-		must(b, err)
+		check.Must(b, err)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/criclient/critest"
 	"github.com/nodekit/nodekit/node/stats"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func emptyDir(name string, medium v1.StorageMedium) v1.Volume {
@@ -28,7 +29,7 @@ const emptyDirs = "root/pods/uid/volumes/kubernetes.io~empty-dir"
 func (m *machine) blocks(dir string, names ...string) (bytes uint64) {
 	for _, name := range names {
 		var stat syscall.Stat_t
-		must(m.t, syscall.Lstat(filepath.Join(m.dir, dir, name), &stat))
+		check.Must(m.t, syscall.Lstat(filepath.Join(m.dir, dir, name), &stat))
 		bytes += uint64(stat.Blocks) * 512
 	}
 	return bytes
@@ -45,23 +46,23 @@ func TestPodStorage(t *testing.T) {
 	m.write("logs", map[string]string{"ns_web_other/main/0.log": data})
 	m.write("root/pods/uid", map[string]string{"etc-hosts": "12345"})
 	disk := filepath.Join(m.dir, emptyDirs, "disk")
-	must(t, errors.Join(os.Link(disk+"/sub/file", disk+"/again"), os.Symlink(m.dir, disk+"/out"), os.Truncate(disk+"/sparse", 1<<30)))
-	must(t, m.runtime.SetContainerStats(id, &runtimeapi.ContainerStats{WritableLayer: &runtimeapi.FilesystemUsage{
+	check.Must(t, errors.Join(os.Link(disk+"/sub/file", disk+"/again"), os.Symlink(m.dir, disk+"/out"), os.Truncate(disk+"/sparse", 1<<30)))
+	check.Must(t, m.runtime.SetContainerStats(id, &runtimeapi.ContainerStats{WritableLayer: &runtimeapi.FilesystemUsage{
 		Timestamp: 7e9, FsId: &runtimeapi.FilesystemIdentifier{Mountpoint: "/no/such/directory"}, UsedBytes: &runtimeapi.UInt64Value{Value: 1e6},
 	}}))
 
 	got, err := m.PodStorage(t.Context(), pod)
-	must(t, err)
+	check.Must(t, err)
 	onDisk, logs := m.blocks(emptyDirs+"/disk", ".", "sub", "sub/file", "out", "sparse"), m.blocks(logDir, "main", "main/0.log")
 	volumes := map[string][2]uint64{}
 	for _, volume := range got.VolumeStats {
 		volumes[volume.Name] = [2]uint64{*volume.UsedBytes, *volume.InodesUsed}
 	}
-	equal(t, "volumes' bytes and inodes", volumes, map[string][2]uint64{"disk": {onDisk, 5}, "memory": {m.blocks(emptyDirs+"/memory", ".", "file"), 2}})
-	equal(t, "logs", *got.Containers[0].Logs.UsedBytes, logs)
-	equal(t, "the writable layer's time", got.Containers[0].Rootfs.Time.Unix(), 7)
+	check.Equal(t, "volumes' bytes and inodes", volumes, map[string][2]uint64{"disk": {onDisk, 5}, "memory": {m.blocks(emptyDirs+"/memory", ".", "file"), 2}})
+	check.Equal(t, "logs", *got.Containers[0].Logs.UsedBytes, logs)
+	check.Equal(t, "the writable layer's time", got.Containers[0].Rootfs.Time.Unix(), 7)
 	rest := onDisk + logs + m.blocks(logDir, "setup", "setup/0.log") + 5
-	equal(t, "ephemeral storage", *got.EphemeralStorage.UsedBytes, rest+1e6)
+	check.Equal(t, "ephemeral storage", *got.EphemeralStorage.UsedBytes, rest+1e6)
 
 	m.runtime.Down()
 	if got, err = m.PodStorage(t.Context(), pod); err == nil || got.Containers[0].Rootfs != nil || *got.EphemeralStorage.UsedBytes != rest {
@@ -92,17 +93,17 @@ func TestPodStorageLooksAtNoOtherPod(t *testing.T) {
 	// Only a search of the directory would find the first and the last.
 	m.write("logs", map[string]string{"ns_a_uid/main/0.log": "", "ns_web_uid/main/0.log": "", "ns_web_uid/main/1.log": "", "ns_z_uid/main/0.log": ""})
 	critest.Before(m.runtime, func(_ context.Context, request *runtimeapi.StreamContainerStatsRequest) error {
-		equal(t, "the runtime's filter", request.GetFilter().GetLabelSelector(), map[string]string{"io.kubernetes.pod.uid": "uid"})
+		check.Equal(t, "the runtime's filter", request.GetFilter().GetLabelSelector(), map[string]string{"io.kubernetes.pod.uid": "uid"})
 		return nil
 	})
 	provider, err := stats.New("node-1", unlistable{m.pods, t}, m.runtime.Client(), stats.Options{
 		RootDir: filepath.Join(m.dir, "root"), PodLogsDir: filepath.Join(m.dir, "logs"), ProcMount: filepath.Join(m.dir, "proc"),
 	})
-	must(t, err)
+	check.Must(t, err)
 	got, err := provider.PodStorage(t.Context(), pod)
-	must(t, err)
-	equal(t, "inodes", *got.EphemeralStorage.InodesUsed, 3)
-	equal(t, "calls of the runtime", m.runtime.Calls("StreamContainerStats"), 1)
+	check.Must(t, err)
+	check.Equal(t, "inodes", *got.EphemeralStorage.InodesUsed, 3)
+	check.Equal(t, "calls of the runtime", m.runtime.Calls("StreamContainerStats"), 1)
 }
 
 func TestFilesBeyondTheLongestPathCount(t *testing.T) {
@@ -110,12 +111,12 @@ func TestFilesBeyondTheLongestPathCount(t *testing.T) {
 	pod, _ := m.addPod("web", "uid", emptyDir("disk", ""))
 	m.write(emptyDirs, map[string]string{"disk/empty": ""})
 	root, err := os.OpenRoot(filepath.Join(m.dir, emptyDirs, "disk"))
-	must(t, err)
+	check.Must(t, err)
 	defer root.Close()
-	must(t, root.MkdirAll(strings.Repeat(strings.Repeat("d", 200)+"/", 30), 0o755))
+	check.Must(t, root.MkdirAll(strings.Repeat(strings.Repeat("d", 200)+"/", 30), 0o755))
 	got, err := m.PodStorage(t.Context(), pod)
-	must(t, err)
-	equal(t, "inodes", *got.VolumeStats[0].InodesUsed, 32)
+	check.Must(t, err)
+	check.Equal(t, "inodes", *got.VolumeStats[0].InodesUsed, 32)
 }
 
 func TestRuntimeStorage(t *testing.T) {
@@ -129,9 +130,9 @@ func TestRuntimeStorage(t *testing.T) {
 	} {
 		m.runtime.SetImageFsInfo(info)
 		got, err := m.NodeStorage(t.Context())
-		must(t, err)
-		equal(t, "bytes used", [2]uint64{*got.Runtime.ImageFs.UsedBytes, *got.Runtime.ContainerFs.UsedBytes}, want)
-		equal(t, "a known capacity", got.Runtime.ImageFs.CapacityBytes != nil, true)
+		check.Must(t, err)
+		check.Equal(t, "bytes used", [2]uint64{*got.Runtime.ImageFs.UsedBytes, *got.Runtime.ContainerFs.UsedBytes}, want)
+		check.Equal(t, "a known capacity", got.Runtime.ImageFs.CapacityBytes != nil, true)
 	}
 	m.runtime.SetImageFsInfo(&runtimeapi.ImageFsInfoResponse{})
 	if _, err := m.NodeStorage(t.Context()); err == nil {

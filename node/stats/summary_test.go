@@ -11,12 +11,14 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func (m *machine) summary(query string) (summary statsapi.Summary) {
 	response := httptest.NewRecorder()
 	m.ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/stats/summary"+query, nil))
-	must(m.t, json.Unmarshal(response.Body.Bytes(), &summary))
+	check.Must(m.t, json.Unmarshal(response.Body.Bytes(), &summary))
 	return summary
 }
 
@@ -30,21 +32,21 @@ func TestUsageNeedsNoRuntime(t *testing.T) {
 		now := metav1.Now()
 
 		node, err := m.NodeUsage()
-		must(t, err)
-		equal(t, "the node's memory", node.Memory, &statsapi.MemoryStats{
+		check.Must(t, err)
+		check.Equal(t, "the node's memory", node.Memory, &statsapi.MemoryStats{
 			Time: now, UsageBytes: n(8_000_000), WorkingSetBytes: n(6_500_000), AvailableBytes: n(10_240_000 - 6_500_000),
 			RSSBytes: n(5_000_000), PageFaults: n(11), MajorPageFaults: n(1),
 		})
-		equal(t, "process IDs", node.Rlimit, &statsapi.RlimitStats{Time: now, MaxPID: new(int64(5000)), NumOfRunningProcesses: new(int64(80))})
-		equal(t, "the system container", node.SystemContainers[0].Name, statsapi.SystemContainerPods)
-		equal(t, "memory left for pods", node.SystemContainers[0].Memory.AvailableBytes, n(4000))
+		check.Equal(t, "process IDs", node.Rlimit, &statsapi.RlimitStats{Time: now, MaxPID: new(int64(5000)), NumOfRunningProcesses: new(int64(80))})
+		check.Equal(t, "the system container", node.SystemContainers[0].Name, statsapi.SystemContainerPods)
+		check.Equal(t, "memory left for pods", node.SystemContainers[0].Memory.AvailableBytes, n(4000))
 		if *node.Fs.CapacityBytes < *node.Fs.AvailableBytes+*node.Fs.UsedBytes || *node.Fs.UsedBytes == 0 {
 			t.Errorf("the filesystem has %d bytes, %d used and %d available", *node.Fs.CapacityBytes, *node.Fs.UsedBytes, *node.Fs.AvailableBytes)
 		}
 
 		usage, err := m.PodUsage(pod)
-		must(t, err)
-		equal(t, "the pod", usage, statsapi.PodStats{
+		check.Must(t, err)
+		check.Equal(t, "the pod", usage, statsapi.PodStats{
 			PodRef:       statsapi.PodReference{Namespace: "ns", Name: "web", UID: "uid"},
 			CPU:          &statsapi.CPUStats{Time: now, UsageCoreNanoSeconds: n(3e9)},
 			Memory:       &statsapi.MemoryStats{Time: now, UsageBytes: n(500), WorkingSetBytes: n(400), RSSBytes: n(300), PageFaults: n(11), MajorPageFaults: n(1)},
@@ -53,7 +55,7 @@ func TestUsageNeedsNoRuntime(t *testing.T) {
 		if _, err := m.PodUsage(absent); !errors.Is(err, fs.ErrNotExist) {
 			t.Errorf("a pod without a cgroup: got %v", err)
 		}
-		equal(t, "the summary's container", m.summary("").Pods[1].Containers[0].Memory.AvailableBytes, n(860))
+		check.Equal(t, "the summary's container", m.summary("").Pods[1].Containers[0].Memory.AvailableBytes, n(860))
 	})
 }
 
@@ -65,14 +67,14 @@ func TestSummary(t *testing.T) {
 			t.Errorf("after %d calls to the runtime, the brief summary is %+v", m.runtime.Calls(), brief)
 		}
 		full := m.summary("")
-		equal(t, "the node's name", full.Node.NodeName, "node-1")
-		equal(t, "the node's traffic", full.Node.Network.RxBytes, n(1000))
-		equal(t, "images", full.Node.Runtime.ImageFs.InodesUsed, n(1))
+		check.Equal(t, "the node's name", full.Node.NodeName, "node-1")
+		check.Equal(t, "the node's traffic", full.Node.Network.RxBytes, n(1000))
+		check.Equal(t, "images", full.Node.Runtime.ImageFs.InodesUsed, n(1))
 		pod := full.Pods[0]
-		equal(t, "the pod's interfaces", pod.Network.Interfaces, []statsapi.InterfaceStats{{Name: "eth0", RxBytes: n(1), RxErrors: n(3), TxBytes: n(5), TxErrors: n(7)}})
-		equal(t, "the pod's processes", pod.ProcessStats.ProcessCount, n(3))
-		equal(t, "the pod's containers", len(pod.Containers), 1)
-		equal(t, "the writable layer", pod.Containers[0].Rootfs.UsedBytes, n(0))
+		check.Equal(t, "the pod's interfaces", pod.Network.Interfaces, []statsapi.InterfaceStats{{Name: "eth0", RxBytes: n(1), RxErrors: n(3), TxBytes: n(5), TxErrors: n(7)}})
+		check.Equal(t, "the pod's processes", pod.ProcessStats.ProcessCount, n(3))
+		check.Equal(t, "the pod's containers", len(pod.Containers), 1)
+		check.Equal(t, "the writable layer", pod.Containers[0].Rootfs.UsedBytes, n(0))
 	})
 }
 
@@ -84,10 +86,10 @@ func TestCPURates(t *testing.T) {
 			m.setCgroup(m.containerCgroup("uid", id), cgroup{cpu: total})
 			return *m.summary("").Pods[0].Containers[0].CPU.UsageNanoCores
 		}
-		equal(t, "the node since its start", m.summary("").Node.CPU.UsageNanoCores, n(500e6))
-		equal(t, "since the start", after(0, 2500*time.Millisecond), 250e6)
-		equal(t, "since the last request", after(2*time.Second, 6500*time.Millisecond), 2e9)
-		equal(t, "too soon for a new window", after(500*time.Millisecond, 6500*time.Millisecond), 1.6e9)
-		equal(t, "a counter that fell", after(time.Second, time.Second), 0)
+		check.Equal(t, "the node since its start", m.summary("").Node.CPU.UsageNanoCores, n(500e6))
+		check.Equal(t, "since the start", after(0, 2500*time.Millisecond), 250e6)
+		check.Equal(t, "since the last request", after(2*time.Second, 6500*time.Millisecond), 2e9)
+		check.Equal(t, "too soon for a new window", after(500*time.Millisecond, 6500*time.Millisecond), 1.6e9)
+		check.Equal(t, "a counter that fell", after(time.Second, time.Second), 0)
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"flag"
 	"fmt"
 	"iter"
-	"os"
 	"reflect"
 	"slices"
 	"strings"
@@ -17,6 +16,7 @@ import (
 	"github.com/nodekit/nodekit/pod/compat"
 	"github.com/nodekit/nodekit/pod/env"
 	"github.com/nodekit/nodekit/pod/volume"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 var update = flag.Bool("update", false, "rewrite the generated part of docs/compatibility.md")
@@ -128,20 +128,7 @@ func TestRefusedFieldsAreRefusedByName(t *testing.T) {
 }
 
 func TestManualIsCurrent(t *testing.T) {
-	const path, marker = "../../docs/compatibility.md", "<!-- The rest is generated: go test ./pod/compat -update -->\n"
-	current, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	written, _, _ := strings.Cut(string(current), marker)
-	want := written + marker + reference()
-	if *update {
-		if err := os.WriteFile(path, []byte(want), 0o644); err != nil {
-			t.Fatal(err)
-		}
-	} else if string(current) != want {
-		t.Errorf("%s is stale; run go test ./pod/compat -update", path)
-	}
+	check.Generated(t, "../../docs/compatibility.md", "go test ./pod/compat -update", reference(), *update)
 }
 
 func reference() string {

@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func describe(config nodekit.DNSConfig, warnings ...Warning) string {
@@ -44,10 +45,10 @@ func TestDNSPolicies(t *testing.T) {
 		pod := newPod()
 		pod.Spec = c.spec
 		config, warnings, err := c.dns.ForPod(pod)
-		must(t, err)
-		equal(t, name, describe(config, warnings...), c.want)
+		check.Must(t, err)
+		check.Equal(t, name, describe(config, warnings...), c.want)
 	}
-	equal(t, "the node's configuration afterwards", describe(*node), inherited)
+	check.Equal(t, "the node's configuration afterwards", describe(*node), inherited)
 }
 
 func TestDNSLimits(t *testing.T) {
@@ -67,8 +68,8 @@ func TestDNSLimits(t *testing.T) {
 		"one long domain": {nodekit.DNSConfig{Searches: append(numbered(1, 254), "lan")}, 0, 1, 1},
 	} {
 		config, warnings, err := DNS{Node: &c.node}.ForPod(&v1.Pod{Spec: v1.PodSpec{DNSPolicy: v1.DNSDefault}})
-		must(t, err)
-		equal(t, name, []int{len(config.Servers), len(config.Searches), len(warnings)}, []int{c.servers, c.searches, c.warnings})
+		check.Must(t, err)
+		check.Equal(t, name, []int{len(config.Servers), len(config.Searches), len(warnings)}, []int{c.servers, c.searches, c.warnings})
 	}
 }
 
@@ -83,7 +84,7 @@ func TestParseResolvConf(t *testing.T) {
 		"tabs":            strings.ReplaceAll(resolvConf, " ", " \t"),
 		"no last newline": strings.TrimSpace(resolvConf),
 	} {
-		equal(t, name, describe(ParseResolvConf([]byte(content))), "[192.0.2.1 fe80::1%eth0] [a b] [ndots:3 rotate]")
+		check.Equal(t, name, describe(ParseResolvConf([]byte(content))), "[192.0.2.1 fe80::1%eth0] [a b] [ndots:3 rotate]")
 	}
 }
 

@@ -11,13 +11,14 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func newHook(t *testing.T, options Options) *Hook {
 	t.Helper()
 	options.RootDir = t.TempDir()
 	hook, err := New(options)
-	must(t, err)
+	check.Must(t, err)
 	return hook
 }
 
@@ -37,7 +38,7 @@ func TestNewNamesABadSetting(t *testing.T) {
 
 func TestTextThatWouldAddALineIsRefused(t *testing.T) {
 	hook := newHook(t, Options{})
-	must(t, hook.AdmitPod(t.Context(), nodekit.AdmitArgs{Pod: newPod()}))
+	check.Must(t, hook.AdmitPod(t.Context(), nodekit.AdmitArgs{Pod: newPod()}))
 	for _, text := range []string{"a\nb", "a\rb", "a\x00", "a\u0085b"} {
 		for field, edit := range map[string]func(*v1.Pod){
 			"metadata.name":                 func(p *v1.Pod) { p.Name = text },
@@ -82,9 +83,9 @@ func TestEachSandboxGetsTheNodesCurrentResolver(t *testing.T) {
 	args := nodekit.SandboxArgs{Pod: newPod(), Options: &nodekit.SandboxOptions{}}
 	wantError(t, hook.ConfigureSandbox(t.Context(), args), file)
 	for _, server := range []string{"192.0.2.1", "192.0.2.2"} {
-		must(t, os.WriteFile(file, []byte("nameserver "+server), 0o600))
-		must(t, hook.ConfigureSandbox(t.Context(), args))
-		equal(t, "sandbox", args.Options.Hostname+" "+describe(*args.Options.DNS), "web ["+server+"] [] []")
+		check.Must(t, os.WriteFile(file, []byte("nameserver "+server), 0o600))
+		check.Must(t, hook.ConfigureSandbox(t.Context(), args))
+		check.Equal(t, "sandbox", args.Options.Hostname+" "+describe(*args.Options.DNS), "web ["+server+"] [] []")
 	}
 }
 
@@ -95,9 +96,9 @@ func TestContainerKeepsEarlierHooksWork(t *testing.T) {
 
 	args := containerArgs(pod, "10.0.0.7")
 	args.Options.Command, args.Options.Env = []string{"wrapper", "$(IP)"}, []nodekit.EnvVar{{Name: "IP", Value: "earlier"}, {Name: "GPU", Value: "0"}}
-	must(t, hook.ConfigureContainer(t.Context(), args))
-	equal(t, "variables", lines(args.Options.Env), []string{"IP=10.0.0.7", "GPU=0"})
-	equal(t, "command", args.Options.Command, []string{"wrapper", "10.0.0.7"})
+	check.Must(t, hook.ConfigureContainer(t.Context(), args))
+	check.Equal(t, "variables", lines(args.Options.Env), []string{"IP=10.0.0.7", "GPU=0"})
+	check.Equal(t, "command", args.Options.Command, []string{"wrapper", "10.0.0.7"})
 }
 
 func TestHostsFileIsRewrittenInPlaceAndOnlyIfWrong(t *testing.T) {
@@ -105,17 +106,17 @@ func TestHostsFileIsRewrittenInPlaceAndOnlyIfWrong(t *testing.T) {
 	file := filepath.Join(hook.opts.RootDir, "pods", "1", "etc-hosts")
 	configure := func(ip string) os.FileInfo {
 		args := containerArgs(pod, ip)
-		must(t, hook.ConfigureContainer(t.Context(), args))
-		equal(t, "mounts", args.Options.Mounts, []nodekit.Mount{{ContainerPath: "/etc/hosts", HostPath: file, SELinuxRelabel: true}})
+		check.Must(t, hook.ConfigureContainer(t.Context(), args))
+		check.Equal(t, "mounts", args.Options.Mounts, []nodekit.Mount{{ContainerPath: "/etc/hosts", HostPath: file, SELinuxRelabel: true}})
 		content, err := os.ReadFile(file)
-		must(t, err)
-		equal(t, "hosts file", string(content), hostsHeader+ip+"\tweb\n")
+		check.Must(t, err)
+		check.Equal(t, "hosts file", string(content), hostsHeader+ip+"\tweb\n")
 		info, err := os.Stat(file)
-		must(t, err)
+		check.Must(t, err)
 		return info
 	}
 	first, past := configure("10.0.0.7"), time.Unix(1e9, 0)
-	must(t, os.Chtimes(file, past, past))
+	check.Must(t, os.Chtimes(file, past, past))
 	if !configure("10.0.0.7").ModTime().Equal(past) {
 		t.Error("a file that was right was written again")
 	}

@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestNames(t *testing.T) {
@@ -23,11 +25,11 @@ func TestNames(t *testing.T) {
 		pod := newPod()
 		pod.Spec = c.spec
 		hostname, err := Hostname(pod, "k8s")
-		must(t, err)
-		equal(t, "host name", hostname, c.hostname)
+		check.Must(t, err)
+		check.Equal(t, "host name", hostname, c.hostname)
 		hosts, err := HostsFile(pod, HostsInputs{PodIPs: addresses("10.0.0.7", "fd00::7"), ClusterDomain: "k8s"})
-		must(t, err)
-		equal(t, "hosts file", string(hosts), hostsHeader+"10.0.0.7\t"+c.entry+"\nfd00::7\t"+c.entry+"\n")
+		check.Must(t, err)
+		check.Equal(t, "hosts file", string(hosts), hostsHeader+"10.0.0.7\t"+c.entry+"\nfd00::7\t"+c.entry+"\n")
 	}
 
 	_, err := Hostname(&v1.Pod{Spec: v1.PodSpec{Hostname: long, Subdomain: "s", SetHostnameAsFQDN: new(true)}}, "k8s")
@@ -37,8 +39,8 @@ func TestNames(t *testing.T) {
 func TestAliasesFollowTheNodesLastLine(t *testing.T) {
 	pod := &v1.Pod{Spec: v1.PodSpec{HostNetwork: true, HostAliases: []v1.HostAlias{{IP: "192.0.2.7", Hostnames: []string{"a", "b"}}}}}
 	hosts, err := HostsFile(pod, HostsInputs{NodeHosts: []byte("192.0.2.1 node")})
-	must(t, err)
-	equal(t, "hosts file", string(hosts), hostNetworkHeader+"192.0.2.1 node\n# Entries added by HostAliases.\n192.0.2.7\ta\tb\n")
+	check.Must(t, err)
+	check.Equal(t, "hosts file", string(hosts), hostNetworkHeader+"192.0.2.1 node\n# Entries added by HostAliases.\n192.0.2.7\ta\tb\n")
 }
 
 // FuzzHostsFile checks that a pod's text never changes the number of lines or of words.

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1listers "k8s.io/client-go/listers/core/v1"
@@ -16,21 +15,8 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/expand"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
 
 func wantError(t *testing.T, err error, part string) {
 	t.Helper()
@@ -53,7 +39,7 @@ func newPod() *v1.Pod {
 func indexOf[T any](t *testing.T, objects ...T) cache.Indexer {
 	index := cache.NewIndexer(cache.MetaNamespaceKeyFunc, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
 	for _, object := range objects {
-		must(t, index.Add(object))
+		check.Must(t, index.Add(object))
 	}
 	return index
 }
@@ -97,9 +83,9 @@ func TestLaterDefinitionsWinAndSeeEarlierOnes(t *testing.T) {
 		},
 		Command: []string{"$(A)"}, Args: []string{"$(C)", "$(D)"},
 	}, Inputs{Objects: newListers(t)})
-	must(t, err)
-	equal(t, "variables", lines(process.Env), []string{"A=$(B)", "B=config+$(C)", "S_B=hunter2", "C=c", "E=hunter2"})
-	equal(t, "command line", append(process.Command, process.Args...), []string{"$(B)", "c", "$(D)"})
+	check.Must(t, err)
+	check.Equal(t, "variables", lines(process.Env), []string{"A=$(B)", "B=config+$(C)", "S_B=hunter2", "C=c", "E=hunter2"})
+	check.Equal(t, "command line", append(process.Command, process.Args...), []string{"$(B)", "c", "$(D)"})
 }
 
 func TestVariablesAwaitAnAddress(t *testing.T) {
@@ -109,19 +95,19 @@ func TestVariablesAwaitAnAddress(t *testing.T) {
 	}}
 	inputs := Inputs{HostIPs: addresses("192.0.2.1")}
 	process, err := Resolve(t.Context(), pod, container, inputs)
-	must(t, err)
-	equal(t, "what waits", process.AwaitingIP, []string{"POD", "PODS", "URL"})
-	equal(t, "variables", lines(process.Env), []string{"HOST=192.0.2.1", "ESCAPED=$(POD)", "FIXED=no"})
+	check.Must(t, err)
+	check.Equal(t, "what waits", process.AwaitingIP, []string{"POD", "PODS", "URL"})
+	check.Equal(t, "variables", lines(process.Env), []string{"HOST=192.0.2.1", "ESCAPED=$(POD)", "FIXED=no"})
 
 	pod.Spec.HostNetwork = true
 	process, err = Resolve(t.Context(), pod, container, inputs)
-	must(t, err)
-	equal(t, "on the host's network", lines(process.Env)[0], "POD=192.0.2.1")
+	check.Must(t, err)
+	check.Equal(t, "on the host's network", lines(process.Env)[0], "POD=192.0.2.1")
 
 	inputs.PodIPs = addresses("fd00::7", "10.0.0.7")
 	process, err = Resolve(t.Context(), newPod(), container, inputs)
-	must(t, err)
-	equal(t, "with two families", lines(process.Env)[:2], []string{"POD=fd00::7", "PODS=fd00::7,10.0.0.7"})
+	check.Must(t, err)
+	check.Equal(t, "with two families", lines(process.Env)[:2], []string{"POD=fd00::7", "PODS=fd00::7,10.0.0.7"})
 }
 
 func TestServiceVariables(t *testing.T) {
@@ -134,8 +120,8 @@ func TestServiceVariables(t *testing.T) {
 	)}
 	pod := newPod()
 	process, err := Resolve(t.Context(), pod, &v1.Container{}, inputs)
-	must(t, err)
-	equal(t, "variables", lines(process.Env), []string{
+	check.Must(t, err)
+	check.Equal(t, "variables", lines(process.Env), []string{
 		"KUBERNETES_SERVICE_HOST=10.96.0.1",
 		"MY_DB_PORT=tcp://[fd00::5]:5432", "MY_DB_PORT_5432_TCP=tcp://[fd00::5]:5432",
 		"MY_DB_PORT_5432_TCP_ADDR=fd00::5", "MY_DB_PORT_5432_TCP_PORT=5432", "MY_DB_PORT_5432_TCP_PROTO=tcp",
@@ -144,8 +130,8 @@ func TestServiceVariables(t *testing.T) {
 
 	pod.Spec.EnableServiceLinks = new(false)
 	process, err = Resolve(t.Context(), pod, &v1.Container{}, inputs)
-	must(t, err)
-	equal(t, "variables without links", lines(process.Env), []string{"KUBERNETES_SERVICE_HOST=10.96.0.1"})
+	check.Must(t, err)
+	check.Equal(t, "variables without links", lines(process.Env), []string{"KUBERNETES_SERVICE_HOST=10.96.0.1"})
 }
 
 // noServices has yet to hear from the API server.
@@ -162,7 +148,7 @@ func TestOnlyStaticPodsStartWithoutServices(t *testing.T) {
 
 	pod.Annotations = map[string]string{nodekit.SourceAnnotation: "file"}
 	_, err = Resolve(t.Context(), pod, &v1.Container{}, Inputs{Objects: noServices{}})
-	must(t, err)
+	check.Must(t, err)
 }
 
 func TestErrorsNameTheVariableAndHoldNoValue(t *testing.T) {
@@ -177,7 +163,7 @@ func TestErrorsNameTheVariableAndHoldNoValue(t *testing.T) {
 	} {
 		container := &v1.Container{Env: []v1.EnvVar{secretKey("KEY", "app", "B", false), variable}}
 		_, err := Resolve(t.Context(), newPod(), container, Inputs{Objects: newListers(t)})
-		equal(t, "error", fmt.Sprint(err), want)
+		check.Equal(t, "error", fmt.Sprint(err), want)
 	}
 }
 

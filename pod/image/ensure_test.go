@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/criclient/critest"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestPullPolicies(t *testing.T) {
@@ -41,7 +42,7 @@ func TestPullPolicies(t *testing.T) {
 				equal(t, "reason", waitOf(t, err).Reason, test.waiting)
 				return
 			}
-			must(t, err)
+			check.Must(t, err)
 			equal(t, "image", image.Ref, "sha256:"+r.images()[0])
 		})
 	}
@@ -53,7 +54,7 @@ func TestImageUser(t *testing.T) {
 		image.Id, image.RepoTags = "sha256:web", []string{web}
 		r.runtime.AddImage(image)
 		got, err := r.EnsureImage(r.ctx, newPod("pod"), v1.ImageVolumeSource{Reference: web, PullPolicy: v1.PullNever}, nil)
-		must(t, err)
+		check.Must(t, err)
 		equal(t, "image", got, nodekit.Image{Ref: "sha256:web", User: want})
 	}
 }
@@ -65,7 +66,7 @@ func TestWhatTheRuntimeIsAsked(t *testing.T) {
 		"web": "web:latest", "registry.test:5000/web": "registry.test:5000/web:latest", web: web, "web" + digest: "web" + digest, web + digest: web + digest,
 	} {
 		// An earlier hook has replaced the name, as one for a mirror would.
-		must(t, r.ConfigureContainer(r.ctx, nodekit.ContainerArgs{
+		check.Must(t, r.ConfigureContainer(r.ctx, nodekit.ContainerArgs{
 			Pod: newPod("pod"), Container: &v1.Container{Image: "replaced", ImagePullPolicy: v1.PullAlways},
 			Sandbox: &nodekit.SandboxOptions{RuntimeHandler: "kata"}, Options: &nodekit.ContainerOptions{Image: nodekit.Image{Ref: written}},
 		}))
@@ -130,19 +131,19 @@ func TestBackOff(t *testing.T) {
 		equal(t, "first events", r.reasons()[:6], []string{"Pulling", "Failed", "BackOff", "Pulling", "Failed", "BackOff"})
 
 		mend()
-		must(t, r.pull(newPod("other"), web))
-		must(t, r.pull(pod, tagOf("other")))
+		check.Must(t, r.pull(newPod("other"), web))
+		check.Must(t, r.pull(pod, tagOf("other")))
 		equal(t, "reason for the same pod and image", waitOf(t, r.pull(pod, web)).Reason, "ImagePullBackOff")
 		_, err := r.configure(r.ctx, pod, web, v1.PullIfNotPresent)
-		must(t, err)
+		check.Must(t, err)
 
 		time.Sleep(maxBackOff)
-		must(t, r.pull(pod, web))
+		check.Must(t, r.pull(pod, web))
 		r.takePulls()
 		r.failPulls("not found")
 		equal(t, "gaps after a success", follow(2), []float64{10})
 
-		must(t, r.CleanUpPod(r.ctx, nodekit.EndArgs{UID: pod.UID}))
+		check.Must(t, r.CleanUpPod(r.ctx, nodekit.EndArgs{UID: pod.UID}))
 		equal(t, "gaps in the pod's next life", follow(2), []float64{10})
 	})
 }
@@ -156,7 +157,7 @@ func TestContainersOfAPodCountOneFailure(t *testing.T) {
 		equal(t, "reasons", []string{waitOf(t, <-first).Reason, waitOf(t, <-second).Reason}, []string{"ErrImagePull", "ErrImagePull"})
 		mend()
 		time.Sleep(firstBackOff)
-		must(t, r.pull(pod, web))
+		check.Must(t, r.pull(pod, web))
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/criclient/critest"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // fill makes the image filesystem 1000 bytes large, with so many used.
@@ -24,8 +25,8 @@ func (r *rig) fill(used uint64) {
 func (r *rig) use(name string) (cleanUp func()) {
 	pod := newPod("user of " + name)
 	_, err := r.configure(r.ctx, pod, tagOf(name), v1.PullNever)
-	must(r.t, err)
-	return func() { must(r.t, r.CleanUpPod(r.ctx, nodekit.EndArgs{UID: pod.UID})) }
+	check.Must(r.t, err)
+	return func() { check.Must(r.t, r.CleanUpPod(r.ctx, nodekit.EndArgs{UID: pod.UID})) }
 }
 
 // addContainer adds one that the manager knows nothing of, as after a restart.
@@ -41,7 +42,7 @@ func (r *rig) addContainer(image string, state runtimeapi.ContainerState, mounts
 func (r *rig) expectFreed(collect func(context.Context) (uint64, error), want uint64, left ...string) {
 	r.t.Helper()
 	freed, err := collect(r.ctx)
-	must(r.t, err)
+	check.Must(r.t, err)
 	equal(r.t, "bytes freed", freed, want)
 	equal(r.t, "images left", r.images(), left)
 }
@@ -103,7 +104,7 @@ func TestWhatIsNeededStays(t *testing.T) {
 			r.runtime.AddImage(&runtimeapi.Image{Id: "sha256:takes-the-tag", RepoTags: []string{tagOf("retagged")}, Size: 1})
 			cleanUp := r.use("given")
 			_, err := r.EnsureImage(r.ctx, newPod("user of given"), v1.ImageVolumeSource{Reference: tagOf("volume"), PullPolicy: v1.PullNever}, nil)
-			must(t, err)
+			check.Must(t, err)
 
 			time.Sleep(time.Second)
 			r.expectFreed(r.ReclaimUnused, 2, "exited", "given", "mounted", "pinned", "retagged", "sandbox", "volume")
@@ -151,10 +152,10 @@ func TestImageTakenAfterItWasListedAsUnusedStays(t *testing.T) {
 		pulls := r.gatePulls()
 		pulled := r.begin(r.ctx, newPod("pod"), tagOf("being-pulled"))
 		close(removals)
-		must(t, <-collected)
+		check.Must(t, <-collected)
 		equal(t, "images", r.images(), []string{"being-pulled", "taken"})
 		close(pulls)
-		must(t, <-pulled)
+		check.Must(t, <-pulled)
 	})
 }
 
@@ -164,7 +165,7 @@ func TestPodWaitsOutARemovalAndPullsAnew(t *testing.T) {
 		removals, collected := r.reclaimSlowly()
 		time.AfterFunc(time.Second, func() { close(removals) })
 		image, err := r.configure(r.ctx, newPod("pod"), tagOf("doomed"), v1.PullIfNotPresent)
-		must(t, errors.Join(err, <-collected))
+		check.Must(t, errors.Join(err, <-collected))
 		equal(t, "pulls", len(r.takePulls()), 1)
 		equal(t, "images", r.images(), []string{strings.TrimPrefix(image.Ref, "sha256:")})
 	})
@@ -180,7 +181,7 @@ func TestWaitForAnotherCollectionCanBeCancelled(t *testing.T) {
 			t.Errorf("got %v, want the context's error", err)
 		}
 		close(removals)
-		must(t, <-collected)
+		check.Must(t, <-collected)
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodekit/nodekit/criclient/critest"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestKeysMatchImages(t *testing.T) {
@@ -41,7 +42,7 @@ func TestKeysMatchImages(t *testing.T) {
 		{"", "busybox", false},
 	} {
 		name, err := parseName(test.image)
-		must(t, err)
+		check.Must(t, err)
 		equal(t, fmt.Sprintf("whether %q matches %s", test.key, test.image), parseKey(test.key).matches(name.repository), test.want)
 	}
 }
@@ -75,7 +76,7 @@ func TestDockerConfigForms(t *testing.T) {
 			t.Errorf("%s (-want +got):\n%s", name, diff)
 		}
 		if test.err == "" {
-			must(t, err)
+			check.Must(t, err)
 		} else {
 			contains(t, err, test.err)
 		}
@@ -117,7 +118,7 @@ func TestCredentialsAreTriedInOrder(t *testing.T) {
 	pod := newPod("pod", "glob", "", "host", "duplicate", "legacy")
 
 	accepted <- "host"
-	must(t, r.pull(pod, web))
+	check.Must(t, r.pull(pod, web))
 	equal(t, "users tried until one worked", r.takeUsers(), []string{"path", "host"})
 	equal(t, "runs of the plugin", len(p.requests()), 0)
 
@@ -126,7 +127,7 @@ func TestCredentialsAreTriedInOrder(t *testing.T) {
 	equal(t, "error", r.pull(pod, web).Error(), "unauthorized")
 	equal(t, "users tried in vain", r.takeUsers(), []string{"path", "host", "glob", "node", "plugin"})
 
-	must(t, r.pull(pod, "unknown.registry.test/web"))
+	check.Must(t, r.pull(pod, "unknown.registry.test/web"))
 	if pulls := r.takePulls(); len(pulls) != 1 || pulls[0].GetAuth() != nil {
 		t.Errorf("where nothing matches, the pulls are %v", pulls)
 	}
@@ -134,7 +135,7 @@ func TestCredentialsAreTriedInOrder(t *testing.T) {
 
 func TestUnusableSecretsAreReportedAndPassedOver(t *testing.T) {
 	r := newRig(t, Options{Secrets: secrets{"broken": login("broken") + "}", "opaque": login("opaque"), "good": login("good")}})
-	must(t, r.pull(newPod("pod", "missing", "broken", "opaque", "good"), web))
+	check.Must(t, r.pull(newPod("pod", "missing", "broken", "opaque", "good"), web))
 	equal(t, "users", r.takeUsers(), []string{"good"})
 	contains(t, r.said(), "FailedToRetrieveImagePullSecret: Unable to retrieve some image pull secrets (missing, broken, opaque)", "secret default/broken: invalid JSON")
 	lacks(t, r.said(), "password-of")
@@ -146,12 +147,12 @@ func TestNodeConfigIsTheFirstUsableFileAndIsReadAnew(t *testing.T) {
 		filepath.Join(dir, "config.json"), writeFile(t, dir, "broken.json", "{"),
 		writeFile(t, dir, ".dockercfg", `{"registry.test": {"username": "legacy"}}`),
 	}})
-	must(t, r.pull(newPod("pod"), web))
+	check.Must(t, r.pull(newPod("pod"), web))
 	contains(t, r.said(), "broken.json: invalid JSON")
 	writeFile(t, dir, "config.json", login("current"))
-	must(t, r.pull(newPod("pod"), web))
+	check.Must(t, r.pull(newPod("pod"), web))
 	writeFile(t, dir, "config.json", "{}")
-	must(t, r.pull(newPod("pod"), web))
+	check.Must(t, r.pull(newPod("pod"), web))
 	equal(t, "users", r.takeUsers(), []string{"legacy", "current", ""})
 }
 

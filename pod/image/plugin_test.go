@@ -17,6 +17,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	providerv1 "k8s.io/kubelet/pkg/apis/credentialprovider/v1"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // provider is a plugin that notes each request, and then runs a script.
@@ -59,10 +61,10 @@ func (p provider) options(more string) Options {
 
 func (p provider) requests() (requests []providerv1.CredentialProviderRequest) {
 	data, err := os.ReadFile(filepath.Join(p.dir, "requests"))
-	must(p.t, err)
+	check.Must(p.t, err)
 	for line := range strings.Lines(string(data)) {
 		var request providerv1.CredentialProviderRequest
-		must(p.t, json.Unmarshal([]byte(line), &request))
+		check.Must(p.t, json.Unmarshal([]byte(line), &request))
 		requests = append(requests, request)
 	}
 	return requests
@@ -71,8 +73,8 @@ func (p provider) requests() (requests []providerv1.CredentialProviderRequest) {
 func TestPluginGetsItsRequestArgumentsAndEnvironment(t *testing.T) {
 	p := newProvider(t, answer("Image", "", "$1/$REGION"))
 	r := newRig(t, p.options("args: ['a; b']\n  env: [{name: REGION, value: north}]"))
-	must(t, r.pull(newPod("pod"), web))
-	must(t, r.pull(newPod("pod"), "no.match.test/web"))
+	check.Must(t, r.pull(newPod("pod"), web))
+	check.Must(t, r.pull(newPod("pod"), "no.match.test/web"))
 	equal(t, "users", r.takeUsers(), []string{"a; b/north", ""})
 	equal(t, "requests", p.requests(), []providerv1.CredentialProviderRequest{{
 		TypeMeta: metav1.TypeMeta{APIVersion: "credentialprovider.kubelet.k8s.io/v1", Kind: "CredentialProviderRequest"},
@@ -90,11 +92,11 @@ func TestPluginAnswersAreCached(t *testing.T) {
 		p := newProvider(t, answer(test.keyType, test.duration, "plugin"))
 		withRig(t, p.options(""), func(t *testing.T, r *rig) {
 			for _, image := range []string{"a.test/web:1", "a.test/web:2", "a.test/db", "b.test/web"} {
-				must(t, r.pull(newPod("pod"), image))
+				check.Must(t, r.pull(newPod("pod"), image))
 			}
 			equal(t, fmt.Sprint("runs with ", test), len(p.requests()), test.runs)
 			time.Sleep(10 * time.Minute)
-			must(t, r.pull(newPod("pod"), "a.test/web:1"))
+			check.Must(t, r.pull(newPod("pod"), "a.test/web:1"))
 			equal(t, fmt.Sprint("later runs with ", test), len(p.requests()), test.tenMinutesOn)
 			equal(t, "users", strings.Join(r.takeUsers(), " "), "plugin plugin plugin plugin plugin")
 		})
@@ -127,7 +129,7 @@ func TestFaultyPluginIsPassedOver(t *testing.T) {
 		"printed more than":                "exec yes password-of-plugin",
 	} {
 		r := newRig(t, newProvider(t, script).options("env: [{name: KEY, value: access-key-of-node}]"))
-		must(t, r.pull(newPod("pod"), web))
+		check.Must(t, r.pull(newPod("pod"), web))
 		equal(t, "users", r.takeUsers(), []string{""})
 		contains(t, r.said(), "credential provider plugin", want)
 		lacks(t, r.said(), "password-of-plugin", "access-key-of-node")
@@ -183,7 +185,7 @@ func TestPluginWithTokens(t *testing.T) {
 		p := newProvider(t, answer("Global", "", "plugin"))
 		r := tokenRig(t, p, cacheType)
 		for _, pod := range []*v1.Pod{podOf("a", "alice"), podOf("b", "alice"), podOf("c", "bob"), podOf("d", "plain"), podOf("static", "")} {
-			must(t, r.pull(pod, web))
+			check.Must(t, r.pull(pod, web))
 		}
 		equal(t, "users", r.takeUsers(), []string{"plugin", "plugin", "plugin", "", ""})
 		var tokens []string
@@ -201,7 +203,7 @@ func TestTokenReachesNeitherTheLogNorAnotherPod(t *testing.T) {
 		"cacheType Token": "PASSWORD=alice-a-registry\n" + answer("Global", "", "plugin"),
 	} {
 		r := tokenRig(t, newProvider(t, script), "ServiceAccount")
-		must(t, r.pull(podOf("a", "alice"), web))
+		check.Must(t, r.pull(podOf("a", "alice"), web))
 		equal(t, "users", r.takeUsers(), []string{""})
 		contains(t, r.said(), want)
 		lacks(t, r.said(), "alice-a-registry")
@@ -238,7 +240,7 @@ func TestProviderConfigDirectory(t *testing.T) {
 	writeFile(t, dir, "20.yml", strings.Replace(providerConfig, "name: plugin", "name: second", 1))
 	writeFile(t, dir, "10.yaml", "\uFEFF"+strings.ReplaceAll(providerConfig, "\n", "\r\n"))
 	plugins, err := loadPlugins(dir, p.dir, nil)
-	must(t, err)
+	check.Must(t, err)
 	equal(t, "order", []string{plugins[0].Name, plugins[1].Name}, []string{"plugin", "second"})
 
 	writeFile(t, dir, "30.yaml", providerConfig)

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestPullsAreShared(t *testing.T) {
@@ -28,7 +30,7 @@ func TestPullsAreShared(t *testing.T) {
 
 		close(pulls)
 		for _, result := range results {
-			must(t, <-result)
+			check.Must(t, <-result)
 		}
 		equal(t, "later pulls", r.takeUsers(), nil)
 	})
@@ -51,7 +53,7 @@ func TestPullEndsWithItsLastWaiter(t *testing.T) {
 		leave, staying := abandon(web), r.begin(r.ctx, newPod("staying"), web)
 		leave()
 		pulls <- struct{}{}
-		must(t, <-staying)
+		check.Must(t, <-staying)
 		equal(t, "pulls when the pod that began one left", len(r.takePulls()), 1)
 
 		leave, leaveQueue, next := abandon(tagOf("a")), abandon(tagOf("b")), r.begin(r.ctx, newPod("next"), tagOf("c"))
@@ -60,8 +62,8 @@ func TestPullEndsWithItsLastWaiter(t *testing.T) {
 		leave()
 		equal(t, "pull that got the slot", r.takePulls()[0].GetImage().GetImage(), tagOf("c"))
 		close(pulls)
-		must(t, <-next)
-		must(t, r.pull(newPod("leaving"), tagOf("a"))) // Leaving is no failure to back off from.
+		check.Must(t, <-next)
+		check.Must(t, r.pull(newPod("leaving"), tagOf("a"))) // Leaving is no failure to back off from.
 	})
 }
 
@@ -77,14 +79,14 @@ func TestParallelPullsAreBounded(t *testing.T) {
 
 			r.addImage("present", 1)
 			_, err := r.configure(r.ctx, newPod("other"), tagOf("present"), "IfNotPresent")
-			must(t, err)
+			check.Must(t, err)
 
 			pulls <- struct{}{}
 			synctest.Wait()
 			equal(t, "pulls begun once one has ended", r.runtime.Calls("PullImage"), min(want+1, 10))
 			close(pulls)
 			for _, result := range results {
-				must(t, <-result)
+				check.Must(t, <-result)
 			}
 		})
 	}
@@ -94,7 +96,7 @@ func TestPullsOverTheRateWait(t *testing.T) {
 	withRig(t, Options{PullQPS: 2, PullBurst: 3}, func(t *testing.T, r *rig) {
 		began := time.Now()
 		for i := range 7 {
-			must(t, r.pull(newPod("pod"), tagOf(fmt.Sprint(i))))
+			check.Must(t, r.pull(newPod("pod"), tagOf(fmt.Sprint(i))))
 		}
 		equal(t, "time for four pulls past the burst", time.Since(began), 2*time.Second)
 	})

@@ -25,6 +25,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/criclient/critest"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -61,7 +62,7 @@ func newRig(t *testing.T, options Options) *rig {
 	options.Recorder = r
 	var err error
 	r.Manager, err = New("node", r.runtime.Client(), options)
-	must(t, err)
+	check.Must(t, err)
 	return r
 }
 
@@ -113,7 +114,7 @@ func (r *rig) takeUsers() (users []string) {
 func (r *rig) run() {
 	done := make(chan error)
 	go func() { done <- r.Run(r.ctx) }()
-	r.t.Cleanup(func() { must(r.t, <-done) })
+	r.t.Cleanup(func() { check.Must(r.t, <-done) })
 	synctest.Wait()
 }
 
@@ -184,7 +185,7 @@ func tagOf(name string) string { return "registry.test/" + name + ":1" }
 // images returns the names that addImage was given, of the images that are left.
 func (r *rig) images() (names []string) {
 	for image, err := range r.client.Images(r.ctx, nil) {
-		must(r.t, err)
+		check.Must(r.t, err)
 		names = append(names, strings.TrimPrefix(image.GetId(), "sha256:"))
 	}
 	slices.Sort(names)
@@ -222,13 +223,6 @@ func waitOf(t *testing.T, err error) *nodekit.WaitError {
 	return wait
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func equal[T any](t *testing.T, what string, got, want T) {
 	t.Helper()
 	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
@@ -257,6 +251,6 @@ func lacks(t *testing.T, text string, secrets ...string) {
 func writeFile(t *testing.T, dir, name, content string) string {
 	t.Helper()
 	path := filepath.Join(dir, name)
-	must(t, os.WriteFile(path, []byte(content), 0o700))
+	check.Must(t, os.WriteFile(path, []byte(content), 0o700))
 	return path
 }

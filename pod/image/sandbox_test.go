@@ -10,6 +10,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestSandboxImageIsPulledAheadWithTheNodesCredentials(t *testing.T) {
@@ -18,13 +19,13 @@ func TestSandboxImageIsPulledAheadWithTheNodesCredentials(t *testing.T) {
 		pulls, began := r.gatePulls(), time.Now()
 		r.run()
 		time.AfterFunc(3*time.Second, func() { close(pulls) })
-		must(t, r.ConfigureSandbox(r.ctx, nodekit.SandboxArgs{}))
+		check.Must(t, r.ConfigureSandbox(r.ctx, nodekit.SandboxArgs{}))
 		equal(t, "wait of the first sandbox", time.Since(began), 3*time.Second)
 
 		time.Sleep(time.Hour)
 		synctest.Wait()
 		_, err := r.ReclaimUnused(r.ctx)
-		must(t, err)
+		check.Must(t, err)
 		equal(t, "images", len(r.images()), 1)
 		equal(t, "users", r.takeUsers(), []string{"node"})
 	})
@@ -36,7 +37,7 @@ func TestSandboxesOutwaitAHungPull(t *testing.T) {
 		r.run()
 		began := time.Now()
 		for range 2 {
-			must(t, r.ConfigureSandbox(r.ctx, nodekit.SandboxArgs{}))
+			check.Must(t, r.ConfigureSandbox(r.ctx, nodekit.SandboxArgs{}))
 		}
 		equal(t, "wait of two sandboxes", time.Since(began), sandboxPatience)
 	})
@@ -46,7 +47,7 @@ func TestSandboxImageIsRetried(t *testing.T) {
 	withRig(t, Options{SandboxImage: tagOf("pause")}, func(t *testing.T, r *rig) {
 		mend, began := r.failPulls("registry is down"), time.Now()
 		r.run()
-		must(t, r.ConfigureSandbox(r.ctx, nodekit.SandboxArgs{}))
+		check.Must(t, r.ConfigureSandbox(r.ctx, nodekit.SandboxArgs{}))
 		equal(t, "wait of the first sandbox", time.Since(began), 0)
 		contains(t, r.said(), "registry is down")
 
@@ -84,7 +85,7 @@ func TestUnpinnedSandboxImageOfTheRuntimeStays(t *testing.T) {
 				r.addImage(name, 1)
 			}
 			_, err := r.ReclaimUnused(r.ctx)
-			must(t, err)
+			check.Must(t, err)
 			equal(t, "images with the configuration "+config, r.images(), want)
 		})
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/nodekit/nodekit/criclient/critest"
 	"github.com/nodekit/nodekit/pod/logs"
 	"github.com/nodekit/nodekit/pod/store"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 var epoch = time.Date(2026, 1, 2, 15, 4, 5, 0, time.UTC)
@@ -64,7 +65,7 @@ func newRig(t *testing.T, content string) *rig {
 	if r.reader, err = logs.NewReader(r.Client(), logs.ReaderOptions{}); err != nil {
 		t.Fatal(err)
 	}
-	must(t, appendTo(r.path, content))
+	check.Must(t, appendTo(r.path, content))
 	return r
 }
 
@@ -75,11 +76,4 @@ func appendTo(path, content string) error {
 	}
 	_, err = file.WriteString(content)
 	return errors.Join(err, file.Close())
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

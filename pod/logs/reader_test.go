@@ -17,6 +17,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/criclient/critest"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func (r *rig) read(ctx context.Context, opts v1.PodLogOptions) (string, error) {
@@ -65,7 +66,7 @@ func TestUnreadableLogs(t *testing.T) {
 	if _, err := r.read(t.Context(), v1.PodLogOptions{}); err == nil || !strings.Contains(err.Error(), "not in the CRI log format") {
 		t.Errorf("another format: got %v", err)
 	}
-	must(t, os.Remove(r.path))
+	check.Must(t, os.Remove(r.path))
 	if _, err := r.read(t.Context(), v1.PodLogOptions{}); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("no file: got %v", err)
 	}
@@ -77,7 +78,7 @@ func TestUnreadableLogs(t *testing.T) {
 
 func TestReadInTheMiddleOfARotation(t *testing.T) {
 	r := newRig(t, line("hello"))
-	must(t, os.Rename(r.path, r.path+".20260102-150405"))
+	check.Must(t, os.Rename(r.path, r.path+".20260102-150405"))
 	if got, err := r.read(t.Context(), v1.PodLogOptions{}); got != "hello\n" {
 		t.Errorf("got %q, %v", got, err)
 	}
@@ -117,15 +118,15 @@ func TestFollowThroughRotationAndTruncationUntilExit(t *testing.T) {
 	f.expect("one\n")
 
 	old := r.path + ".20260102-150405"
-	must(t, errors.Join(os.Rename(r.path, old), appendTo(r.path, ""), appendTo(old, line("late for the old file"))))
+	check.Must(t, errors.Join(os.Rename(r.path, old), appendTo(r.path, ""), appendTo(old, line("late for the old file"))))
 	f.expect("late for the old file\n")
-	must(t, appendTo(r.path, line("first in the new file")))
+	check.Must(t, appendTo(r.path, line("first in the new file")))
 	f.expect("first in the new file\n")
 
-	must(t, os.WriteFile(r.path, []byte(line("cut")), 0o640))
+	check.Must(t, os.WriteFile(r.path, []byte(line("cut")), 0o640))
 	f.expect("cut\n")
 
-	must(t, errors.Join(appendTo(r.path, line("last words")), r.Exit(r.id.ID, critest.Exit{})))
+	check.Must(t, errors.Join(appendTo(r.path, line("last words")), r.Exit(r.id.ID, critest.Exit{})))
 	if rest, err := io.ReadAll(f.output); string(rest) != "last words\n" || err != nil {
 		t.Errorf("got %q, %v; want the last words and an end", rest, err)
 	}
@@ -136,7 +137,7 @@ func TestFollowOutlastsTheRuntimeUntilCancelled(t *testing.T) {
 	r := newRig(t, "")
 	f := r.follow(t, v1.PodLogOptions{})
 	r.Down()
-	must(t, appendTo(r.path, line("still here")))
+	check.Must(t, appendTo(r.path, line("still here")))
 	f.expect("still here\n")
 	f.cancel()
 	if _, err := io.ReadAll(f.output); err == nil || !strings.Contains(err.Error(), "context canceled") {
@@ -148,7 +149,7 @@ func TestFollowFromWithinARecord(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, line("one")+strings.TrimSuffix(line("tw"), "\n"))
 	f := r.follow(t, v1.PodLogOptions{TailLines: new(int64(0))})
-	must(t, errors.Join(appendTo(r.path, "o\n"), r.Exit(r.id.ID, critest.Exit{})))
+	check.Must(t, errors.Join(appendTo(r.path, "o\n"), r.Exit(r.id.ID, critest.Exit{})))
 	if rest, err := io.ReadAll(f.output); len(rest) > 0 || err != nil {
 		t.Errorf("got %q, %v; want nothing", rest, err)
 	}
@@ -158,10 +159,10 @@ func BenchmarkReadLog(b *testing.B) {
 	r := startRig(b.TempDir())
 	defer r.Close()
 	content := strings.Repeat(line(strings.Repeat("x", 80)), 100_000)
-	must(b, appendTo(r.path, content))
+	check.Must(b, appendTo(r.path, content))
 	reader := r.reader
 	b.SetBytes(int64(len(content)))
 	for b.Loop() {
-		must(b, reader.ReadLog(b.Context(), r.id, &v1.PodLogOptions{}, io.Discard))
+		check.Must(b, reader.ReadLog(b.Context(), r.id, &v1.PodLogOptions{}, io.Discard))
 	}
 }

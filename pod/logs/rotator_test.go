@@ -17,6 +17,7 @@ import (
 
 	"github.com/nodekit/nodekit/criclient/critest"
 	"github.com/nodekit/nodekit/pod/logs"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // rotating runs a test beside a rotator that keeps three files and rotates at five bytes.
@@ -24,7 +25,7 @@ func rotating(t *testing.T, test func(t *testing.T, r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, "")
 		rotator, err := logs.NewRotator(r.Client(), r.pods, logs.RotatorOptions{MaxSize: 5, MaxFiles: 3, Interval: time.Minute})
-		must(t, err)
+		check.Must(t, err)
 		go func() {
 			if err := rotator.Run(t.Context()); err != nil {
 				t.Error(err)
@@ -48,12 +49,12 @@ func (r *rig) expectAfterALook(t *testing.T, want map[string]string) {
 	got := map[string]string{}
 	for _, path := range paths {
 		content, err := os.ReadFile(path)
-		must(t, err)
+		check.Must(t, err)
 		if strings.HasSuffix(path, ".gz") {
 			unzipped, err := gzip.NewReader(strings.NewReader(string(content)))
-			must(t, err)
+			check.Must(t, err)
 			content, err = io.ReadAll(unzipped)
-			must(t, err)
+			check.Must(t, err)
 		}
 		got[filepath.Base(path)] = string(content)
 	}
@@ -64,13 +65,13 @@ func (r *rig) expectAfterALook(t *testing.T, want map[string]string) {
 
 func TestRotation(t *testing.T) {
 	rotating(t, func(t *testing.T, r *rig) {
-		must(t, appendTo(r.path, "firs"))
+		check.Must(t, appendTo(r.path, "firs"))
 		r.expectAfterALook(t, map[string]string{"0.log": "firs"})
-		must(t, appendTo(r.path, "t"))
+		check.Must(t, appendTo(r.path, "t"))
 		r.expectAfterALook(t, map[string]string{"0.log": "", named(2): "first"})
-		must(t, appendTo(r.path, "second"))
+		check.Must(t, appendTo(r.path, "second"))
 		r.expectAfterALook(t, map[string]string{"0.log": "", named(3): "second", named(2) + ".gz": "first"})
-		must(t, appendTo(r.path, "third"))
+		check.Must(t, appendTo(r.path, "third"))
 		r.expectAfterALook(t, map[string]string{"0.log": "", named(4): "third", named(3) + ".gz": "second"})
 
 		calls := r.Calls()
@@ -89,7 +90,7 @@ func TestFailedRotationIsUndoneAndRetried(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			rotating(t, func(t *testing.T, r *rig) {
 				heal := critest.Before(r.Runtime, func(ctx context.Context, _ *runtimeapi.ReopenContainerLogRequest) error { return fault(ctx) })
-				must(t, appendTo(r.path, "first"))
+				check.Must(t, appendTo(r.path, "first"))
 				r.expectAfterALook(t, map[string]string{"0.log": "first"})
 				heal()
 				r.expectAfterALook(t, map[string]string{"0.log": "", named(2): "first"})
@@ -103,18 +104,18 @@ func TestLostReplyKeepsBothFiles(t *testing.T) {
 		critest.Before(r.Runtime, func(context.Context, *runtimeapi.ReopenContainerLogRequest) error {
 			return errors.Join(appendTo(r.path, "new"), errors.New("lost"))
 		})
-		must(t, appendTo(r.path, "first"))
+		check.Must(t, appendTo(r.path, "first"))
 		r.expectAfterALook(t, map[string]string{"0.log": "new", named(1): "first"})
 	})
 }
 
 func TestInterruptedRotationIsFinished(t *testing.T) {
 	rotating(t, func(t *testing.T, r *rig) {
-		must(t, os.Remove(r.path))
+		check.Must(t, os.Remove(r.path))
 		for name, content := range map[string]string{
 			named(-1): "renamed", named(-2): "older", named(-2) + ".tmp": "half compressed", "0.log.bak": "not ours", "1.log": "another instance",
 		} {
-			must(t, appendTo(filepath.Join(filepath.Dir(r.path), name), content))
+			check.Must(t, appendTo(filepath.Join(filepath.Dir(r.path), name), content))
 		}
 		r.expectAfterALook(t, map[string]string{
 			"0.log": "", named(-1): "renamed", named(-2) + ".gz": "older", "0.log.bak": "not ours", "1.log": "another instance",

@@ -9,7 +9,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	v1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -21,25 +20,12 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
 
 func newCache(t *testing.T, client Client, opts Options) *Cache {
 	c, err := New(client, opts)
-	must(t, err)
+	check.Must(t, err)
 	return c
 }
 
@@ -87,14 +73,14 @@ func podUsing(uid types.UID, secret string) *v1.Pod {
 }
 
 func (r *rig) prepare(uid types.UID, secret string) {
-	must(r.t, r.PreparePod(r.t.Context(), nodekit.PodArgs{Pod: podUsing(uid, secret)}))
+	check.Must(r.t, r.PreparePod(r.t.Context(), nodekit.PodArgs{Pod: podUsing(uid, secret)}))
 	synctest.Wait()
 }
 
 // put creates the Secret "app", anew if it exists.
 func (r *rig) put(value string, immutable bool) {
 	_ = r.client.Tracker().Delete(v1.SchemeGroupVersion.WithResource("secrets"), "shop", "app")
-	must(r.t, r.client.Tracker().Add(&v1.Secret{
+	check.Must(r.t, r.client.Tracker().Add(&v1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "app", ResourceVersion: value},
 		Data:       map[string][]byte{"key": []byte(value)}, Immutable: &immutable,
 	}))
@@ -128,18 +114,18 @@ func TestPodsShareOneWatch(t *testing.T) {
 		r.client.ClearActions()
 		r.prepare("a", "app")
 		r.prepare("b", "app")
-		equal(t, "value", r.value(), "1")
-		equal(t, "pods told of the first read", r.take(&r.changed), nil)
+		check.Equal(t, "value", r.value(), "1")
+		check.Equal(t, "pods told of the first read", r.take(&r.changed), nil)
 		actions := r.client.Actions()
-		equal(t, "requests", len(actions), 2)
-		equal(t, "selector", actions[0].(clienttesting.ListAction).GetListRestrictions().Fields.String(), "metadata.name=app")
+		check.Equal(t, "requests", len(actions), 2)
+		check.Equal(t, "selector", actions[0].(clienttesting.ListAction).GetListRestrictions().Fields.String(), "metadata.name=app")
 
 		for i, uid := range []types.UID{"a", "b"} {
-			must(t, r.CleanUpPod(t.Context(), nodekit.EndArgs{UID: uid}))
-			equal(t, "open watches", r.openWatches(), 1-i)
+			check.Must(t, r.CleanUpPod(t.Context(), nodekit.EndArgs{UID: uid}))
+			check.Equal(t, "open watches", r.openWatches(), 1-i)
 		}
-		equal(t, "what is remembered", len(r.entries)+len(r.pods), 0)
-		equal(t, "the value that no pod refers to", r.value(), "1")
+		check.Equal(t, "what is remembered", len(r.entries)+len(r.pods), 0)
+		check.Equal(t, "the value that no pod refers to", r.value(), "1")
 	})
 }
 
@@ -152,17 +138,17 @@ func TestChangesReachOnlyThePodsConcerned(t *testing.T) {
 		}
 		for _, value := range []string{"1", "2"} {
 			r.put(value, false)
-			equal(t, "value", r.value(), value)
-			equal(t, "pods told", r.take(&r.changed), []types.UID{"a"})
-			equal(t, "pods woken", r.take(&r.woken), []types.UID{"a"})
+			check.Equal(t, "value", r.value(), value)
+			check.Equal(t, "pods told", r.take(&r.changed), []types.UID{"a"})
+			check.Equal(t, "pods woken", r.take(&r.woken), []types.UID{"a"})
 		}
-		must(t, r.client.CoreV1().Secrets("shop").Delete(t.Context(), "app", metav1.DeleteOptions{}))
-		equal(t, "pods told of the deletion", r.take(&r.changed), []types.UID{"a"})
-		equal(t, "value", r.value(), `secret "app" not found`)
+		check.Must(t, r.client.CoreV1().Secrets("shop").Delete(t.Context(), "app", metav1.DeleteOptions{}))
+		check.Equal(t, "pods told of the deletion", r.take(&r.changed), []types.UID{"a"})
+		check.Equal(t, "value", r.value(), `secret "app" not found`)
 
-		must(t, r.UpdatePod(t.Context(), nodekit.PodArgs{Pod: podUsing("b", "app")}))
+		check.Must(t, r.UpdatePod(t.Context(), nodekit.PodArgs{Pod: podUsing("b", "app")}))
 		r.put("3", false)
-		equal(t, "pods told after an update", r.take(&r.changed), []types.UID{"a", "b"})
+		check.Equal(t, "pods told after an update", r.take(&r.changed), []types.UID{"a", "b"})
 	})
 }
 
@@ -170,11 +156,11 @@ func TestImmutableObjectIsReadForEachNewPod(t *testing.T) {
 	withRig(t, nil, func(t *testing.T, r *rig) {
 		r.put("1", true)
 		r.prepare("a", "app")
-		equal(t, "open watches", r.openWatches(), 0)
+		check.Equal(t, "open watches", r.openWatches(), 0)
 		r.put("2", true)
-		equal(t, "value", r.value(), "1")
+		check.Equal(t, "value", r.value(), "1")
 		r.prepare("b", "app")
-		equal(t, "value for a new pod", r.value(), "2")
+		check.Equal(t, "value for a new pod", r.value(), "2")
 	})
 }
 
@@ -187,8 +173,8 @@ func TestFailedListIsNotAMissingObject(t *testing.T) {
 		}
 		r.locked(func() { r.listFailure = nil })
 		time.Sleep(2 * maxRetryDelay)
-		equal(t, "pods told", r.take(&r.changed), []types.UID{"a"})
-		equal(t, "value", r.value(), "1")
+		check.Equal(t, "pods told", r.take(&r.changed), []types.UID{"a"})
+		check.Equal(t, "value", r.value(), "1")
 	})
 }
 
@@ -197,19 +183,19 @@ func TestServices(t *testing.T) {
 		static := podUsing("static", "")
 		static.Annotations = map[string]string{nodekit.SourceAnnotation: "file"}
 		began := time.Now()
-		must(t, r.PreparePod(t.Context(), nodekit.PodArgs{Pod: static}))
-		equal(t, "a static pod's wait for the API server", time.Since(began), 0)
+		check.Must(t, r.PreparePod(t.Context(), nodekit.PodArgs{Pod: static}))
+		check.Equal(t, "a static pod's wait for the API server", time.Since(began), 0)
 		if _, err := r.ListServices(t.Context(), "shop"); err == nil {
 			t.Error("Services that were never read pass for none")
 		}
 
 		add := func(namespace, name, ip string) {
-			must(t, r.client.Tracker().Add(&v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, Spec: v1.ServiceSpec{ClusterIP: ip}}))
+			check.Must(t, r.client.Tracker().Add(&v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, Spec: v1.ServiceSpec{ClusterIP: ip}}))
 		}
 		listed := func() (names []string) {
 			synctest.Wait()
 			services, err := r.ListServices(t.Context(), "shop")
-			must(t, err)
+			check.Must(t, err)
 			for _, service := range services {
 				names = append(names, service.Name)
 			}
@@ -220,12 +206,12 @@ func TestServices(t *testing.T) {
 		add("other", "elsewhere", "10.96.0.3")
 		r.locked(func() { r.listFailure = nil })
 		time.Sleep(2 * maxRetryDelay)
-		equal(t, "pods woken", r.take(&r.woken), []types.UID{"static"})
-		equal(t, "Services", listed(), []string{"first"})
+		check.Equal(t, "pods woken", r.take(&r.woken), []types.UID{"static"})
+		check.Equal(t, "Services", listed(), []string{"first"})
 
 		add("shop", "second", "10.96.0.4")
-		must(t, r.client.CoreV1().Services("shop").Delete(t.Context(), "first", metav1.DeleteOptions{}))
-		equal(t, "Services", listed(), []string{"second"})
+		check.Must(t, r.client.CoreV1().Services("shop").Delete(t.Context(), "first", metav1.DeleteOptions{}))
+		check.Equal(t, "Services", listed(), []string{"second"})
 	})
 }
 
@@ -251,14 +237,14 @@ func TestReferences(t *testing.T) {
 		got = append(got, string(found.kind[0])+found.name)
 	}
 	slices.Sort(got)
-	equal(t, "references", strings.Join(got, " "), "c1 c2 c3 c4 s1 s2 s3 s4 s5")
+	check.Equal(t, "references", strings.Join(got, " "), "c1 c2 c3 c4 s1 s2 s3 s4 s5")
 }
 
 func TestNoAPIServer(t *testing.T) {
 	c := newCache(t, nil, Options{})
-	must(t, c.PreparePod(t.Context(), nodekit.PodArgs{Pod: podUsing("a", "app")}))
+	check.Must(t, c.PreparePod(t.Context(), nodekit.PodArgs{Pod: podUsing("a", "app")}))
 	_, err := c.ListServices(t.Context(), "shop")
-	must(t, err)
+	check.Must(t, err)
 	if _, err := c.GetConfigMap(t.Context(), "shop", "app"); err == nil || apierrors.IsNotFound(err) || !strings.Contains(err.Error(), "no API server") {
 		t.Errorf("the error is %v", err)
 	}
@@ -274,10 +260,10 @@ func TestRuntimeClasses(t *testing.T) {
 		return args.Options.RuntimeHandler
 	}
 	hook, standalone := newCache(t, nil, Options{RuntimeClasses: client.NodeV1()}), newCache(t, nil, Options{})
-	equal(t, "a known class", handler(hook, "isolated"), "kata")
-	equal(t, "an unknown class", handler(hook, "absent"), `spec.runtimeClassName "absent": runtimeclasses.node.k8s.io "absent" not found`)
-	equal(t, "no class", handler(standalone, ""), "")
-	equal(t, "no API server", handler(standalone, "isolated"), `spec.runtimeClassName "isolated": this node has no source of RuntimeClasses`)
+	check.Equal(t, "a known class", handler(hook, "isolated"), "kata")
+	check.Equal(t, "an unknown class", handler(hook, "absent"), `spec.runtimeClassName "absent": runtimeclasses.node.k8s.io "absent" not found`)
+	check.Equal(t, "no class", handler(standalone, ""), "")
+	check.Equal(t, "no API server", handler(standalone, "isolated"), `spec.runtimeClassName "isolated": this node has no source of RuntimeClasses`)
 }
 
 func TestPodKeepsItsHandlerWhileItsClassCannotBeRead(t *testing.T) {
@@ -296,14 +282,14 @@ func TestPodKeepsItsHandlerWhileItsClassCannotBeRead(t *testing.T) {
 	}
 
 	// An adopted pod's sandbox is not configured until a container restarts.
-	must(t, hook.PreparePod(t.Context(), nodekit.PodArgs{Pod: pod}))
+	check.Must(t, hook.PreparePod(t.Context(), nodekit.PodArgs{Pod: pod}))
 	failure = errors.New("connection refused")
-	equal(t, "in an outage", handler(), "kata")
+	check.Equal(t, "in an outage", handler(), "kata")
 	class.Handler, failure = "gvisor", nil
-	equal(t, "once the class was made anew", handler(), "gvisor")
+	check.Equal(t, "once the class was made anew", handler(), "gvisor")
 	failure = apierrors.NewNotFound(nodev1.Resource("runtimeclasses"), class.Name)
-	equal(t, "once the class is gone", handler(), "gvisor")
+	check.Equal(t, "once the class is gone", handler(), "gvisor")
 
-	must(t, hook.CleanUpPod(t.Context(), nodekit.EndArgs{UID: pod.UID}))
-	equal(t, "for the next pod", handler(), "none")
+	check.Must(t, hook.CleanUpPod(t.Context(), nodekit.EndArgs{UID: pod.UID}))
+	check.Equal(t, "for the next pod", handler(), "none")
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/pod/store"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 var podResource = v1.SchemeGroupVersion.WithResource("pods")
@@ -44,7 +45,7 @@ func newServer(t *testing.T, objects ...runtime.Object) *server {
 		store: store.New(nodekit.SourceAPI, nodekit.SourceFile, late),
 	}
 	for _, object := range append(objects, &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: testNode, UID: "node-uid"}}) {
-		must(t, s.Add(object))
+		check.Must(t, s.Add(object))
 	}
 	s.client.AddReactor("*", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
 		if s.down.Load() {
@@ -73,7 +74,7 @@ func newServer(t *testing.T, objects ...runtime.Object) *server {
 
 func (s *server) run() {
 	source, err := New(testNode, s.store, Options{Client: s.client})
-	must(s.t, err)
+	check.Must(s.t, err)
 	go func() { _ = source.Run(s.t.Context()) }()
 	settle()
 }
@@ -129,20 +130,20 @@ func TestAPIPodsAcrossAnOutage(t *testing.T) {
 		s.down.Store(false)
 		settle()
 		<-s.store.Synced(nodekit.SourceAPI)
-		equal(t, "managedFields", len(s.store.Get("kept").Pod.ManagedFields), 0)
+		check.Equal(t, "managedFields", len(s.store.Get("kept").Pod.ManagedFields), 0)
 
 		s.disconnect()
-		must(t, s.Delete(podResource, "default", "gone"))
-		must(t, s.Update(podResource, apiPod("web", "second"), "default"))
+		check.Must(t, s.Delete(podResource, "default", "gone"))
+		check.Must(t, s.Update(podResource, apiPod("web", "second"), "default"))
 		time.Sleep(time.Hour)
-		equal(t, "removed during the outage", s.store.Get("gone").Removed, false)
+		check.Equal(t, "removed during the outage", s.store.Get("gone").Removed, false)
 		s.down.Store(false)
 		settle()
 		removed := map[types.UID]bool{}
 		for snapshot := range s.store.All() {
 			removed[snapshot.Pod.UID] = snapshot.Removed
 		}
-		equal(t, "removed", removed, map[types.UID]bool{"kept": false, "gone": true, "first": true, "second": false})
+		check.Equal(t, "removed", removed, map[types.UID]bool{"kept": false, "gone": true, "first": true, "second": false})
 	})
 }
 
@@ -153,11 +154,11 @@ func TestMirrorFollowsTheLivesOfItsPod(t *testing.T) {
 		s.store.Put(nodekit.SourceFile, apiPod("web", "static"))
 		s.run()
 		s.wantMirror("static", "mirror-1")
-		equal(t, "owner", s.pod("web").OwnerReferences,
+		check.Equal(t, "owner", s.pod("web").OwnerReferences,
 			[]metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: testNode, UID: "node-uid", Controller: new(true)}})
-		equal(t, "the mirror as a pod to run", s.store.Get("mirror-1"), nil)
+		check.Equal(t, "the mirror as a pod to run", s.store.Get("mirror-1"), nil)
 
-		must(t, s.Delete(podResource, "default", "web"))
+		check.Must(t, s.Delete(podResource, "default", "web"))
 		s.wantMirror("static", "mirror-2")
 
 		s.store.Remove("static")
@@ -178,7 +179,7 @@ func TestMirrorFollowsTheLivesOfItsPod(t *testing.T) {
 		s.store.Remove("changed")
 		s.store.Forget("changed")
 		settle()
-		equal(t, "mirror in the end", s.pod("web"), nil)
+		check.Equal(t, "mirror in the end", s.pod("web"), nil)
 	})
 }
 
@@ -198,7 +199,7 @@ func TestMirrorsOfAnEarlierAgent(t *testing.T) {
 		}
 		s.store.MarkSynced(late)
 		settle()
-		equal(t, "orphan", s.pod("orphan"), nil)
+		check.Equal(t, "orphan", s.pod("orphan"), nil)
 	})
 }
 
@@ -209,7 +210,7 @@ func TestMirrorWaitsPatientlyForItsName(t *testing.T) {
 		s.store.Put(nodekit.SourceFile, apiPod("web", "static"))
 		s.run()
 		time.Sleep(10 * time.Minute)
-		equal(t, "holder of the name", s.pod("web").UID, "ordinary")
+		check.Equal(t, "holder of the name", s.pod("web").UID, "ordinary")
 		if calls := s.creates.Load(); calls < 10 || calls > 30 {
 			t.Errorf("%d attempts in ten minutes", calls)
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/statefile"
 	"github.com/nodekit/nodekit/pod/store"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // rig runs a Source on real files. Only notifications can make it look at them.
@@ -43,11 +44,11 @@ func start(t *testing.T, dir, rootDir string) *rig {
 		}
 	})
 	source, err := New(testNode, r.store, Options{ManifestPath: dir, RootDir: rootDir, RescanInterval: time.Hour, Recorder: r})
-	must(t, err)
+	check.Must(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan error)
 	go func() { done <- source.Run(ctx) }()
-	r.stop = sync.OnceFunc(func() { cancel(); must(t, <-done) })
+	r.stop = sync.OnceFunc(func() { cancel(); check.Must(t, <-done) })
 	t.Cleanup(r.stop)
 	<-r.store.AllSynced()
 	return r
@@ -55,8 +56,8 @@ func start(t *testing.T, dir, rootDir string) *rig {
 
 func write(t *testing.T, dir, name, text string) {
 	t.Helper()
-	must(t, os.MkdirAll(dir, 0o755))
-	must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
+	check.Must(t, os.MkdirAll(dir, 0o755))
+	check.Must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
 }
 
 func startWithWeb(t *testing.T) (r *rig, path string) {
@@ -95,15 +96,15 @@ func TestFileIsChangedAndRemoved(t *testing.T) {
 	r, path := startWithWeb(t)
 	write(t, r.dir, "web.yaml", podText("web", "two"))
 	r.expect("-web one", "+web two")
-	must(t, os.Remove(path))
+	check.Must(t, os.Remove(path))
 	r.expect("-web two")
 }
 
 func TestRemovedAndPutStraightBack(t *testing.T) {
 	r, path := startWithWeb(t)
 	away := filepath.Join(t.TempDir(), "web.yaml")
-	must(t, os.Rename(path, away))
-	must(t, os.Rename(away, path))
+	check.Must(t, os.Rename(path, away))
+	check.Must(t, os.Rename(away, path))
 	r.expect("-web one")
 	r.expectNothing()
 	r.store.Forget(parse(t, podText("web", "one")).pod.UID)
@@ -112,13 +113,13 @@ func TestRemovedAndPutStraightBack(t *testing.T) {
 
 func TestSavingOrRenamingChangesNothing(t *testing.T) {
 	r, path := startWithWeb(t)
-	must(t, os.Rename(path, path+"~"))
+	check.Must(t, os.Rename(path, path+"~"))
 	write(t, r.dir, "web.yaml", "# saved by an editor\n"+podText("web", "one"))
 	r.expectNothing()
 	write(t, r.dir, ".staged", podText("web", "one"))
-	must(t, os.Rename(filepath.Join(r.dir, ".staged"), path))
+	check.Must(t, os.Rename(filepath.Join(r.dir, ".staged"), path))
 	r.expectNothing()
-	must(t, os.Rename(path, filepath.Join(r.dir, "renamed.json")))
+	check.Must(t, os.Rename(path, filepath.Join(r.dir, "renamed.json")))
 	r.expectNothing()
 }
 
@@ -130,7 +131,7 @@ func TestStrayFilesAreNotPods(t *testing.T) {
 	write(t, filepath.Join(r.dir, "sub"), "a.yaml", podText("below", "x"))
 	r.expectNothing()
 	for _, name := range []string{"backup.yaml", "etcd.backup.yaml", "old", "web.manifest"} {
-		equal(t, name+" is stray", isStray(name), false)
+		check.Equal(t, name+" is stray", isStray(name), false)
 	}
 }
 
@@ -147,12 +148,12 @@ func TestSizeLimit(t *testing.T) {
 	dir := t.TempDir()
 	write(t, dir, "big", "")
 	path := filepath.Join(dir, "big")
-	must(t, os.Truncate(path, 10<<20))
+	check.Must(t, os.Truncate(path, 10<<20))
 	content, err := readManifest(path)
-	must(t, err)
-	equal(t, "bytes read", len(content), 10<<20)
+	check.Must(t, err)
+	check.Equal(t, "bytes read", len(content), 10<<20)
 	for _, size := range []int64{10<<20 + 1, 1 << 32} {
-		must(t, os.Truncate(path, size))
+		check.Must(t, os.Truncate(path, size))
 		_, err = readManifest(path)
 		wantError(t, err, "larger than 10 MiB")
 	}
@@ -163,8 +164,8 @@ func TestDirectoryAppearsLaterWithALink(t *testing.T) {
 	dir, elsewhere := filepath.Join(t.TempDir(), "etc", "manifests"), t.TempDir()
 	r := start(t, dir, "")
 	write(t, elsewhere, "target", podText("web", "one"))
-	must(t, os.MkdirAll(dir, 0o755))
-	must(t, os.Symlink(filepath.Join(elsewhere, "target"), filepath.Join(dir, "web.yaml")))
+	check.Must(t, os.MkdirAll(dir, 0o755))
+	check.Must(t, os.Symlink(filepath.Join(elsewhere, "target"), filepath.Join(dir, "web.yaml")))
 	r.expect("+web one")
 	write(t, elsewhere, "target", podText("web", "two"))
 	r.expect("-web one", "+web two")
@@ -189,7 +190,7 @@ func TestOnlyABadFileFallsBackAfterARestart(t *testing.T) {
 	start(t, dir, state).stop()
 	write(t, dir, "broken", "kind: [")
 	write(t, dir, "changed", podText("changed", "two"))
-	must(t, os.Remove(filepath.Join(dir, "gone")))
+	check.Must(t, os.Remove(filepath.Join(dir, "gone")))
 	r := start(t, dir, state)
 	r.expect("stays in force", "+broken one", "+changed two")
 	r.expectNothing()
@@ -200,26 +201,26 @@ func TestUnlistableDirectoryFallsBackAfterARestart(t *testing.T) {
 	dir, state := filepath.Join(t.TempDir(), "manifests"), t.TempDir()
 	write(t, dir, "web.yaml", podText("web", "one"))
 	start(t, dir, state).stop()
-	must(t, os.RemoveAll(dir))
-	must(t, os.Symlink(dir, dir)) // a loop, which not even root can list
+	check.Must(t, os.RemoveAll(dir))
+	check.Must(t, os.Symlink(dir, dir)) // a loop, which not even root can list
 	start(t, dir, state).expect("+web one")
 }
 
 func TestStateFile(t *testing.T) {
 	open := func(content string) (*fileSource, error) {
 		dir := t.TempDir()
-		must(t, os.Mkdir(filepath.Join(dir, "nodekit"), 0o700))
+		check.Must(t, os.Mkdir(filepath.Join(dir, "nodekit"), 0o700))
 		write(t, dir, "nodekit/manifests.json", content)
 		return newFileSource(t.Context(), store.New(), testNode, Options{RootDir: dir})
 	}
 	v1 := sample(t, "state/v1/manifests.json")
 	s, err := open(v1)
-	must(t, err)
-	equal(t, "pod of the sample", s.inForce()["/etc/kubernetes/manifests/web.yaml"].pod, parse(t, sample(t, "valid/minimal.yaml")).pod)
+	check.Must(t, err)
+	check.Equal(t, "pod of the sample", s.inForce()["/etc/kubernetes/manifests/web.yaml"].pod, parse(t, sample(t, "valid/minimal.yaml")).pod)
 
 	s, err = open(v1[:len(v1)/2])
-	must(t, err)
-	equal(t, "pods of a damaged file", len(s.inForce()), 0)
+	check.Must(t, err)
+	check.Equal(t, "pods of a damaged file", len(s.inForce()), 0)
 
 	_, err = open(`{"version": 2}`)
 	wantError(t, err, statefile.ErrNewer.Error())

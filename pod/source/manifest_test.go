@@ -9,29 +9,15 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding/unicode"
 	v1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 const testNode = "Node-1"
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T any](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
 
 func wantError(t testing.TB, err error, text string) {
 	t.Helper()
@@ -43,14 +29,14 @@ func wantError(t testing.TB, err error, text string) {
 func sample(t testing.TB, name string) string {
 	t.Helper()
 	content, err := os.ReadFile(filepath.Join("testdata", name))
-	must(t, err)
+	check.Must(t, err)
 	return string(content)
 }
 
 func parse(t testing.TB, text string) *manifest {
 	t.Helper()
 	m, err := parseManifest([]byte(text), testNode)
-	must(t, err)
+	check.Must(t, err)
 	return m
 }
 
@@ -61,15 +47,15 @@ func podText(name, image string) string {
 
 func TestManifestBecomesAStaticPod(t *testing.T) {
 	pod := parse(t, sample(t, "valid/minimal.yaml")).pod
-	equal(t, "name", nameOf(pod).String(), "default/web-node-1")
-	equal(t, "node", pod.Spec.NodeName, testNode)
+	check.Equal(t, "name", nameOf(pod).String(), "default/web-node-1")
+	check.Equal(t, "node", pod.Spec.NodeName, testNode)
 	// If this changes, upgrading the agent restarts every static pod.
-	equal(t, "UID", pod.UID, "729d3893472b3a9d56eb30be46dfbc2d")
-	equal(t, "annotations", pod.Annotations, map[string]string{nodekit.HashAnnotation: string(pod.UID)})
-	equal(t, "tolerations", pod.Spec.Tolerations, []v1.Toleration{{Operator: "Exists", Effect: "NoExecute"}})
+	check.Equal(t, "UID", pod.UID, "729d3893472b3a9d56eb30be46dfbc2d")
+	check.Equal(t, "annotations", pod.Annotations, map[string]string{nodekit.HashAnnotation: string(pod.UID)})
+	check.Equal(t, "tolerations", pod.Spec.Tolerations, []v1.Toleration{{Operator: "Exists", Effect: "NoExecute"}})
 
 	elsewhere, err := parseManifest([]byte(sample(t, "valid/minimal.yaml")), "node-2")
-	must(t, err)
+	check.Must(t, err)
 	if changed := parse(t, sample(t, "valid/minimal.yaml")+"      tty: true\n"); changed.pod.UID == pod.UID || elsewhere.pod.UID == pod.UID {
 		t.Error("another spec or node has the same UID")
 	}
@@ -83,8 +69,8 @@ metadata: {name: web, uid: mine, resourceVersion: "7", deletionTimestamp: "2020-
 spec: {nodeName: other, containers: [{name: main, image: a}]}
 status: {phase: Failed}
 `).pod
-	equal(t, "annotations", pod.Annotations, map[string]string{nodekit.HashAnnotation: "mine"})
-	equal(t, "status", pod.Status, v1.PodStatus{})
+	check.Equal(t, "annotations", pod.Annotations, map[string]string{nodekit.HashAnnotation: "mine"})
+	check.Equal(t, "status", pod.Status, v1.PodStatus{})
 	if pod.UID != "mine" || pod.ResourceVersion != "" || pod.DeletionTimestamp != nil || pod.Spec.NodeName != testNode {
 		t.Errorf("got %+v on node %s", pod.ObjectMeta, pod.Spec.NodeName)
 	}
@@ -93,12 +79,12 @@ status: {phase: Failed}
 func TestManifestsAsPeopleSaveThem(t *testing.T) {
 	clean := sample(t, "valid/minimal.yaml")
 	compact, err := yaml.YAMLToJSON([]byte(clean))
-	must(t, err)
+	check.Must(t, err)
 	tabbed, err := json.MarshalIndent(json.RawMessage(compact), "", "\t")
-	must(t, err)
+	check.Must(t, err)
 	crlf := strings.NewReplacer("\n", "\r\n").Replace
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf(clean))
-	must(t, err)
+	check.Must(t, err)
 
 	for name, text := range map[string]string{
 		"CRLF":                  crlf(clean),
@@ -116,8 +102,8 @@ func TestManifestsAsPeopleSaveThem(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := parse(t, text)
-			equal(t, "pod", m.pod, parse(t, clean).pod)
-			equal(t, "warnings", len(m.ignored), 0)
+			check.Equal(t, "pod", m.pod, parse(t, clean).pod)
+			check.Equal(t, "warnings", len(m.ignored), 0)
 		})
 	}
 }
@@ -126,12 +112,12 @@ func TestManifestsAsPeopleSaveThem(t *testing.T) {
 func TestDefaults(t *testing.T) {
 	spec := parse(t, sample(t, "valid/everything.yaml")).pod.Spec
 	web := spec.Containers[0]
-	equal(t, "restart policy", spec.RestartPolicy, v1.RestartPolicyAlways)
-	equal(t, "port", web.Ports[0], v1.ContainerPort{ContainerPort: 80, HostPort: 80, Protocol: "TCP"})
-	equal(t, "requests", web.Resources.Requests.Cpu().String()+" "+web.Resources.Requests.Memory().String(), "500m 1Gi")
-	equal(t, "probe period", web.LivenessProbe.PeriodSeconds, 10)
-	equal(t, "pull policy of :latest", web.ImagePullPolicy, v1.PullAlways)
-	equal(t, "pull policy of a digest", spec.Containers[1].ImagePullPolicy, v1.PullIfNotPresent)
+	check.Equal(t, "restart policy", spec.RestartPolicy, v1.RestartPolicyAlways)
+	check.Equal(t, "port", web.Ports[0], v1.ContainerPort{ContainerPort: 80, HostPort: 80, Protocol: "TCP"})
+	check.Equal(t, "requests", web.Resources.Requests.Cpu().String()+" "+web.Resources.Requests.Memory().String(), "500m 1Gi")
+	check.Equal(t, "probe period", web.LivenessProbe.PeriodSeconds, 10)
+	check.Equal(t, "pull policy of :latest", web.ImagePullPolicy, v1.PullAlways)
+	check.Equal(t, "pull policy of a digest", spec.Containers[1].ImagePullPolicy, v1.PullIfNotPresent)
 }
 
 func TestErrorsNameTheField(t *testing.T) {
@@ -139,14 +125,14 @@ func TestErrorsNameTheField(t *testing.T) {
 		Field           string
 		Spec, Container map[string]any
 	}
-	must(t, yaml.Unmarshal([]byte(sample(t, "invalid.yaml")), &cases))
+	check.Must(t, yaml.Unmarshal([]byte(sample(t, "invalid.yaml")), &cases))
 	for _, c := range cases {
 		container := map[string]any{"name": "main", "image": "app"}
 		spec := map[string]any{"containers": []any{container}}
 		maps.Copy(container, c.Container)
 		maps.Copy(spec, c.Spec)
 		content, err := yaml.Marshal(map[string]any{"apiVersion": "v1", "kind": "Pod", "metadata": map[string]any{"name": "p"}, "spec": spec})
-		must(t, err)
+		check.Must(t, err)
 		_, err = parseManifest(content, testNode)
 		wantError(t, err, c.Field+": ")
 	}
@@ -182,8 +168,8 @@ func TestFilesThatAreNotOnePod(t *testing.T) {
 
 func TestLostTextIsReported(t *testing.T) {
 	m := parse(t, podText("web", "first")+"    image: second\n    Command: [x]\n")
-	equal(t, "image", m.pod.Spec.Containers[0].Image, "second")
-	equal(t, "warnings", fmt.Sprint(m.ignored),
+	check.Equal(t, "image", m.pod.Spec.Containers[0].Image, "second")
+	check.Equal(t, "warnings", fmt.Sprint(m.ignored),
 		`[unknown field "spec.containers[0].Command" line 10: key "image" already set in map; the last value counts]`)
 }
 
@@ -209,6 +195,6 @@ func FuzzManifest(f *testing.F) {
 		}
 		again := m.pod.DeepCopy()
 		setDefaults(again)
-		equal(t, "pod after defaulting it again", again, m.pod)
+		check.Equal(t, "pod after defaulting it again", again, m.pod)
 	})
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // folder is a directory and a clock for a tracker.
@@ -47,14 +49,14 @@ func TestChangesCountOnceSettled(t *testing.T) {
 	f := newFolder(map[string]string{"a": podText("a", "one")})
 	f.texts["a"] = podText("a", "two")
 	f.after(settleTime - 1)
-	equal(t, "before settling", f.images(), "a=one")
+	check.Equal(t, "before settling", f.images(), "a=one")
 	f.after(1)
-	equal(t, "after settling", f.images(), "a=two")
+	check.Equal(t, "after settling", f.images(), "a=two")
 	delete(f.texts, "a")
 	f.after(settleTime - 1)
-	equal(t, "just after removal", f.images(), "a=two")
+	check.Equal(t, "just after removal", f.images(), "a=two")
 	f.after(1)
-	equal(t, "after removal", f.images(), "")
+	check.Equal(t, "after removal", f.images(), "")
 }
 
 func TestNoPartOfAFileReplacesTheWhole(t *testing.T) {
@@ -80,21 +82,21 @@ func TestLastLineCanBeDeleted(t *testing.T) {
 	f := newFolder(map[string]string{"a": podText("a", "one")})
 	f.texts["a"] = strings.TrimSuffix(f.texts["a"], "    workingDir: /work\n")
 	f.after(prefixSettleTime)
-	equal(t, "workingDir", f.files["a"].inForce.pod.Spec.Containers[0].WorkingDir, "")
+	check.Equal(t, "workingDir", f.files["a"].inForce.pod.Spec.Containers[0].WorkingDir, "")
 }
 
 func TestOnePodInTwoFiles(t *testing.T) {
 	f := newFolder(map[string]string{"web.yaml": podText("web", "one"), "web copy.yaml": podText("web", "copy")})
-	equal(t, "at first", f.images(), "web.yaml=one")
+	check.Equal(t, "at first", f.images(), "web.yaml=one")
 	wantError(t, f.problem("web copy.yaml"), "metadata.name: pod default/web-node-1 is already described by web.yaml")
 
 	f.texts["a"], f.texts["web.yaml"] = podText("web", "late"), podText("web", "two")
 	f.after(settleTime)
-	equal(t, "with a latecomer", f.images(), "web.yaml=two")
+	check.Equal(t, "with a latecomer", f.images(), "web.yaml=two")
 
 	delete(f.texts, "web.yaml")
 	f.after(settleTime)
-	equal(t, "without the first", f.images(), "a=late")
+	check.Equal(t, "without the first", f.images(), "a=late")
 }
 
 func TestFileThatWantsAnothersPodKeepsItsOwn(t *testing.T) {
@@ -102,7 +104,7 @@ func TestFileThatWantsAnothersPodKeepsItsOwn(t *testing.T) {
 		f := newFolder(map[string]string{"a": podText("a", "one"), "b": podText("b\n  uid: b", "two")})
 		f.texts["a"] = text
 		f.after(settleTime)
-		equal(t, "pods", f.images(), "a=one b=two")
+		check.Equal(t, "pods", f.images(), "a=one b=two")
 		wantError(t, f.problem("a"), field)
 	}
 }
@@ -111,5 +113,5 @@ func TestFilesCanSwapPods(t *testing.T) {
 	f := newFolder(map[string]string{"a": podText("a", "one"), "b": podText("b", "two")})
 	f.texts["a"], f.texts["b"] = f.texts["b"], f.texts["a"]
 	f.after(settleTime)
-	equal(t, "pods", f.images(), "a=two b=one")
+	check.Equal(t, "pods", f.images(), "a=two b=one")
 }

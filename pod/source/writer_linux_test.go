@@ -3,15 +3,17 @@ package source
 import (
 	"os"
 	"testing"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestOpenFileWaitsForItsWriter(t *testing.T) {
 	r, path := startWithWeb(t)
 	file, err := os.Create(path)
-	must(t, err)
+	check.Must(t, err)
 	_, err = file.WriteString(podText("web", "two"))
-	must(t, err)
+	check.Must(t, err)
 	r.expect("still open for writing")
-	must(t, file.Close())
+	check.Must(t, file.Close())
 	r.expect("-web one", "+web two")
 }

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // filesNamed returns files that each hold their own name.
@@ -20,22 +22,22 @@ func filesNamed(paths ...string) files {
 func currentVersion(t *testing.T, dir string) string {
 	t.Helper()
 	version, err := os.Readlink(filepath.Join(dir, dataLink))
-	must(t, err)
+	check.Must(t, err)
 	return version
 }
 
 func TestOnlyAChangeMakesANewVersion(t *testing.T) {
 	dir := t.TempDir()
-	must(t, writeAtomically(dir, filesNamed("a", "b/c"), noID))
+	check.Must(t, writeAtomically(dir, filesNamed("a", "b/c"), noID))
 	first := currentVersion(t, dir)
-	must(t, writeAtomically(dir, filesNamed("a", "b/c"), noID))
-	equal(t, "entries", names(t, dir), []string{first, dataLink, "a", "b"})
+	check.Must(t, writeAtomically(dir, filesNamed("a", "b/c"), noID))
+	check.Equal(t, "entries", names(t, dir), []string{first, dataLink, "a", "b"})
 
 	// A directory becomes a file, and a file a directory.
-	must(t, writeAtomically(dir, filesNamed("a/d", "b"), noID))
-	equal(t, "files", read(dir, "a/d")+" "+read(dir, "b"), "a/d b")
-	must(t, writeAtomically(dir, filesNamed("b"), noID))
-	equal(t, "entries", names(t, dir), []string{currentVersion(t, dir), dataLink, "b"})
+	check.Must(t, writeAtomically(dir, filesNamed("a/d", "b"), noID))
+	check.Equal(t, "files", read(dir, "a/d")+" "+read(dir, "b"), "a/d b")
+	check.Must(t, writeAtomically(dir, filesNamed("b"), noID))
+	check.Equal(t, "entries", names(t, dir), []string{currentVersion(t, dir), dataLink, "b"})
 }
 
 func TestInterruptedWriteIsRepaired(t *testing.T) {
@@ -50,10 +52,10 @@ func TestInterruptedWriteIsRepaired(t *testing.T) {
 		"version lost":         func(dir string) error { return os.RemoveAll(filepath.Join(dir, currentVersion(t, dir))) },
 	} {
 		dir := t.TempDir()
-		must(t, writeAtomically(dir, filesNamed("a"), noID))
-		must(t, damage(dir))
-		must(t, writeAtomically(dir, filesNamed("a"), noID))
-		equal(t, name, append(names(t, dir), read(dir, "a")), []string{currentVersion(t, dir), dataLink, "a", "a"})
+		check.Must(t, writeAtomically(dir, filesNamed("a"), noID))
+		check.Must(t, damage(dir))
+		check.Must(t, writeAtomically(dir, filesNamed("a"), noID))
+		check.Equal(t, name, append(names(t, dir), read(dir, "a")), []string{currentVersion(t, dir), dataLink, "a", "a"})
 	}
 }
 
@@ -65,15 +67,15 @@ func FuzzPaths(f *testing.F) {
 	f.Fuzz(func(t *testing.T, first, second string) {
 		outer := t.TempDir()
 		dir := filepath.Join(outer, "volume")
-		must(t, os.Mkdir(dir, 0o755))
-		must(t, writeAtomically(dir, filesNamed("old"), noID))
+		check.Must(t, os.Mkdir(dir, 0o755))
+		check.Must(t, writeAtomically(dir, filesNamed("old"), noID))
 		before := names(t, dir)
 
 		if err := writeAtomically(dir, filesNamed(first, second), noID); err != nil {
-			equal(t, fmt.Sprint("entries after ", err), append(names(t, dir), read(dir, "old")), append(before, "old"))
+			check.Equal(t, fmt.Sprint("entries after ", err), append(names(t, dir), read(dir, "old")), append(before, "old"))
 		} else if got := read(dir, second); filepath.Clean(got) != filepath.Clean(second) && len(second) < 1024 {
 			t.Errorf("%q holds %q", second, got)
 		}
-		equal(t, "what is beside the volume", names(t, outer), []string{"volume"})
+		check.Equal(t, "what is beside the volume", names(t, outer), []string{"volume"})
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // boundClaim returns the claim of claimVolume and a volume that is bound to it.
@@ -56,6 +57,6 @@ func TestClaims(t *testing.T) {
 			wantError(t, r.prepare(pod), want)
 			continue
 		}
-		equal(t, "mounts", r.start(pod), []nodekit.Mount{{ContainerPath: "/v0", HostPath: dir, ReadOnly: true}})
+		check.Equal(t, "mounts", r.start(pod), []nodekit.Mount{{ContainerPath: "/v0", HostPath: dir, ReadOnly: true}})
 	}
 }

@@ -14,11 +14,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestRefusalsNameTheField(t *testing.T) {
 	m, err := New(Options{RootDir: t.TempDir()})
-	must(t, err)
+	check.Must(t, err)
 	pod := podWith(diskVolume, csiVolume, claimVolume, secretVolume, v1.VolumeSource{Image: &v1.ImageVolumeSource{}},
 		projected(v1.VolumeProjection{}, v1.VolumeProjection{ClusterTrustBundle: &v1.ClusterTrustBundleProjection{}}))
 	pod.Spec.Volumes = append(pod.Spec.Volumes, v1.Volume{Name: "unused", VolumeSource: csiVolume})
@@ -27,37 +28,37 @@ func TestRefusalsNameTheField(t *testing.T) {
 	if !ok {
 		t.Fatal("the pod is not refused")
 	}
-	equal(t, "fields", strings.Split(strings.ReplaceAll(refusal.Message, " is not supported on this node", ""), "; "), []string{
+	check.Equal(t, "fields", strings.Split(strings.ReplaceAll(refusal.Message, " is not supported on this node", ""), "; "), []string{
 		"spec.volumes[1].csi", "spec.volumes[2].persistentVolumeClaim", "spec.volumes[3].secret", "spec.volumes[4].image",
 		"spec.volumes[5].projected.sources[1].clusterTrustBundle", "spec.initContainers[0].volumeDevices",
 	})
-	must(t, m.AdmitPod(t.Context(), nodekit.AdmitArgs{Pod: podWith(diskVolume)}))
+	check.Must(t, m.AdmitPod(t.Context(), nodekit.AdmitArgs{Pod: podWith(diskVolume)}))
 }
 
 func TestVolumesOfAKubeletsPluginsAreRefused(t *testing.T) {
 	r, pod := newRig(t, Options{}), podWith(diskVolume, configMapVolume, secretVolume, tokenVolume)
 	admit := func(m *rig) error { return m.AdmitPod(t.Context(), nodekit.AdmitArgs{Pod: pod}) }
-	must(t, admit(r))
-	equal(t, "what admission made", names(t, r.opts.RootDir), nil)
+	check.Must(t, admit(r))
+	check.Equal(t, "what admission made", names(t, r.opts.RootDir), nil)
 
 	r.start(pod)
-	must(t, makeDirs(r.path("volumes/kubernetes.io~local-volume/ssd")))
-	must(t, makeDirs(r.path("volumes/kubernetes.io~nfs"))) // A kubelet leaves this when the volume is gone.
-	must(t, admit(r))
+	check.Must(t, makeDirs(r.path("volumes/kubernetes.io~local-volume/ssd")))
+	check.Must(t, makeDirs(r.path("volumes/kubernetes.io~nfs"))) // A kubelet leaves this when the volume is gone.
+	check.Must(t, admit(r))
 
 	write(t, r.path("volumes/kubernetes.io~csi/disk/vol_data.json"), "{}")
-	must(t, makeDirs(r.path("volumeDevices/kubernetes.io~csi")))
-	must(t, os.Symlink("elsewhere", r.path("volumeDevices/kubernetes.io~csi/raw")))
+	check.Must(t, makeDirs(r.path("volumeDevices/kubernetes.io~csi")))
+	check.Must(t, os.Symlink("elsewhere", r.path("volumeDevices/kubernetes.io~csi/raw")))
 	refusal, ok := errors.AsType[*nodekit.RefusalError](admit(r))
 	if !ok {
 		t.Fatal("the pod is not refused")
 	}
-	equal(t, "problems", strings.Split(refusal.Message, "; "), []string{
+	check.Equal(t, "problems", strings.Split(refusal.Message, "; "), []string{
 		`volume "disk" of plugin "kubernetes.io/csi" is not supported on this node`,
 		`volume "raw" of plugin "kubernetes.io/csi" is not supported on this node`,
 	})
 
-	must(t, admit(newRig(t, Options{RootDir: r.opts.RootDir, Plugins: map[string]Plugin{"kubernetes.io/csi": &csiPlugin{}}})))
+	check.Must(t, admit(newRig(t, Options{RootDir: r.opts.RootDir, Plugins: map[string]Plugin{"kubernetes.io/csi": &csiPlugin{}}})))
 }
 
 func TestPodsTextStaysInItsDirectory(t *testing.T) {
@@ -79,7 +80,7 @@ func TestPodsTextStaysInItsDirectory(t *testing.T) {
 			if _, err := r.configure(pod, nodekit.EnvVar{Name: "UP", Value: up}); err == nil || !strings.Contains(err.Error(), "'..'") && !strings.Contains(err.Error(), "can't be the name") {
 				t.Errorf("%s %q gives the error %v", field, up, err)
 			}
-			must(t, filepath.WalkDir(outer, func(path string, _ fs.DirEntry, err error) error {
+			check.Must(t, filepath.WalkDir(outer, func(path string, _ fs.DirEntry, err error) error {
 				if !strings.HasPrefix(path, r.path("")) && !strings.HasPrefix(r.path(""), path) {
 					t.Errorf("%s %q made %s", field, up, path)
 				}
@@ -93,9 +94,9 @@ func TestCleanUpOfABadUIDRemovesNothing(t *testing.T) {
 	r := newRig(t, Options{})
 	r.start(podWith(diskVolume))
 	for _, bad := range []types.UID{"", ".", "..", "1/volumes"} {
-		must(t, r.CleanUpPod(t.Context(), nodekit.EndArgs{UID: bad}))
+		check.Must(t, r.CleanUpPod(t.Context(), nodekit.EndArgs{UID: bad}))
 	}
-	equal(t, "volumes", names(t, r.path("volumes/kubernetes.io~empty-dir")), []string{"v0"})
+	check.Equal(t, "volumes", names(t, r.path("volumes/kubernetes.io~empty-dir")), []string{"v0"})
 }
 
 func TestSubPathErrorsHoldNoValue(t *testing.T) {
@@ -119,7 +120,7 @@ func TestSizeOfMemory(t *testing.T) {
 		return v1.Container{Resources: v1.ResourceRequirements{Requests: list, Limits: list}}
 	}
 	m, err := New(Options{Node: func() *v1.Node { return node }})
-	must(t, err)
+	check.Must(t, err)
 	for name, c := range map[string]struct {
 		source     v1.EmptyDirVolumeSource
 		containers []v1.Container
@@ -145,12 +146,12 @@ func TestRecursiveReadOnlyFollowsTheRuntime(t *testing.T) {
 	r, pod := newRig(t, Options{Node: func() *v1.Node { return node }}), podWith(diskVolume)
 	mount := &pod.Spec.Containers[0].VolumeMounts[0]
 	mount.ReadOnly, mount.RecursiveReadOnly = true, new(v1.RecursiveReadOnlyIfPossible)
-	equal(t, "if possible, and it is not", r.start(pod)[0].RecursiveReadOnly, false)
+	check.Equal(t, "if possible, and it is not", r.start(pod)[0].RecursiveReadOnly, false)
 	mount.RecursiveReadOnly = new(v1.RecursiveReadOnlyEnabled)
 	_, err := r.configure(pod)
 	wantError(t, err, "recursiveReadOnly is not supported")
 	node.Status.RuntimeHandlers = []v1.NodeRuntimeHandler{{Features: &v1.NodeRuntimeHandlerFeatures{RecursiveReadOnlyMounts: new(true)}}}
-	equal(t, "where it is possible", r.start(pod)[0].RecursiveReadOnly, true)
+	check.Equal(t, "where it is possible", r.start(pod)[0].RecursiveReadOnly, true)
 }
 
 // csiPlugin provides CSI volumes as plain directories.
@@ -176,21 +177,21 @@ func TestPlugin(t *testing.T) {
 	options := Options{RootDir: t.TempDir(), Plugins: map[string]Plugin{"kubernetes.io/csi": plugin}}
 	r, pod := newRig(t, options), podWith(csiVolume)
 	pod.Spec.SecurityContext = &v1.PodSecurityContext{FSGroup: new(int64(os.Getgid()))}
-	must(t, r.AdmitPod(t.Context(), nodekit.AdmitArgs{Pod: pod}))
+	check.Must(t, r.AdmitPod(t.Context(), nodekit.AdmitArgs{Pod: pod}))
 	dir := r.path("volumes/kubernetes.io~csi/v0")
-	equal(t, "mounts", r.start(pod), []nodekit.Mount{{ContainerPath: "/v0", HostPath: dir + "/mount"}})
-	equal(t, "mode", modeOf(t, dir, "mount"), fs.ModeSetgid|0o770)
+	check.Equal(t, "mounts", r.start(pod), []nodekit.Mount{{ContainerPath: "/v0", HostPath: dir + "/mount"}})
+	check.Equal(t, "mode", modeOf(t, dir, "mount"), fs.ModeSetgid|0o770)
 
 	r = newRig(t, options)
 	leftovers, err := r.ListLeftovers(t.Context())
-	must(t, err)
-	equal(t, "what a later agent finds", leftovers, []types.UID{uid})
+	check.Must(t, err)
+	check.Equal(t, "what a later agent finds", leftovers, []types.UID{uid})
 	wantError(t, r.cleanUp(), "the driver is away")
 	plugin.busy = nil
-	must(t, r.cleanUp())
-	must(t, r.cleanUp())
-	equal(t, "teardowns", plugin.tornDown, []string{dir, dir})
-	equal(t, "pods", names(t, r.path("..")), nil)
+	check.Must(t, r.cleanUp())
+	check.Must(t, r.cleanUp())
+	check.Equal(t, "teardowns", plugin.tornDown, []string{dir, dir})
+	check.Equal(t, "pods", names(t, r.path("..")), nil)
 
 	_, err = New(Options{Plugins: map[string]Plugin{secretPlugin: plugin}})
 	wantError(t, err, "taken by a built-in kind")

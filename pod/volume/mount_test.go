@@ -19,6 +19,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/test/testbed"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // These tests mount, and so run in the test bed's mount namespace.
@@ -33,7 +34,7 @@ func newMountingRig(t *testing.T, options Options) *rig {
 func mountCount(t *testing.T, dir string) int {
 	t.Helper()
 	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
-	must(t, err)
+	check.Must(t, err)
 	return len(mounts)
 }
 
@@ -42,7 +43,7 @@ func TestSubPathWhileALinkIsSwappedInAndOut(t *testing.T) {
 	dir := r.start(pod)[0].HostPath
 	write(t, filepath.Join(dir, "a/b/mark"), "inside")
 	write(t, filepath.Join(outside, "b/mark"), "outside")
-	must(t, os.Symlink(outside, filepath.Join(dir, "link")))
+	check.Must(t, os.Symlink(outside, filepath.Join(dir, "link")))
 	pod.Spec.Containers[0].VolumeMounts[0].SubPath = "a/b"
 
 	ctx, stop := context.WithCancel(t.Context())
@@ -62,7 +63,7 @@ func TestSubPathWhileALinkIsSwappedInAndOut(t *testing.T) {
 		}
 		mounted++
 		got := read(mounts[0].HostPath, "mark")
-		must(t, unmount(mounts[0].HostPath))
+		check.Must(t, unmount(mounts[0].HostPath))
 		if got != "inside" {
 			t.Fatalf("the mount shows %q", got)
 		}
@@ -74,16 +75,16 @@ func TestSubPathIsRenewedOnlyIfItsFileWasReplaced(t *testing.T) {
 	pod.Spec.Containers[0].VolumeMounts[0].SubPath = "key"
 	target := r.start(pod)[0].HostPath
 	r.start(pod)
-	equal(t, "mounts", mountCount(t, r.path("")), 2)
+	check.Equal(t, "mounts", mountCount(t, r.path("")), 2)
 
 	r = newMountingRig(t, Options{RootDir: r.opts.RootDir})
 	r.set("second", false)
-	must(t, r.prepare(pod))
-	equal(t, "the running container's file", read(target), "first")
+	check.Must(t, r.prepare(pod))
+	check.Equal(t, "the running container's file", read(target), "first")
 	r.start(pod)
-	equal(t, "the next container's file", read(target), "second")
-	equal(t, "mounts", mountCount(t, r.path("")), 2)
-	must(t, r.cleanUp())
+	check.Equal(t, "the next container's file", read(target), "second")
+	check.Equal(t, "mounts", mountCount(t, r.path("")), 2)
+	check.Must(t, r.cleanUp())
 }
 
 func TestBrokenSubPathIsReplaced(t *testing.T) {
@@ -93,39 +94,39 @@ func TestBrokenSubPathIsReplaced(t *testing.T) {
 	write(t, filepath.Join(target, "file"), "kept")
 
 	// This is what remains when the volume was on FUSE, and its daemon was restarted.
-	must(t, unmount(target))
+	check.Must(t, unmount(target))
 	daemon, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
-	must(t, err)
+	check.Must(t, err)
 	err = mount("dead", target, "fuse", 0, "rootmode=40000,user_id=0,group_id=0,fd="+strconv.Itoa(daemon))
-	must(t, errors.Join(err, unix.Close(daemon)))
-	defer func() { must(t, r.cleanUp()) }()
+	check.Must(t, errors.Join(err, unix.Close(daemon)))
+	defer func() { check.Must(t, r.cleanUp()) }()
 
 	r.start(pod)
-	equal(t, "file", read(target, "file"), "kept")
+	check.Equal(t, "file", read(target, "file"), "kept")
 }
 
 func TestMemoryIsMountedAgainAfterAReboot(t *testing.T) {
 	r, pod := newMountingRig(t, Options{}), podWith(secretVolume)
 	dir := r.start(pod)[0].HostPath
-	must(t, unmount(dir))
-	equal(t, "what reached the disk", names(t, dir), nil)
+	check.Must(t, unmount(dir))
+	check.Equal(t, "what reached the disk", names(t, dir), nil)
 
 	r = newMountingRig(t, Options{RootDir: r.opts.RootDir})
 	r.start(pod)
-	equal(t, "file", read(dir, "key"), "first")
-	equal(t, "mounts", mountCount(t, dir), 1)
-	must(t, r.cleanUp())
+	check.Equal(t, "file", read(dir, "key"), "first")
+	check.Equal(t, "mounts", mountCount(t, dir), 1)
+	check.Must(t, r.cleanUp())
 }
 
 func TestHugePages(t *testing.T) {
 	r, pod := newMountingRig(t, Options{}), podWith(v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{Medium: v1.StorageMediumHugePages}})
 	pod.Spec.Containers[0].Resources.Requests = v1.ResourceList{"hugepages-2Mi": resource.MustParse("2Mi")}
 	var stat unix.Statfs_t
-	must(t, unix.Statfs(r.start(pod)[0].HostPath, &stat))
+	check.Must(t, unix.Statfs(r.start(pod)[0].HostPath, &stat))
 	if uint32(stat.Type) != unix.HUGETLBFS_MAGIC || stat.Bsize != 2<<20 {
 		t.Errorf("the file system has the type %#x and blocks of %d bytes", stat.Type, stat.Bsize)
 	}
-	must(t, r.cleanUp())
+	check.Must(t, r.cleanUp())
 }
 
 func TestLocalVolumeKeepsTheGroupOfThePodThatHasIt(t *testing.T) {
@@ -138,15 +139,15 @@ func TestLocalVolumeKeepsTheGroupOfThePodThatHasIt(t *testing.T) {
 	first.Spec.SecurityContext = &v1.PodSecurityContext{FSGroup: new(int64(7))}
 	second.UID, second.Spec.SecurityContext = "2", &v1.PodSecurityContext{FSGroup: new(int64(8))}
 	var mounted unix.Statfs_t
-	must(t, unix.Statfs(r.start(first)[0].HostPath, &mounted))
-	equal(t, "noexec", mounted.Flags&unix.ST_NOEXEC != 0, true)
+	check.Must(t, unix.Statfs(r.start(first)[0].HostPath, &mounted))
+	check.Equal(t, "noexec", mounted.Flags&unix.ST_NOEXEC != 0, true)
 	r.start(second)
-	equal(t, "mounts", mountCount(t, r.opts.RootDir), 2)
+	check.Equal(t, "mounts", mountCount(t, r.opts.RootDir), 2)
 
-	must(t, errors.Join(r.cleanUp(), r.CleanUpPod(t.Context(), nodekit.EndArgs{UID: second.UID})))
+	check.Must(t, errors.Join(r.cleanUp(), r.CleanUpPod(t.Context(), nodekit.EndArgs{UID: second.UID})))
 	var stat unix.Stat_t
-	must(t, unix.Stat(filepath.Join(dir, "file"), &stat))
-	equal(t, "group", stat.Gid, 7)
+	check.Must(t, unix.Stat(filepath.Join(dir, "file"), &stat))
+	check.Equal(t, "group", stat.Gid, 7)
 }
 
 func TestInterruptedLocalMountGetsItsOptions(t *testing.T) {
@@ -155,12 +156,12 @@ func TestInterruptedLocalMountGetsItsOptions(t *testing.T) {
 	bound.Spec.MountOptions = []string{"ro"}
 	r := newMountingRig(t, Options{Client: fake.NewSimpleClientset(claim, bound).CoreV1()})
 	target := r.path("volumes/kubernetes.io~local-volume/disk")
-	must(t, errors.Join(makeDirs(target), mount(dir, target, "", unix.MS_BIND, "")))
+	check.Must(t, errors.Join(makeDirs(target), mount(dir, target, "", unix.MS_BIND, "")))
 
 	r.start(podWith(claimVolume))
 	wantError(t, os.Mkdir(filepath.Join(target, "new"), 0o700), "read-only file system")
-	equal(t, "mounts", mountCount(t, r.opts.RootDir), 1)
-	must(t, r.cleanUp())
+	check.Equal(t, "mounts", mountCount(t, r.opts.RootDir), 1)
+	check.Must(t, r.cleanUp())
 }
 
 func TestCleanUpWaitsForForeignMounts(t *testing.T) {
@@ -190,24 +191,24 @@ func TestCleanUpWaitsForForeignMounts(t *testing.T) {
 				source = data
 				write(t, target, "")
 			} else {
-				must(t, makeDirs(target))
+				check.Must(t, makeDirs(target))
 			}
 			if link := r.path("volumeDevices/" + c.link); c.link != "" {
-				must(t, errors.Join(makeDirs(filepath.Dir(link)), os.Symlink(r.path(c.to), link)))
+				check.Must(t, errors.Join(makeDirs(filepath.Dir(link)), os.Symlink(r.path(c.to), link)))
 			}
-			must(t, mount(source, target, "", unix.MS_BIND, ""))
+			check.Must(t, mount(source, target, "", unix.MS_BIND, ""))
 
 			for range 2 {
 				wantError(t, r.cleanUp(), strconv.Quote(target)+" is still mounted")
 			}
-			equal(t, "mounts, of which the secret's must be gone", mountCount(t, r.opts.RootDir), 1)
+			check.Equal(t, "mounts, of which the secret's must be gone", mountCount(t, r.opts.RootDir), 1)
 			if c.keepsRecords {
-				equal(t, "the kubelet's record", read(record), "{}")
+				check.Equal(t, "the kubelet's record", read(record), "{}")
 			}
-			must(t, unmount(target))
-			must(t, r.cleanUp())
-			equal(t, "pods", names(t, r.path("..")), nil)
-			equal(t, "the data", read(data), "kept")
+			check.Must(t, unmount(target))
+			check.Must(t, r.cleanUp())
+			check.Equal(t, "pods", names(t, r.path("..")), nil)
+			check.Equal(t, "the data", read(data), "kept")
 		})
 	}
 }

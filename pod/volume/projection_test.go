@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestFilesFollowTheirSourcesAtOnce(t *testing.T) {
@@ -27,18 +28,18 @@ func TestFilesFollowTheirSourcesAtOnce(t *testing.T) {
 			}
 			return all
 		}
-		equal(t, "files", contents(), []string{"first", "first", "first", ""})
+		check.Equal(t, "files", contents(), []string{"first", "first", "first", ""})
 		if _, configInMemory := r.memory["v0"]; configInMemory || len(r.memory) != 3 {
 			t.Errorf("in memory are %v, want all but the ConfigMap", r.memory)
 		}
 
 		r.set("second", true)
-		equal(t, "files", contents(), []string{"second", "second", "second", ""})
+		check.Equal(t, "files", contents(), []string{"second", "second", "second", ""})
 		pod = pod.DeepCopy()
 		pod.Labels = map[string]string{"a": "set"}
-		must(t, r.UpdatePod(t.Context(), nodekit.PodArgs{Pod: pod}))
-		equal(t, "the label", contents()[3], "set")
-		equal(t, "time spent", time.Since(began), 0)
+		check.Must(t, r.UpdatePod(t.Context(), nodekit.PodArgs{Pod: pod}))
+		check.Equal(t, "the label", contents()[3], "set")
+		check.Equal(t, "time spent", time.Since(began), 0)
 	})
 }
 
@@ -48,12 +49,12 @@ func TestFailedUpdateKeepsTheFilesAndIsRetried(t *testing.T) {
 		dir := r.start(podWith(configMapVolume))[0].HostPath
 		r.set("", true)
 		synctest.Wait()
-		equal(t, "file", read(dir, "key"), "first")
-		equal(t, "events", r.events, []string{`FailedMount: MountVolume.SetUp failed for volume "v0" : configmap "app" not found`})
+		check.Equal(t, "file", read(dir, "key"), "first")
+		check.Equal(t, "events", r.events, []string{`FailedMount: MountVolume.SetUp failed for volume "v0" : configmap "app" not found`})
 
 		r.set("second", false)
 		time.Sleep(2 * minRetryDelay)
-		equal(t, "file", read(dir, "key"), "second")
+		check.Equal(t, "file", read(dir, "key"), "second")
 	})
 }
 
@@ -64,12 +65,12 @@ func TestNothingIsWrittenAfterCleanUp(t *testing.T) {
 		r.set("", true)
 		synctest.Wait()
 		r.set("second", true)
-		must(t, r.cleanUp())
+		check.Must(t, r.cleanUp())
 		r.set("third", true)
 		time.Sleep(time.Hour)
-		equal(t, "pods", names(t, r.path("..")), nil)
-		equal(t, "events", len(r.events), 1)
-		equal(t, "pods whose tokens were dropped", len(r.forgotten), 1)
+		check.Equal(t, "pods", names(t, r.path("..")), nil)
+		check.Equal(t, "events", len(r.events), 1)
+		check.Equal(t, "pods whose tokens were dropped", len(r.forgotten), 1)
 	})
 }
 
@@ -79,35 +80,35 @@ func TestAdoptedVolumeOutlivesItsSource(t *testing.T) {
 	wantError(t, earlier.prepare(pod), `configmap "app" not found`)
 	earlier.set("first", false)
 	mounts := earlier.start(pod)
-	must(t, os.Chmod(mounts[1].HostPath, 0o700))
+	check.Must(t, os.Chmod(mounts[1].HostPath, 0o700))
 
 	r := newRig(t, Options{RootDir: earlier.opts.RootDir})
 	r.set("", false)
-	equal(t, "mounts", r.start(pod), mounts)
-	equal(t, "file", read(mounts[0].HostPath, "key"), "first")
-	equal(t, "the mode that a container chose", modeOf(t, mounts[1].HostPath), 0o700)
-	must(t, r.cleanUp())
+	check.Equal(t, "mounts", r.start(pod), mounts)
+	check.Equal(t, "file", read(mounts[0].HostPath, "key"), "first")
+	check.Equal(t, "the mode that a container chose", modeOf(t, mounts[1].HostPath), 0o700)
+	check.Must(t, r.cleanUp())
 }
 
 func TestFilesFromBeforeARebootAreNotTrusted(t *testing.T) {
 	earlier, pod := newRig(t, Options{}), podWith(configMapVolume)
 	dir := earlier.start(pod)[0].HostPath
-	must(t, os.Truncate(filepath.Join(dir, "key"), 0)) // as a power cut may leave it
+	check.Must(t, os.Truncate(filepath.Join(dir, "key"), 0)) // as a power cut may leave it
 	longAgo := time.Unix(1, 0)
-	must(t, os.Chtimes(podDir(earlier.path("")).readyMarker("wrapped_v0"), longAgo, longAgo))
+	check.Must(t, os.Chtimes(podDir(earlier.path("")).readyMarker("wrapped_v0"), longAgo, longAgo))
 
 	r := newRig(t, Options{RootDir: earlier.opts.RootDir})
 	r.set("", false)
 	wantError(t, r.prepare(pod), `configmap "app" not found`)
 	r.set("first", false)
 	r.start(pod)
-	equal(t, "file", read(dir, "key"), "first")
+	check.Equal(t, "file", read(dir, "key"), "first")
 
 	// Once checked, they are as good as any for the next agent.
 	r = newRig(t, Options{RootDir: earlier.opts.RootDir})
 	r.set("", false)
 	r.start(pod)
-	must(t, r.cleanUp())
+	check.Must(t, r.cleanUp())
 }
 
 func TestTokensRenewBesideAnUnsupportedVolume(t *testing.T) {
@@ -121,8 +122,8 @@ func TestTokensRenewBesideAnUnsupportedVolume(t *testing.T) {
 
 		r.set("second", true)
 		synctest.Wait()
-		equal(t, "token", read(r.path("volumes/kubernetes.io~projected/v1/token")), "second")
-		equal(t, "the kubelet's record", read(record), "{}")
+		check.Equal(t, "token", read(r.path("volumes/kubernetes.io~projected/v1/token")), "second")
+		check.Equal(t, "the kubelet's record", read(record), "{}")
 	})
 }
 
@@ -140,7 +141,7 @@ func TestTokenIsPrivateIfItsReaderIsKnown(t *testing.T) {
 	} {
 		pod := podWith(tokenVolume)
 		pod.Spec.SecurityContext, pod.Spec.InitContainers = &c.pod, []v1.Container{{SecurityContext: &c.init}}
-		equal(t, name, modeOf(t, newRig(t, Options{}).start(pod)[0].HostPath, "token"), c.want)
+		check.Equal(t, name, modeOf(t, newRig(t, Options{}).start(pod)[0].HostPath, "token"), c.want)
 	}
 }
 
@@ -151,7 +152,7 @@ func TestNestedMountPointSurvivesUpdates(t *testing.T) {
 		dir := r.start(pod)[0].HostPath
 		r.set("second", true)
 		synctest.Wait()
-		equal(t, "mount points", names(t, filepath.Join(dir, "conf.d")), []string{"extra"})
+		check.Equal(t, "mount points", names(t, filepath.Join(dir, "conf.d")), []string{"extra"})
 	})
 }
 
@@ -161,6 +162,6 @@ func TestEphemeralContainerGetsItsNestedMountPoint(t *testing.T) {
 	debug := v1.Container{Name: "debug", VolumeMounts: []v1.VolumeMount{{Name: "v0", MountPath: "/app"}, {Name: "v1", MountPath: "/app/tmp"}}}
 	pod = pod.DeepCopy()
 	pod.Spec.EphemeralContainers = []v1.EphemeralContainer{{EphemeralContainerCommon: v1.EphemeralContainerCommon(debug)}}
-	must(t, r.ConfigureContainer(t.Context(), nodekit.ContainerArgs{Pod: pod, Container: &debug, Options: &nodekit.ContainerOptions{}}))
-	equal(t, "the mount point's entries", names(t, filepath.Join(dir, "tmp")), nil)
+	check.Must(t, r.ConfigureContainer(t.Context(), nodekit.ContainerArgs{Pod: pod, Container: &debug, Options: &nodekit.ContainerOptions{}}))
+	check.Equal(t, "the mount point's entries", names(t, filepath.Join(dir, "tmp")), nil)
 }

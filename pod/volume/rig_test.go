@@ -10,7 +10,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,23 +17,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 const uid types.UID = "1"
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
 
 func wantError(t *testing.T, err error, part string) {
 	t.Helper()
@@ -45,8 +31,8 @@ func wantError(t *testing.T, err error, part string) {
 
 func write(t *testing.T, path, content string) {
 	t.Helper()
-	must(t, os.MkdirAll(filepath.Dir(path), 0o755))
-	must(t, os.WriteFile(path, []byte(content), 0o644))
+	check.Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	check.Must(t, os.WriteFile(path, []byte(content), 0o644))
 }
 
 // read returns a file's content, or the error.
@@ -61,7 +47,7 @@ func read(elements ...string) string {
 func names(t *testing.T, dir string) (all []string) {
 	t.Helper()
 	entries, err := os.ReadDir(dir)
-	must(t, err)
+	check.Must(t, err)
 	for _, entry := range entries {
 		all = append(all, entry.Name())
 	}
@@ -71,7 +57,7 @@ func names(t *testing.T, dir string) (all []string) {
 func modeOf(t *testing.T, elements ...string) fs.FileMode {
 	t.Helper()
 	info, err := os.Stat(filepath.Join(elements...))
-	must(t, err)
+	check.Must(t, err)
 	return info.Mode() &^ fs.ModeDir
 }
 
@@ -122,7 +108,7 @@ func newRig(t *testing.T, options Options) *rig {
 	options.Objects, options.Tokens, options.Recorder = r, r, r
 	var err error
 	r.Manager, err = New(options)
-	must(t, err)
+	check.Must(t, err)
 	r.mountMemory = func(dir string, fs memoryFS) error {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -149,9 +135,9 @@ func (r *rig) configure(pod *v1.Pod, env ...nodekit.EnvVar) ([]nodekit.Mount, er
 
 func (r *rig) start(pod *v1.Pod) []nodekit.Mount {
 	r.t.Helper()
-	must(r.t, r.prepare(pod))
+	check.Must(r.t, r.prepare(pod))
 	mounts, err := r.configure(pod)
-	must(r.t, err)
+	check.Must(r.t, err)
 	return mounts
 }
 

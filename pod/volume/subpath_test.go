@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestLinksMustEndWithinTheVolume(t *testing.T) {
@@ -15,7 +17,7 @@ func TestLinksMustEndWithinTheVolume(t *testing.T) {
 	for link, target := range map[string]string{
 		"near": "real", "round": "../volume/near", "up": "..", "sibling": dir + "-2", "dangling": "../volume-2/new", "loop": "loop",
 	} {
-		must(t, os.Symlink(target, filepath.Join(dir, link)))
+		check.Must(t, os.Symlink(target, filepath.Join(dir, link)))
 	}
 	for subPath, want := range map[string]string{
 		".": ".", "real/file": "real/file", "round/file": "real/file", "near/new/deep": "real/new/deep",
@@ -28,23 +30,23 @@ func TestLinksMustEndWithinTheVolume(t *testing.T) {
 		if err == nil {
 			got, errGot := opened.Stat()
 			expected, errWant := os.Stat(filepath.Join(dir, want))
-			must(t, errors.Join(errGot, errWant, opened.Close()))
-			equal(t, subPath+" opens "+want, os.SameFile(got, expected), true)
+			check.Must(t, errors.Join(errGot, errWant, opened.Close()))
+			check.Equal(t, subPath+" opens "+want, os.SameFile(got, expected), true)
 		}
 	}
-	equal(t, "what is beside the volume", append(names(t, outer), names(t, dir+"-2")...), []string{"volume", "volume-2", "file"})
+	check.Equal(t, "what is beside the volume", append(names(t, outer), names(t, dir+"-2")...), []string{"volume", "volume-2", "file"})
 }
 
 func TestLinkSwappedInAfterTheCheck(t *testing.T) {
 	for _, swapped := range []string{"a", "a/b"} {
 		dir, outside := t.TempDir(), t.TempDir()
-		must(t, os.MkdirAll(filepath.Join(dir, "a/b"), 0o755))
+		check.Must(t, os.MkdirAll(filepath.Join(dir, "a/b"), 0o755))
 		resolved, err := resolveWithin(dir, "a/b")
-		must(t, err)
-		must(t, errors.Join(os.RemoveAll(filepath.Join(dir, swapped)), os.Symlink(outside, filepath.Join(dir, swapped))))
+		check.Must(t, err)
+		check.Must(t, errors.Join(os.RemoveAll(filepath.Join(dir, swapped)), os.Symlink(outside, filepath.Join(dir, swapped))))
 		if _, err := openWithoutLinks(dir, resolved); !errors.Is(err, errLinkSwappedIn) {
 			t.Errorf("with a link at %s, the error is %v", swapped, err)
 		}
-		equal(t, "what was made outside", names(t, outside), nil)
+		check.Equal(t, "what was made outside", names(t, outside), nil)
 	}
 }

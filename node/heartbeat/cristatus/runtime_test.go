@@ -5,20 +5,13 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodekit/nodekit/criclient/critest"
 	"github.com/nodekit/nodekit/node/heartbeat"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
-
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
 
 func TestRuntime(t *testing.T) {
 	fake := critest.Start(critest.Options{
@@ -31,21 +24,21 @@ func TestRuntime(t *testing.T) {
 	runtime := Runtime(fake.Client())
 
 	status, err := runtime.Status(t.Context())
-	equal(t, "error", err, nil)
-	equal(t, "runtime", status.NotReady, nil)
-	equal(t, "network", fmt.Sprint(status.NetworkNotReady), "NetworkReady=false reason:NoCNI message:not yet")
-	equal(t, "handlers", status.Handlers, []v1.NodeRuntimeHandler{
+	check.Equal(t, "error", err, nil)
+	check.Equal(t, "runtime", status.NotReady, nil)
+	check.Equal(t, "network", fmt.Sprint(status.NetworkNotReady), "NetworkReady=false reason:NoCNI message:not yet")
+	check.Equal(t, "handlers", status.Handlers, []v1.NodeRuntimeHandler{
 		{Name: "", Features: &v1.NodeRuntimeHandlerFeatures{RecursiveReadOnlyMounts: new(false), UserNamespaces: new(false)}},
 		{Name: "runc", Features: &v1.NodeRuntimeHandlerFeatures{RecursiveReadOnlyMounts: new(true), UserNamespaces: new(false)}},
 	})
-	equal(t, "features", status.Features, &v1.NodeFeatures{SupplementalGroupsPolicy: new(true)})
+	check.Equal(t, "features", status.Features, &v1.NodeFeatures{SupplementalGroupsPolicy: new(true)})
 
 	images, err := runtime.(heartbeat.ImageLister).Images(t.Context())
-	equal(t, "error", err, nil)
-	equal(t, "images", images, []v1.ContainerImage{{Names: []string{"c@sha256:2", "a:1", "b:1"}, SizeBytes: 7}})
+	check.Equal(t, "error", err, nil)
+	check.Equal(t, "images", images, []v1.ContainerImage{{Names: []string{"c@sha256:2", "a:1", "b:1"}, SizeBytes: 7}})
 
-	equal(t, "error", runtime.(heartbeat.PodCIDRSetter).SetPodCIDRs(t.Context(), []netip.Prefix{netip.MustParsePrefix("10.1.0.0/24"), netip.MustParsePrefix("fd01::/64")}), nil)
-	equal(t, "pod CIDR", fake.PodCIDR(), "10.1.0.0/24,fd01::/64")
+	check.Equal(t, "error", runtime.(heartbeat.PodCIDRSetter).SetPodCIDRs(t.Context(), []netip.Prefix{netip.MustParsePrefix("10.1.0.0/24"), netip.MustParsePrefix("fd01::/64")}), nil)
+	check.Equal(t, "pod CIDR", fake.PodCIDR(), "10.1.0.0/24,fd01::/64")
 
 	fake.Down()
 	if _, err := runtime.Status(t.Context()); err == nil {

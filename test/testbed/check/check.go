@@ -1,4 +1,4 @@
-// Package check has the assertions that end-to-end tests share.
+// Package check has the assertions that tests share.
 package check
 
 import (
