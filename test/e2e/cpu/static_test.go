@@ -82,7 +82,8 @@ func TestNeighboursLeaveFirst(t *testing.T) {
 	}
 	neighbours[1].WaitEvent(t, "Created")
 
-	const look = `for p in $(grep -l 'is-a-neighbou[r]' /proc/[0-9]*/cmdline); do grep Cpus_allowed_list ${p%/*}/status; done | cut -f2 | sort -u; echo done; `
+	// With -s, since any process of the node may end between the listing and the reading.
+	const look = `for p in $(grep -sl 'is-a-neighbou[r]' /proc/[0-9]*/cmdline); do grep -s Cpus_allowed_list ${p%/*}/status; done | cut -f2 | sort -u; echo done; `
 	spec := testbed.NewPod("owner", withOneCPU(testbed.Shell("main", look+testbed.IdleScript)))
 	spec.Spec.HostPID = true
 	owner := node.CreatePod(t, spec)
