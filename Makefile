@@ -16,6 +16,9 @@ E2E = go test -tags e2e -count=1 -timeout 25m -parallel 8 $(ARGS)
 TEST_FILES = go list -f '{{.ImportPath}} {{.TestGoFiles}} {{.XTestGoFiles}}'
 E2E_PKGS = $$({ $(TEST_FILES) -tags e2e $(PKGS); $(TEST_FILES) -e $(PKGS); } | sort | uniq -u | cut -d' ' -f1 | uniq | grep -Ev '/test/(vm|kubeadm)$$')
 
+# The linter's cache holds absolute paths. If checkouts share it, one gets findings for another's files.
+export GOLANGCI_LINT_CACHE = $(CURDIR)/.tools/lint-cache
+
 # The bed would build the agent itself, but without the network, where modules may have to come from.
 BUILD_PLAYGROUND = echo 'building the agent, which takes a few minutes the first time ...' && \
 	flock .tools/nodeagent.lock go build -o .tools/bin/ ./examples/nodeagent ./test/testbed/playground
