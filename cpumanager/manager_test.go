@@ -61,7 +61,12 @@ func TestOwnerWaitsForASharerThatCannotMove(t *testing.T) {
 		r.start(staticPolicy("0"))
 		r.run(sharer())
 		r.change(func() {
-			r.beforeUpdate = func(ctx context.Context, _ string) error { <-ctx.Done(); return ctx.Err() }
+			r.beforeUpdate = func(ctx context.Context, id string) error {
+				if id == "sharer/app" {
+					<-ctx.Done()
+				}
+				return ctx.Err()
+			}
 		})
 		owner := newPod("owner", "app=2")
 		check(t, admit(r.m, owner))
