@@ -44,8 +44,10 @@ func (r *Runtime) CreateContainer(ctx context.Context, spec lifecycle.ContainerS
 	if err != nil {
 		return nodekit.ContainerID{}, plain(err)
 	}
+	link := files.link(response.ContainerId)
+	r.inventory.add(files.pod, link)
 	r.mu.Lock()
-	r.unstarted[response.ContainerId] = files.link(response.ContainerId)
+	r.unstarted[response.ContainerId] = link
 	r.mu.Unlock()
 	return nodekit.ContainerID{Runtime: runtimeName, ID: response.ContainerId}, nil
 }

@@ -3,6 +3,8 @@ package criruntime_test
 import (
 	"os"
 	"path/filepath"
+	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -10,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/criclient/critest"
@@ -69,6 +72,86 @@ func TestLogsOutliveARuntimeThatLostItsState(t *testing.T) {
 		}
 		r.wantFiles("pods/*", "pods/not-a-pod", "pods/ns_web_uid-w")
 	})
+}
+
+// leave makes what a pod of an earlier agent leaves: a link, and perhaps the log that it leads to.
+func (r *rig) leave(name string, withLog bool) {
+	r.Helper()
+	log := filepath.Join("ns_"+name+"_uid-"+name, "main/0.log")
+	if withLog {
+		r.write(filepath.Join("pods", log), "")
+	}
+	r.must(os.MkdirAll(r.opts.LogLinksDir, 0o755))
+	r.must(os.Symlink(filepath.Join(r.opts.PodLogsDir, log), filepath.Join(r.opts.LogLinksDir, name+".log")))
+}
+
+func TestOnlyTheLinksOfPodsThatAreGoneAreRemoved(t *testing.T) {
+	withRig(t, critest.Options{}, func(r *rig) {
+		r.leave("gone", true)
+		r.leave("dangling", false)
+		r.leave("w", false)
+		r.write("links/plain", "")
+		r.must(os.Symlink("ns_gone_uid-gone/main/0.log", filepath.Join(r.opts.LogLinksDir, "foreign")))
+		pod := newPod("web", v1.RestartPolicyAlways)
+		r.start(pod)
+		r.wantFiles("links/[^w]*", "links/foreign", "links/plain")
+		r.wantFiles("links/w.log", "links/w.log")
+
+		r.start(pod)
+		r.pods.Remove(pod.UID)
+		advance(time.Minute)
+		r.wantFiles("links/*", "links/foreign", "links/plain")
+	})
+}
+
+func TestLogsGoWhereLinksCannotBeMade(t *testing.T) {
+	withRig(t, critest.Options{}, func(r *rig) {
+		r.write("links", "not a directory")
+		r.write("pods/ns_gone_uid-g/main/0.log", "")
+		r.start()
+		r.wantFiles("pods/*")
+	})
+}
+
+func TestRunningStaticUID(t *testing.T) {
+	withRig(t, critest.Options{}, func(r *rig) {
+		ended := newPod("ended", v1.RestartPolicyNever)
+		r.start(newPod("bound", v1.RestartPolicyAlways))
+		r.pods.Put(nodekit.SourceFile, newPod("static", v1.RestartPolicyAlways))
+		r.pods.Put(nodekit.SourceFile, ended)
+		advance(time.Minute)
+		r.exit(ended, 0)
+		advance(time.Minute)
+		for name, want := range map[types.NamespacedName]types.UID{
+			{Namespace: "ns", Name: "static"}: "uid-s", {Namespace: "other", Name: "static"}: "",
+			{Namespace: "ns", Name: "bound"}: "", {Namespace: "ns", Name: "ended"}: "",
+		} {
+			if got, err := r.runtime.RunningStaticUID(r.Context(), name); got != want || err != nil {
+				r.Errorf("%s runs as %q (%v), want %q", name, got, err, want)
+			}
+		}
+	})
+}
+
+func TestLeftoversCostTheSameEach(t *testing.T) {
+	allocationsEach := func(pods int) (each uint64) {
+		withRig(t, critest.Options{}, func(r *rig) {
+			for i := range pods {
+				r.leave(strconv.Itoa(i), true)
+			}
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			r.start()
+			runtime.ReadMemStats(&after)
+			r.wantFiles("pods/*")
+			r.wantFiles("links/*")
+			each = (after.Mallocs - before.Mallocs) / uint64(pods)
+		})
+		return each
+	}
+	if few, many := allocationsEach(50), allocationsEach(500); many > few*3/2 {
+		t.Errorf("a pod costs %d allocations among 50, and %d among 500", few, many)
+	}
 }
 
 func TestLongestNamesFitInFileNames(t *testing.T) {

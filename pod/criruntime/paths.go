@@ -17,6 +17,7 @@ import (
 // podPaths are where a pod's files are, in the kubelet's layout. The zero value
 // is a pod whose files are unknown.
 type podPaths struct {
+	uid      types.UID
 	logs     string // <pod logs>/<namespace>_<name>_<uid>
 	messages string // <root>/pods/<uid>/containers
 	// linkPrefix begins the path of each log link: <links>/<name>_<namespace>_
@@ -35,11 +36,20 @@ func (r *Runtime) pathsOfLabels(labels map[string]string) podPaths {
 	return r.paths(labels[kubelettypes.KubernetesPodNamespaceLabel], labels[kubelettypes.KubernetesPodNameLabel], labels[kubelettypes.KubernetesPodUIDLabel])
 }
 
+// pathsOfLogs returns the paths of the pod whose log directory has that name.
+func (r *Runtime) pathsOfLogs(dirName string) (paths podPaths, ok bool) {
+	if parts := strings.SplitN(dirName, "_", 3); len(parts) == 3 {
+		paths = r.paths(parts[0], parts[1], parts[2])
+	}
+	return paths, paths != podPaths{}
+}
+
 func (r *Runtime) paths(namespace, name, uid string) podPaths {
 	if !isFileName(namespace) || !isFileName(name) || !isFileName(uid) {
 		return podPaths{}
 	}
 	return podPaths{
+		uid:        types.UID(uid),
 		logs:       filepath.Join(r.opts.PodLogsDir, poddir.LogsName(namespace, name, types.UID(uid))),
 		messages:   filepath.Join(r.opts.RootDir, "pods", uid, "containers"),
 		linkPrefix: filepath.Join(r.opts.LogLinksDir, name+"_"+namespace+"_"),
@@ -106,4 +116,12 @@ func (l logLink) make() error {
 	}
 	_ = os.Remove(l.path) // A name that was cut short is the same for each instance.
 	return os.Symlink(l.target, l.path)
+}
+
+// remove leaves a link that has come to lead elsewhere.
+func (l logLink) remove() error {
+	if target, _ := os.Readlink(l.path); target != l.target {
+		return nil
+	}
+	return os.RemoveAll(l.path)
 }

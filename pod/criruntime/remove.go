@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -34,7 +33,7 @@ func (r *Runtime) RemoveGarbage(ctx context.Context, garbage lifecycle.Garbage) 
 		if err := r.removeUnstarted(ctx, record, garbage.Containers); err != nil {
 			return err
 		}
-		errs = append(errs, removeInstanceFiles(record, garbage.Containers))
+		errs = append(errs, r.removeInstanceFiles(record, garbage.Containers))
 	}
 	for _, id := range garbage.Containers {
 		_, err := r.cri.RemoveContainer(ctx, &runtimeapi.RemoveContainerRequest{ContainerId: id.ID})
@@ -81,7 +80,7 @@ func (r *Runtime) removeUnstarted(ctx context.Context, record *podRecord, ids []
 	return nil
 }
 
-func removeInstanceFiles(record *podRecord, ids []nodekit.ContainerID) error {
+func (r *Runtime) removeInstanceFiles(record *podRecord, ids []nodekit.ContainerID) error {
 	doomed := make(map[nodekit.ContainerID]bool, len(ids))
 	for _, id := range ids {
 		doomed[id] = true
@@ -99,10 +98,11 @@ func removeInstanceFiles(record *podRecord, ids []nodekit.ContainerID) error {
 		}
 		logsByDir[files.logDir()][filepath.Base(files.log())] = true
 		link := files.link(instance.ID.ID)
-		if target, _ := os.Readlink(link.path); target == link.target {
-			errs = append(errs, os.RemoveAll(link.path))
+		err := link.remove()
+		if err == nil {
+			r.inventory.forgetLink(record.paths.uid, link)
 		}
-		errs = append(errs, os.RemoveAll(files.message()))
+		errs = append(errs, err, os.RemoveAll(files.message()))
 	}
 	for dir, logs := range logsByDir {
 		// A log's rotations are named "<n>.log.<time>", and perhaps ".gz".
@@ -115,68 +115,34 @@ func removeInstanceFiles(record *podRecord, ids []nodekit.ContainerID) error {
 }
 
 func (r *Runtime) removePodFiles(uid types.UID, record *podRecord) error {
-	var all []podPaths
-	if record != nil && record.paths != (podPaths{}) {
-		all = append(all, record.paths)
-	} else {
-		logged, err := r.loggedPods()
-		if err != nil {
-			return err
-		}
-		all = logged[uid]
+	if err := r.loadInventory(); err != nil {
+		return err
 	}
+	if record != nil && record.paths != (podPaths{}) {
+		r.inventory.add(record.paths)
+	}
+	dirs, links := r.inventory.get(uid)
 	var errs []error
-	for _, paths := range all {
-		// The links of a pod with a long name may be cut short within the name.
-		prefix, _, _ := strings.Cut(filepath.Base(paths.linkPrefix), "_")
-		prefix = prefix[:min(len(prefix), maxFileName/2)]
-		errs = append(errs, removeEntries(r.opts.LogLinksDir, func(name string) bool {
-			if !strings.HasPrefix(name, prefix) {
-				return false
-			}
-			target, _ := os.Readlink(filepath.Join(r.opts.LogLinksDir, name))
-			return strings.HasPrefix(target, paths.logs+"/")
-		}), os.RemoveAll(paths.messages), os.RemoveAll(paths.logs))
+	for _, link := range links {
+		errs = append(errs, link.remove())
+	}
+	for _, paths := range dirs {
+		errs = append(errs, os.RemoveAll(paths.messages), os.RemoveAll(paths.logs))
 		_ = os.Remove(filepath.Dir(paths.messages)) // Only if no hook keeps anything there.
 	}
-	return errors.Join(errs...)
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	r.inventory.forgetPod(uid)
+	return nil
 }
 
 func removeEntries(dir string, match func(name string) bool) error {
-	entries, err := os.ReadDir(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
+	entries, err := entriesOf(dir)
 	for _, entry := range entries {
 		if match(entry.Name()) {
 			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
 		}
 	}
 	return err
-}
-
-// ListLeftovers implements [nodekit.LeftoverLister]: it names the pods that have logs.
-func (r *Runtime) ListLeftovers(context.Context) ([]types.UID, error) {
-	logged, err := r.loggedPods()
-	var uids []types.UID
-	for uid := range logged {
-		uids = append(uids, uid)
-	}
-	return uids, err
-}
-
-func (r *Runtime) loggedPods() (map[types.UID][]podPaths, error) {
-	entries, err := os.ReadDir(r.opts.PodLogsDir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	logged := map[types.UID][]podPaths{}
-	for _, entry := range entries {
-		if parts := strings.SplitN(entry.Name(), "_", 3); len(parts) == 3 && entry.IsDir() {
-			if paths := r.paths(parts[0], parts[1], parts[2]); paths != (podPaths{}) {
-				logged[types.UID(parts[2])] = append(logged[types.UID(parts[2])], paths)
-			}
-		}
-	}
-	return logged, err
 }

@@ -48,6 +48,7 @@ type Runtime struct {
 	name       atomic.Pointer[string]
 	lastRelist atomic.Pointer[relistResult]
 	turns      turns
+	inventory  inventory
 
 	mu sync.Mutex
 	// observed is what each pod's last observation found.
@@ -87,7 +88,7 @@ func New(client *criclient.Client, opts Options) (*Runtime, error) {
 	return &Runtime{
 		client: client, cri: client.RuntimeService(), opts: opts, host: readHostFacts(), turns: turns{taken: map[string]chan struct{}{}},
 		observed: map[types.UID]*podRecord{}, unstarted: map[string]logLink{}, lastUpdate: map[string]uint64{},
-		recursiveHandlers: map[string]bool{},
+		recursiveHandlers: map[string]bool{}, inventory: inventory{pods: map[types.UID]*podFiles{}},
 	}, nil
 }
 

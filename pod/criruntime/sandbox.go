@@ -20,6 +20,7 @@ func (r *Runtime) RunSandbox(ctx context.Context, spec lifecycle.SandboxSpec) er
 	if err != nil {
 		return err
 	}
+	r.inventory.add(paths)
 	if err := os.MkdirAll(paths.logs, 0o755); err != nil {
 		return err
 	}

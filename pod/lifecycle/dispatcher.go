@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
@@ -32,9 +30,10 @@ type dispatcher struct {
 	// yet. It is nil until that report.
 	inherited map[types.UID]bool
 	// newPods and suspects wait for a worker. A suspect exists on the node, and is
-	// an orphan if its source turns out not to have it.
-	newPods  map[types.UID]bool
-	suspects map[types.UID]FoundPod
+	// an orphan if its source turns out not to have it. The static ones are kept apart,
+	// and never queue, because their successors may be waiting for them.
+	newPods                  map[types.UID]bool
+	suspects, staticSuspects map[types.UID]FoundPod
 	// staticNames counts the static pods of each name that may be running.
 	staticNames   map[types.NamespacedName]int
 	orphanWorkers int
@@ -45,7 +44,7 @@ func (d *dispatcher) init(m *Manager) {
 	d.signal = make(chan struct{}, 1)
 	d.awaited = map[nodekit.PodSource]bool{}
 	d.newPods = map[types.UID]bool{}
-	d.suspects = map[types.UID]FoundPod{}
+	d.suspects, d.staticSuspects = map[types.UID]FoundPod{}, map[types.UID]FoundPod{}
 	d.staticNames = map[types.NamespacedName]int{}
 }
 
@@ -75,10 +74,16 @@ func (d *dispatcher) addReport(report Report) {
 		return
 	}
 	for _, found := range report.Found {
-		if d.m.opts.Control.worker(found.UID) == nil {
-			d.suspects[found.UID] = found
-			notify(d.signal)
+		if d.m.opts.Control.worker(found.UID) != nil {
+			continue
 		}
+		d.dropSuspect(found.UID)
+		if isStatic(found.Source) {
+			d.staticSuspects[found.UID] = found
+		} else {
+			d.suspects[found.UID] = found
+		}
+		notify(d.signal)
 	}
 }
 
@@ -99,7 +104,8 @@ func (d *dispatcher) findLeftovers(ctx context.Context) {
 		}
 		d.change(func() {
 			for _, uid := range uids {
-				if _, known := d.suspects[uid]; !known {
+				_, static := d.staticSuspects[uid]
+				if _, known := d.suspects[uid]; !known && !static {
 					d.suspects[uid] = FoundPod{UID: uid}
 				}
 			}
@@ -184,36 +190,43 @@ func (d *dispatcher) adopts(s *nodekit.PodSnapshot) bool {
 }
 
 func (d *dispatcher) takeOrphans(synced func(nodekit.PodSource) bool) []*worker {
-	var workers []*worker
-	for uid, found := range d.suspects {
+	orphaned := func(found FoundPod) bool {
 		// The source is asked first: once it has synced, the store has all its pods.
 		sourceSynced := synced(found.Source)
-		if d.m.store.Get(uid) != nil || d.m.opts.Control.worker(uid) != nil {
-			delete(d.suspects, uid)
-			continue
+		if d.m.store.Get(found.UID) != nil || d.m.opts.Control.worker(found.UID) != nil {
+			d.dropSuspect(found.UID)
+			return false
 		}
-		// A static orphan never queues, because its successor may be waiting for it.
-		queues := found.Source == "" || found.Source == nodekit.SourceAPI
-		if !sourceSynced || queues && d.orphanWorkers >= maxOrphanWorkers {
-			continue
+		return sourceSynced
+	}
+	var workers []*worker
+	for _, found := range d.staticSuspects {
+		if orphaned(found) {
+			workers = append(workers, d.enrol(newOrphanWorker(d.m, found)))
 		}
-		w := newWorker(d.m, &v1.Pod{
-			ObjectMeta: metav1.ObjectMeta{UID: uid, Namespace: found.Namespace, Name: found.Name},
-			Spec:       v1.PodSpec{TerminationGracePeriodSeconds: new(int64(1))},
-		}, found.Source)
-		w.orphan = true
-		if queues {
+	}
+	for _, found := range d.suspects {
+		if d.orphanWorkers >= maxOrphanWorkers {
+			break
+		}
+		if orphaned(found) {
+			w := newOrphanWorker(d.m, found)
 			d.orphanWorkers++
 			w.leaveQueue = sync.OnceFunc(func() { d.change(func() { d.orphanWorkers-- }) })
+			workers = append(workers, d.enrol(w))
 		}
-		workers = append(workers, d.enrol(w))
 	}
 	return workers
 }
 
+func (d *dispatcher) dropSuspect(uid types.UID) {
+	delete(d.suspects, uid)
+	delete(d.staticSuspects, uid)
+}
+
 func (d *dispatcher) enrol(w *worker) *worker {
 	delete(d.inherited, w.uid)
-	delete(d.suspects, w.uid)
+	d.dropSuspect(w.uid)
 	if w.static() {
 		d.staticNames[w.name]++
 		w.freeName = sync.OnceFunc(func() {

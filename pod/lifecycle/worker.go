@@ -12,6 +12,7 @@ import (
 	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
@@ -97,7 +98,18 @@ func newWorker(m *Manager, pod *v1.Pod, source nodekit.PodSource) *worker {
 	return w
 }
 
-func (w *worker) static() bool { return w.source != "" && w.source != nodekit.SourceAPI }
+func newOrphanWorker(m *Manager, found FoundPod) *worker {
+	w := newWorker(m, &v1.Pod{
+		ObjectMeta: metav1.ObjectMeta{UID: found.UID, Namespace: found.Namespace, Name: found.Name},
+		Spec:       v1.PodSpec{TerminationGracePeriodSeconds: new(int64(1))},
+	}, found.Source)
+	w.orphan = true
+	return w
+}
+
+func (w *worker) static() bool { return isStatic(w.source) }
+
+func isStatic(source nodekit.PodSource) bool { return source != "" && source != nodekit.SourceAPI }
 
 // post adds to the worker's news and wakes it. It is safe from any goroutine.
 func (w *worker) post(add func(*news)) {
