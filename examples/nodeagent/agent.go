@@ -24,6 +24,7 @@ import (
 	"github.com/nodekit/nodekit/pod/criruntime"
 	"github.com/nodekit/nodekit/pod/image"
 	"github.com/nodekit/nodekit/pod/lifecycle"
+	"github.com/nodekit/nodekit/pod/source"
 	"github.com/nodekit/nodekit/pod/store"
 	"github.com/nodekit/nodekit/prober"
 )
@@ -42,6 +43,7 @@ type agent struct {
 	runtime      *criruntime.Runtime
 
 	pods    *store.Store
+	sources *source.Source
 	control *lifecycle.Control
 	node    *heartbeat.Heartbeat
 	probes  *prober.Manager
@@ -68,9 +70,9 @@ func (a *agent) assemble(ctx context.Context) {
 	a.connectRuntime(ctx)
 	a.connectCluster()
 
-	// Where pods come from, and what each needs.
-	a.addSources()
+	// What each pod needs, and where pods come from.
 	a.addWorkloadHooks()
+	a.addSources()
 
 	// The node's resources.
 	a.addCgroups()

@@ -19,11 +19,12 @@ import (
 
 // addSources fills the store from the API server and the manifests.
 func (a *agent) addSources() {
-	sources := must(source.New(a.cfg.NodeName, a.pods, source.Options{
+	a.sources = must(source.New(a.cfg.NodeName, a.pods, source.Options{
 		Client: a.core, ManifestPath: a.cfg.StaticPodPath, RescanInterval: a.cfg.FileCheckFrequency.Duration,
 		RootDir: a.cfg.RootDir, Recorder: a.recorder,
+		Takeover: &source.Takeover{RunningUID: a.runtime.RunningStaticUID, Supported: a.guard.Check},
 	}))
-	a.parts = append(a.parts, sources)
+	a.parts = append(a.parts, a.sources)
 }
 
 // addWorkloadHooks gives pods their images, environment and volumes.

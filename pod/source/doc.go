@@ -18,7 +18,7 @@
 // as the API server ignores them. The pod is named
 // <name>-<node>. Unless the manifest sets a UID, the UID is a hash of its data and
 // the node's name: any change makes a new pod, but comments, layout, encoding
-// and the file's name don't count.
+// and the file's name don't count. [Takeover] makes one exception.
 //
 // Every file of the directory is a manifest, whatever its extension, but for
 // hidden files and those named as backups or swap files (pod.yaml~, #pod.yaml#,

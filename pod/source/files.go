@@ -99,6 +99,15 @@ func (s *fileSource) run(ctx context.Context, synced func()) {
 				scanWithin(wait)
 				continue
 			}
+			if !started {
+				if err := s.takeOver(ctx); err != nil {
+					if ctx.Err() == nil {
+						s.report(err, "Can't tell whether a static pod may be replaced; will keep trying")
+					}
+					scanWithin(time.Second)
+					continue
+				}
+			}
 			s.publish()
 			if !started {
 				started = true

@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,7 +11,9 @@ import (
 	"testing"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/statefile"
@@ -31,7 +34,11 @@ type rig struct {
 func (r *rig) Event(_ runtime.Object, _, _, message string) { r.news <- message }
 
 func start(t *testing.T, dir, rootDir string) *rig {
-	r := &rig{t: t, dir: dir, store: store.New(nodekit.SourceAPI, nodekit.SourceFile), news: make(chan string, 100)}
+	return startWith(t, Options{ManifestPath: dir, RootDir: rootDir})
+}
+
+func startWith(t *testing.T, opts Options) *rig {
+	r := &rig{t: t, dir: opts.ManifestPath, store: store.New(nodekit.SourceAPI, nodekit.SourceFile), news: make(chan string, 100)}
 	r.store.Subscribe(func(old, current *nodekit.PodSnapshot) {
 		if current == nil {
 			return
@@ -43,7 +50,8 @@ func start(t *testing.T, dir, rootDir string) *rig {
 			r.news <- "-" + pod
 		}
 	})
-	source, err := New(testNode, r.store, Options{ManifestPath: dir, RootDir: rootDir, RescanInterval: time.Hour, Recorder: r})
+	opts.RescanInterval, opts.Recorder = time.Hour, r
+	source, err := New(testNode, r.store, opts)
 	check.Must(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan error)
@@ -196,6 +204,62 @@ func TestOnlyABadFileFallsBackAfterARestart(t *testing.T) {
 	r.expectNothing()
 }
 
+func TestTakeover(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	for name, image := range map[string]string{"kept": "unsupported", "new": "unsupported", "replaced": "fine"} {
+		write(t, dir, name, podText(name, image))
+	}
+	runtimeAway, undecided := true, true
+	r := startWith(t, Options{ManifestPath: dir, Takeover: &Takeover{
+		RunningUID: func(_ context.Context, name types.NamespacedName) (types.UID, error) {
+			if runtimeAway {
+				runtimeAway = false
+				return "", errors.New("the runtime is away")
+			}
+			return map[string]types.UID{"kept-node-1": "old-1", "replaced-node-1": "old-2"}[name.Name], nil
+		},
+		Supported: func(_ context.Context, pod *v1.Pod) error {
+			switch {
+			case pod.Spec.Containers[0].Image == "fine":
+				return nil
+			case undecided:
+				undecided = false
+				return errors.New("not yet known")
+			}
+			return &nodekit.RefusalError{Reason: "Unsupported"}
+		},
+	}})
+	r.expect("+kept", "+new", "+replaced")
+	for uid, want := range map[types.UID]string{
+		"old-1": "kept-node-1", parse(t, podText("new", "unsupported")).pod.UID: "new-node-1", parse(t, podText("replaced", "fine")).pod.UID: "replaced-node-1",
+	} {
+		if got := r.store.Get(uid); got == nil || got.Pod.Name != want || got.Pod.Annotations[nodekit.HashAnnotation] != string(uid) {
+			t.Errorf("UID %s is %+v, want pod %s", uid, got, want)
+		}
+	}
+
+	write(t, dir, "kept", "# saved again\n"+podText("kept", "unsupported"))
+	r.expectNothing()
+	write(t, dir, "kept", podText("kept", "fine"))
+	r.expect("-kept unsupported", "+kept fine")
+}
+
+func TestReadManifests(t *testing.T) {
+	dir := t.TempDir()
+	write(t, dir, "web", podText("web", "one"))
+	write(t, dir, "web-copy", podText("web", "two"))
+	write(t, dir, "web~", "stray")
+	write(t, dir, "bad", podText("bad", "''"))
+	source, err := New(testNode, store.New(), Options{ManifestPath: dir})
+	check.Must(t, err)
+	pods, refused := source.ReadManifests()
+	check.Equal(t, "pods", pods, []*v1.Pod{parse(t, podText("web", "one")).pod})
+	check.Equal(t, "refusals", len(refused), 2)
+	wantError(t, refused[0], filepath.Join(dir, "bad")+": spec.containers[0].image: Required")
+	wantError(t, refused[1], filepath.Join(dir, "web-copy")+": metadata.name: pod default/web-node-1 is already described")
+}
+
 func TestUnlistableDirectoryFallsBackAfterARestart(t *testing.T) {
 	t.Parallel()
 	dir, state := filepath.Join(t.TempDir(), "manifests"), t.TempDir()
@@ -213,12 +277,12 @@ func TestStateFile(t *testing.T) {
 		write(t, dir, "nodekit/manifests.json", content)
 		return newFileSource(t.Context(), store.New(), testNode, Options{RootDir: dir})
 	}
-	v1 := sample(t, "state/v1/manifests.json")
-	s, err := open(v1)
+	first := sample(t, "state/v1/manifests.json")
+	s, err := open(first)
 	check.Must(t, err)
 	check.Equal(t, "pod of the sample", s.inForce()["/etc/kubernetes/manifests/web.yaml"].pod, parse(t, sample(t, "valid/minimal.yaml")).pod)
 
-	s, err = open(v1[:len(v1)/2])
+	s, err = open(first[:len(first)/2])
 	check.Must(t, err)
 	check.Equal(t, "pods of a damaged file", len(s.inForce()), 0)
 

@@ -2,6 +2,7 @@ package source
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -186,9 +187,8 @@ func makeStatic(pod *v1.Pod, nodeName, hash string) {
 		Labels: pod.Labels, Annotations: pod.Annotations,
 	}
 	fill(&pod.Namespace, metav1.NamespaceDefault)
-	fill(&pod.UID, types.UID(hash))
+	setUID(pod, cmp.Or(pod.UID, types.UID(hash)))
 	delete(pod.Annotations, v1.MirrorPodAnnotationKey)
-	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, nodekit.HashAnnotation, string(pod.UID))
 	pod.Spec.NodeName = nodeName
 
 	// Evicting the mirror would achieve nothing.
@@ -196,4 +196,9 @@ func makeStatic(pod *v1.Pod, nodeName, hash string) {
 	pod.Spec.Tolerations = append(slices.DeleteFunc(pod.Spec.Tolerations, func(t v1.Toleration) bool {
 		return t.MatchToleration(&always)
 	}), always)
+}
+
+func setUID(pod *v1.Pod, uid types.UID) {
+	pod.UID = uid
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, nodekit.HashAnnotation, string(uid))
 }

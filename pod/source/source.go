@@ -38,6 +38,8 @@ type Options struct {
 	// RootDir is the agent's directory, where the last good manifests are kept in
 	// nodekit/manifests.json. Without it, nothing is saved.
 	RootDir string
+	// Takeover may be nil.
+	Takeover *Takeover
 	// Recorder, if set, gets an InvalidManifest event for the node when a manifest
 	// is refused. The message is logged in any case.
 	Recorder nodekit.EventRecorder
@@ -58,6 +60,8 @@ func New(nodeName string, pods *store.Store, opts Options) (*Source, error) {
 	switch {
 	case nodeName == "" || pods == nil:
 		return nil, errors.New("source: a node name and a store are required")
+	case opts.Takeover != nil && (opts.Takeover.RunningUID == nil || opts.Takeover.Supported == nil):
+		return nil, errors.New("source: Options.Takeover needs both of its functions")
 	case opts.RescanInterval < 0:
 		return nil, fmt.Errorf("source: Options.RescanInterval is %v, but must not be negative", opts.RescanInterval)
 	}
@@ -102,6 +106,28 @@ func (s *Source) Run(ctx context.Context) error {
 	}
 	<-ctx.Done()
 	return nil
+}
+
+// ReadManifests returns the static pods that the files describe now, and an error for
+// each file that would be refused. It has no effect, and needs no call of [Source.Run].
+func (s *Source) ReadManifests() (pods []*v1.Pod, refused []error) {
+	if s.opts.ManifestPath == "" {
+		return nil, nil
+	}
+	paths, err := listManifests(s.opts.ManifestPath)
+	if err != nil {
+		return nil, []error{err}
+	}
+	t := newTracker(s.nodeName)
+	t.settleAtOnce(paths, readManifest)
+	for _, path := range paths {
+		if f := t.files[path]; f.inForce != nil {
+			pods = append(pods, f.inForce.pod)
+		} else {
+			refused = append(refused, fmt.Errorf("%s: %w", path, cmp.Or(f.err, f.conflict)))
+		}
+	}
+	return pods, refused
 }
 
 func nameOf(pod *v1.Pod) types.NamespacedName {

@@ -27,6 +27,8 @@ var errCutShort = errors.New("the file breaks off within a line of its former co
 type tracker struct {
 	nodeName string
 	files    map[string]*trackedFile
+	// inherited has the UIDs of a [Takeover], by the manifests' hashes.
+	inherited map[string]types.UID
 }
 
 type trackedFile struct {
@@ -54,7 +56,15 @@ type fingerprint struct {
 }
 
 func newTracker(nodeName string) *tracker {
-	return &tracker{nodeName: nodeName, files: map[string]*trackedFile{}}
+	return &tracker{nodeName: nodeName, files: map[string]*trackedFile{}, inherited: map[string]types.UID{}}
+}
+
+func (t *tracker) parse(content []byte) (*manifest, error) {
+	m, err := parseManifest(content, t.nodeName)
+	if err == nil && t.inherited[m.hash] != "" {
+		setUID(m.pod, t.inherited[m.hash])
+	}
+	return m, err
 }
 
 // restore puts in force what an earlier agent had in force.
@@ -98,15 +108,25 @@ func (t *tracker) scan(now time.Time, paths []string, read func(path string) ([]
 		if seen != f.seen {
 			f.seen, f.since, f.settled = seen, now, false
 		}
-		within(f.settle(now, content, err, t.nodeName))
+		within(f.settle(now, content, err, t.parse))
 	}
 	maps.DeleteFunc(t.files, func(_ string, f *trackedFile) bool { return f.absent })
 	t.resolve()
 	return again
 }
 
+// settleAtOnce takes one reading of the files as final.
+func (t *tracker) settleAtOnce(paths []string, read func(path string) ([]byte, error)) {
+	for _, path := range paths {
+		content, err := read(path)
+		t.files[path] = &trackedFile{seen: fingerprint{present: true}} // and long unchanged
+		t.files[path].settle(time.Now(), content, err, t.parse)
+	}
+	t.resolve()
+}
+
 // settle acts on the latest reading if it is old enough, or says how long to wait.
-func (f *trackedFile) settle(now time.Time, content []byte, err error, nodeName string) time.Duration {
+func (f *trackedFile) settle(now time.Time, content []byte, err error, parse func([]byte) (*manifest, error)) time.Duration {
 	if f.settled {
 		return 0
 	}
@@ -123,7 +143,7 @@ func (f *trackedFile) settle(now time.Time, content []byte, err error, nodeName 
 	}
 	f.settled, f.absent, f.wanted, f.err = true, !f.seen.present, nil, err
 	if !f.absent && err == nil {
-		f.wanted, f.err = parseManifest(content, nodeName)
+		f.wanted, f.err = parse(content)
 	}
 	return 0
 }

@@ -17,6 +17,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodekit/nodekit/test/testbed"
 	"github.com/nodekit/nodekit/test/testbed/check"
@@ -181,13 +183,18 @@ func outline(t *testing.T, node *testbed.Node) (files []string) {
 	return files
 }
 
-func TestUnsupportedPodsAreListedAndLeftRunning(t *testing.T) {
-	node := kubeletNode(t)
-	spec := testbed.NewPod("unsupported", testbed.Idle("main"), testbed.Idle("other"))
+// readEnvFile has a pod use what the kubelet supports and the agent doesn't.
+func readEnvFile(spec *v1.Pod) {
 	spec.Spec.Volumes = []v1.Volume{{Name: "env", VolumeSource: v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{}}}}
 	spec.Spec.InitContainers = []v1.Container{testbed.Shell("init", "echo KEY=value > /env/file")}
 	spec.Spec.InitContainers[0].VolumeMounts = []v1.VolumeMount{{Name: "env", MountPath: "/env"}}
 	spec.Spec.Containers[0].Env = []v1.EnvVar{{Name: "KEY", ValueFrom: &v1.EnvVarSource{FileKeyRef: &v1.FileKeySelector{VolumeName: "env", Path: "file", Key: "KEY"}}}}
+}
+
+func TestUnsupportedPodsAreListedAndLeftRunning(t *testing.T) {
+	node := kubeletNode(t)
+	spec := testbed.NewPod("unsupported", testbed.Idle("main"), testbed.Idle("other"))
+	readEnvFile(spec)
 	unsupported, mounted := node.CreatePod(t, spec), node.CreatePod(t, testbed.NewPod("mounted", testbed.Idle("main")))
 	before := unsupported.WaitReady(t)
 	mounted.WaitReady(t)
@@ -230,5 +237,46 @@ func TestUnsupportedPodsAreListedAndLeftRunning(t *testing.T) {
 	mounted.WaitGone(t)
 	if after := unsupported.Get(t); !cmp.Equal(identity(before), identity(after)) || testbed.ContainerStatus(after, "main").State.Running == nil {
 		t.Errorf("the unsupported pod is now %s", testbed.Summary(after))
+	}
+}
+
+func TestUnsupportedStaticPodIsListedAndLeftRunning(t *testing.T) {
+	node := kubeletNode(t)
+	static, backup := testbed.NewPod("static", testbed.Idle("main")), testbed.NewPod("backup", testbed.Idle("main"))
+	readEnvFile(static)
+	mirror := node.MirrorPod(t, static)
+	node.WriteManifest(t, static)
+	node.WriteManifest(t, backup)
+	node.MirrorPod(t, backup).WaitReady(t)
+	before := mirror.WaitReady(t)
+	node.StopAgent(t)
+
+	path := filepath.Join(node.ManifestDir, "backup.yaml")
+	check.Must(t, os.Rename(path, path+".bak"))
+	node.WriteManifest(t, testbed.NewPod("empty"))
+	output := runAgent(t, node, "--check")
+	check.Contains(t, "--check", output, "/static-"+node.Name+": spec.containers[0].env[0].valueFrom.fileKeyRef")
+	check.Contains(t, "--check", output, "/backup-"+node.Name+": no manifest")
+	check.Contains(t, "--check", output, "empty.yaml: spec.containers: Required")
+
+	// The second start finds the agent's own saved manifests.
+	for i := range 2 {
+		if i > 0 {
+			node.StopAgent(t)
+		}
+		node.StartAgent(t)
+		node.CreatePod(t, testbed.NewPod(fmt.Sprint("later-", i), testbed.Idle("main"))).WaitReady(t)
+		node.Cluster.Kubectl(t, "exec", "-n", before.Namespace, before.Name, "-c", "main", "--", "sh", "-c", `test "$KEY" = value`)
+		after := mirror.WaitReady(t)
+		check.Equal(t, "the mirror's UID", after.UID, before.UID)
+		check.Equal(t, "the pod", identity(after), identity(before))
+	}
+
+	node.WriteManifest(t, testbed.NewPod("static", testbed.Idle("main")))
+	mirror.Wait(t, "replaced", func(pod *v1.Pod) bool { return pod.UID != before.UID && testbed.IsReady(pod) })
+	for _, c := range node.Runtime.Containers(t, types.UID(before.Annotations[v1.MirrorPodAnnotationKey])) {
+		if c.State == runtimeapi.ContainerState_CONTAINER_RUNNING {
+			t.Errorf("the old container %s runs beside the new pod", c.Id)
+		}
 	}
 }
