@@ -36,7 +36,10 @@ import (
 	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// net/http lingers for half a second on a connection whose request it has cut short.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("net/http.(*conn).closeWriteAndWait"))
+}
 
 const (
 	httpsAddress   = "0.0.0.0:10250"
