@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"testing"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -95,9 +97,14 @@ func runningAfter(restarts int32) func(v1.ContainerStatus) bool {
 func stopSandbox(t *testing.T, node *testbed.Node, pod *testbed.Pod) {
 	t.Helper()
 	for _, sandbox := range node.Runtime.Sandboxes(t, pod.UID) {
-		if _, err := node.Runtime.CRI.StopPodSandbox(t.Context(), &runtimeapi.StopPodSandboxRequest{PodSandboxId: sandbox.Id}); err != nil {
-			t.Fatal(err)
-		}
+		// The agent may stop it at the same time, and containerd may then fail either call.
+		testbed.Eventually(t, "the sandbox to stop", func(ctx context.Context) error {
+			_, err := node.Runtime.CRI.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: sandbox.Id})
+			if status.Code(err) == codes.NotFound {
+				return nil
+			}
+			return err
+		})
 	}
 }
 
