@@ -3,8 +3,11 @@
 package vm
 
 import (
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -119,6 +122,24 @@ func setCPUsOnline(t *testing.T, online string, cpus ...int) {
 	}
 }
 
+// waitSavedCPUs waits until the state file gives the pod's containers just these CPUs.
+func waitSavedCPUs(t *testing.T, node *testbed.Node, pod *testbed.Pod, want map[string]string) {
+	t.Helper()
+	testbed.Eventually(t, "the assignments to be saved", func(context.Context) error {
+		content, err := os.ReadFile(filepath.Join(node.RootDir, "cpu_manager_state"))
+		if err != nil {
+			return err
+		}
+		var state struct {
+			Entries map[string]map[string]string
+		}
+		if err := json.Unmarshal(content, &state); err != nil || maps.Equal(state.Entries[string(pod.UID)], want) {
+			return err
+		}
+		return fmt.Errorf("the file holds %s, want %v", content, want)
+	})
+}
+
 // This is not parallel, because it takes CPUs from the whole guest.
 func TestCPUHotplugAndPolicyChange(t *testing.T) {
 	testbed.DiffersFromKubelet(t, "the kubelet does not start until its state file is removed")
@@ -131,9 +152,15 @@ func TestCPUHotplugAndPolicyChange(t *testing.T) {
 	ready := pod.WaitReady(t)
 	expect := func(hit, spared, sharer map[string]string) {
 		t.Helper()
-		node.ContainerCgroup(ready, "hit").Wait(t, hit)
-		node.ContainerCgroup(ready, "spared").Wait(t, spared)
-		node.ContainerCgroup(ready, "sharer").Wait(t, sharer)
+		exclusive := map[string]string{}
+		for name, want := range map[string]map[string]string{"hit": hit, "spared": spared, "sharer": sharer} {
+			node.ContainerCgroup(ready, name).Wait(t, want)
+			if strings.HasPrefix(want["cpu.max"], "max") {
+				exclusive[name] = want["cpuset.cpus"]
+			}
+		}
+		// An agent that is stopped before it saves a loss leaves the next one the old assignment.
+		waitSavedCPUs(t, node, pod, exclusive)
 	}
 	restartWith := func(policy string) {
 		node.StopAgent(t)

@@ -161,19 +161,20 @@ func TestProtectedPodsKeepTheirPageCache(t *testing.T) {
 		c.KubeReserved = map[string]string{"memory": fmt.Sprint(machine.Totalram - 200<<20)}
 		c.EvictionHard = map[string]string{"memory.available": "0%"}
 	}})
-	const cache = 24 << 20
+	const cache = 44 << 20
 	var cgroups []testbed.Cgroup
 	for _, pod := range []*testbed.Pod{
-		node.CreatePod(t, reader("guaranteed", "24M", 48, 48)),
-		node.CreatePod(t, reader("burstable", "24M", 48, 0)),
-		node.CreatePod(t, reader("besteffort", "24M", 0, 0)),
+		node.CreatePod(t, reader("guaranteed", "44M", 64, 64)),
+		node.CreatePod(t, reader("burstable", "44M", 64, 0)),
+		node.CreatePod(t, reader("besteffort", "44M", 0, 0)),
 	} {
 		cgroup := mainCgroup(t, node, pod)
 		waitCounter(t, cgroup, "memory.stat", "file", "the file to be cached", func(n int64) bool { return n >= cache })
 		cgroups = append(cgroups, cgroup)
 	}
 	protected, unprotected := cgroups[:2], cgroups[2]
-	lost := func(n int64) bool { return n < cache/4 }
+	// Under light pressure the kernel scans a 4,096th of each list, so the last 16 MiB may stay.
+	lost := func(n int64) bool { return n < cache/2 }
 
 	node.CreatePod(t, reader("hog", "1000G", 0, 0))
 	waitCounter(t, unprotected, "memory.stat", "file", "the BestEffort pod to lose its cache", lost)
