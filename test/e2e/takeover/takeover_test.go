@@ -251,6 +251,8 @@ func TestUnsupportedStaticPodIsListedAndLeftRunning(t *testing.T) {
 	before := mirror.WaitReady(t)
 	node.StopAgent(t)
 
+	// A static pod need not have a mirror.
+	node.Cluster.Kubectl(t, "delete", "pod", "-n", before.Namespace, "backup-"+node.Name, "--force")
 	path := filepath.Join(node.ManifestDir, "backup.yaml")
 	check.Must(t, os.Rename(path, path+".bak"))
 	node.WriteManifest(t, testbed.NewPod("empty"))
