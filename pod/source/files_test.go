@@ -210,6 +210,7 @@ func TestTakeover(t *testing.T) {
 	for name, image := range map[string]string{"kept": "unsupported", "new": "unsupported", "replaced": "fine"} {
 		write(t, dir, name, podText(name, image))
 	}
+	write(t, dir, "kept-copy", podText("kept", "unsupported"))
 	runtimeAway, undecided := true, true
 	r := startWith(t, Options{ManifestPath: dir, Takeover: &Takeover{
 		RunningUID: func(_ context.Context, name types.NamespacedName) (types.UID, error) {
@@ -230,7 +231,7 @@ func TestTakeover(t *testing.T) {
 			return &nodekit.RefusalError{Reason: "Unsupported"}
 		},
 	}})
-	r.expect("+kept", "+new", "+replaced")
+	r.expect("+kept", "already described", "+new", "+replaced")
 	for uid, want := range map[types.UID]string{
 		"old-1": "kept-node-1", parse(t, podText("new", "unsupported")).pod.UID: "new-node-1", parse(t, podText("replaced", "fine")).pod.UID: "replaced-node-1",
 	} {
@@ -239,9 +240,11 @@ func TestTakeover(t *testing.T) {
 		}
 	}
 
-	write(t, dir, "kept", "# saved again\n"+podText("kept", "unsupported"))
+	check.Must(t, os.Remove(filepath.Join(dir, "kept")))
 	r.expectNothing()
-	write(t, dir, "kept", podText("kept", "fine"))
+	write(t, dir, "kept-copy", "# saved again\n"+podText("kept", "unsupported"))
+	r.expectNothing()
+	write(t, dir, "kept-copy", podText("kept", "fine"))
 	r.expect("-kept unsupported", "+kept fine")
 }
 

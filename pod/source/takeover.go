@@ -50,8 +50,7 @@ func (s *fileSource) takeOver(ctx context.Context) error {
 			return fmt.Errorf("%s: %w", path, err)
 		}
 		if uid != "" {
-			s.tracker.inherited[m.hash] = uid
-			setUID(m.pod, uid)
+			s.tracker.inherit(m.hash, uid)
 		}
 	}
 	return nil

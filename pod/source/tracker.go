@@ -67,6 +67,19 @@ func (t *tracker) parse(content []byte) (*manifest, error) {
 	return m, err
 }
 
+// inherit gives a UID to every manifest with this hash, now and later. A copy of a file
+// may come to stand in for it.
+func (t *tracker) inherit(hash string, uid types.UID) {
+	t.inherited[hash] = uid
+	for _, f := range t.files {
+		for _, m := range []*manifest{f.wanted, f.inForce} {
+			if m != nil && m.hash == hash {
+				setUID(m.pod, uid)
+			}
+		}
+	}
+}
+
 // restore puts in force what an earlier agent had in force.
 func (t *tracker) restore(path string, content []byte) error {
 	m, err := parseManifest(content, t.nodeName)
