@@ -1,6 +1,10 @@
 package lifecycle_test
 
 import (
+	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -195,6 +199,35 @@ func TestStaticPodChangedWhileTheAgentWasDown(t *testing.T) {
 		r.store.MarkSynced(nodekit.SourceFile)
 		r.advance(time.Minute)
 		r.wantOrder("0s signal a, grace 2s", "1s exit a 0", "1s unsandbox old", "1s sandbox new", "1s start b")
+	})
+}
+
+func TestOrphansQueueButStaticOnesDoNot(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.start()
+		r.store.Put(nodekit.SourceFile, static("p", "old", container("a")))
+		r.takeTimeline()
+
+		var cleaning atomic.Int32
+		stuck := &spy{rig: r, fail: func(ctx context.Context, step string) error {
+			if strings.HasPrefix(step, "clean gone") {
+				cleaning.Add(1)
+				<-ctx.Done()
+			}
+			return nil
+		}}
+		for i := range 40 {
+			stuck.leftovers = append(stuck.leftovers, types.UID(fmt.Sprint("gone-", i)))
+		}
+		r.options.Hooks = []nodekit.Hook{stuck}
+		r.partial = true // The queue fills before the static orphan is found.
+		r.start()
+		r.locked(func() { r.partial = false })
+		r.advance(relistPeriod)
+		r.wantOrder("30s signal a, grace 2s", "30s exit a 0", "30s unsandbox old")
+		if got := cleaning.Load(); got != 16 {
+			t.Errorf("%d orphans are being cleaned up at once, want 16", got)
+		}
 	})
 }
 
