@@ -112,8 +112,11 @@ func testCgroupTree(t *testing.T, systemd bool) {
 			t.Errorf("%s has the OOM score %s, want %d", pod.Name, got, want)
 		}
 	}
-	reloadSystemd(t)
-	check()
+	// A reload clears memory.oom.group in every scope, so the other driver's test must not ask for one.
+	if systemd {
+		reloadSystemd(t)
+		check()
+	}
 
 	node.KillAgent(t)
 	second.DeleteWithGrace(t, 0)

@@ -111,10 +111,7 @@ func TestMemoryQoSAtEveryLevel(t *testing.T) {
 		for cgroup := range levels {
 			cgroup.Wait(t, want(cgroup))
 		}
-		// systemd writes its own idea of every value when it reloads.
-		if _, err := node.Command("systemctl", "daemon-reload"); err != nil {
-			t.Fatal(err)
-		}
+		reloadSystemd(t)
 		for cgroup := range levels {
 			cgroup.Check(t, want(cgroup))
 		}
