@@ -62,10 +62,7 @@ func TestStaticCPUPolicy(t *testing.T) {
 	whole.Delete(t)
 	sharer.Wait(t, onCPUs("0-1,4-7", "50000"))
 
-	// systemd writes its own idea of every value when it reloads.
-	if _, err := node.Command("systemctl", "daemon-reload"); err != nil {
-		t.Fatal(err)
-	}
+	reloadSystemd(t)
 	sharer.Check(t, onCPUs("0-1,4-7", "50000"))
 	node.ContainerCgroup(packed, "main").Check(t, onCPUs("2-3", "max"))
 }

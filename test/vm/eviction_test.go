@@ -85,18 +85,21 @@ func TestKernelReportsAShortage(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	limited := testbed.NewRuntime(t, "").CgroupRoot
-	dir := filepath.Join("/sys/fs/cgroup", limited)
-	check(os.Mkdir(dir+"/child", 0o755))
-	check(os.WriteFile(dir+"/memory.max", []byte("8M"), 0))
-	check(os.WriteFile(dir+"/cgroup.pressure", []byte("0"), 0))
-	// Reading a hole fills the page cache, which the kernel can always take back.
-	sparse := filepath.Join(t.TempDir(), "sparse")
-	check(os.WriteFile(sparse, nil, 0o600))
-	check(os.Truncate(sparse, 64<<20))
+	root := testbed.NewRuntime(t, "").CgroupRoot
+	check(os.WriteFile(filepath.Join("/sys/fs/cgroup", root, "cgroup.subtree_control"), []byte("+memory"), 0))
 
 	// The parent has no PSI, and the child no limit of its own.
-	for way, cgroup := range map[string]string{"the limit": limited, "a stall": limited + "/child"} {
+	for way, watched := range map[string]string{"limit": ".", "stall": "child"} {
+		// Each has its own cgroups, because the kernel may report a shortage a little after it has ended.
+		dir, cgroup := filepath.Join("/sys/fs/cgroup", root, way), filepath.Join(root, way, watched)
+		check(os.MkdirAll(dir+"/child", 0o755))
+		check(os.WriteFile(dir+"/memory.max", []byte("8M"), 0))
+		check(os.WriteFile(dir+"/cgroup.pressure", []byte("0"), 0))
+		// Reading a hole fills the page cache, which the kernel can always take back.
+		sparse := filepath.Join(t.TempDir(), "sparse")
+		check(os.WriteFile(sparse, nil, 0o600))
+		check(os.Truncate(sparse, 64<<20))
+
 		notifier := eviction.CgroupNotifier{Cgroup: cgroup}
 		quiet, cancel := context.WithTimeout(t.Context(), time.Second)
 		if err := notifier.WaitForShortage(quiet, 1<<40); !errors.Is(err, context.DeadlineExceeded) {
@@ -106,7 +109,7 @@ func TestKernelReportsAShortage(t *testing.T) {
 
 		result := make(chan error, 1)
 		go func() { result <- notifier.WaitForShortage(t.Context(), 1<<40) }()
-		testbed.Eventually(t, "a report of "+way, func(context.Context) error {
+		testbed.Eventually(t, "a report of the "+way, func(context.Context) error {
 			check(exec.Command("sh", "-ec", `echo $$ >"$0/child/cgroup.procs"; cat "$1" >/dev/null`, dir, sparse).Run())
 			select {
 			case err := <-result:
