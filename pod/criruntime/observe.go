@@ -31,6 +31,8 @@ type podRecord struct {
 	fingerprint fingerprint
 	// settled are the instances whose status holds until their phase changes.
 	settled map[string]*nodekit.ContainerState
+	// unsettled is set if some instance's status must be read again.
+	unsettled bool
 	// updates is the runtime's count when the observation began.
 	updates uint64
 	paths   podPaths
@@ -53,6 +55,12 @@ func (r *Runtime) ObservePod(ctx context.Context, uid types.UID) (*nodekit.PodSt
 	r.mu.Lock()
 	r.observed[uid] = record
 	r.mu.Unlock()
+	if record.unsettled {
+		select {
+		case r.foundUnsettled <- struct{}{}:
+		default:
+		}
+	}
 	return record.state, nil
 }
 
@@ -166,15 +174,20 @@ func (r *Runtime) observeContainers(ctx context.Context, selector map[string]str
 		}
 		if settled(instance) {
 			record.settled[instance.ID.ID] = instance
+		} else {
+			record.unsettled = true
 		}
 	}
 	return nil
 }
 
-// settled is false just after a kill: the runtime may yet learn that it was for memory.
+// settleTime is how long after a kill the runtime may yet learn that it was for memory.
+// It sends no event when it does.
+const settleTime = 2 * time.Second
+
 func settled(instance *nodekit.ContainerState) bool {
 	const killed = 128 + 9
-	return instance.ExitCode != killed || instance.Reason != "Error" || time.Since(instance.FinishedAt) > 2*time.Second
+	return instance.ExitCode != killed || instance.Reason != "Error" || time.Since(instance.FinishedAt).Abs() >= settleTime
 }
 
 // describe fills in what only an instance's status tells.

@@ -49,6 +49,8 @@ type Runtime struct {
 	lastRelist atomic.Pointer[relistResult]
 	turns      turns
 	inventory  inventory
+	// foundUnsettled tells Watch of an unsettled observation.
+	foundUnsettled chan struct{}
 
 	mu sync.Mutex
 	// observed is what each pod's last observation found.
@@ -89,6 +91,7 @@ func New(client *criclient.Client, opts Options) (*Runtime, error) {
 		client: client, cri: client.RuntimeService(), opts: opts, host: readHostFacts(), turns: turns{taken: map[string]chan struct{}{}},
 		observed: map[types.UID]*podRecord{}, unstarted: map[string]logLink{}, lastUpdate: map[string]uint64{},
 		recursiveHandlers: map[string]bool{}, inventory: inventory{pods: map[types.UID]*podFiles{}},
+		foundUnsettled: make(chan struct{}, 1),
 	}, nil
 }
 

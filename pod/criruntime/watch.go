@@ -50,9 +50,10 @@ func (r *Runtime) Healthy() error {
 // Watch implements [lifecycle.Observer].
 func (r *Runtime) Watch(ctx context.Context, report func(lifecycle.Report)) error {
 	w := &watcher{runtime: r, report: report, relistNow: make(chan struct{}, 1)}
-	var events sync.WaitGroup
-	events.Go(func() { w.followEvents(ctx) })
-	defer events.Wait()
+	var followers sync.WaitGroup
+	followers.Go(func() { w.followEvents(ctx) })
+	followers.Go(func() { w.followKills(ctx) })
+	defer followers.Wait()
 	for {
 		period := relistWithoutEvents
 		if w.relist(ctx) && w.eventsFlow.Load() {
@@ -87,11 +88,7 @@ func (w *watcher) followEvents(ctx context.Context) {
 			// It had stopped before, and that was the news. To look after each of
 			// many removals would cost their square.
 		case e.PodUID != "":
-			w.mu.Lock()
-			if w.listed {
-				w.report(lifecycle.Report{Changed: []types.UID{e.PodUID}})
-			}
-			w.mu.Unlock()
+			w.reportChanged(e.PodUID)
 		default:
 			if e.Type == criclient.Relist || e.Type == criclient.Interrupted {
 				w.eventsFlow.Store(e.Type == criclient.Relist)
@@ -101,6 +98,40 @@ func (w *watcher) followEvents(ctx context.Context) {
 			default:
 			}
 		}
+	}
+}
+
+// followKills has pods observed again once the cause of a kill is settled.
+func (w *watcher) followKills(ctx context.Context) {
+	r := w.runtime
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-r.foundUnsettled:
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(settleTime):
+		}
+		var unsettled []types.UID
+		r.mu.Lock()
+		for uid, record := range r.observed {
+			if record.unsettled {
+				unsettled = append(unsettled, uid)
+			}
+		}
+		r.mu.Unlock()
+		w.reportChanged(unsettled...)
+	}
+}
+
+func (w *watcher) reportChanged(uids ...types.UID) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.listed && len(uids) > 0 {
+		w.report(lifecycle.Report{Changed: uids})
 	}
 }
 

@@ -41,6 +41,27 @@ func TestExitIsNoticed(t *testing.T) {
 	}
 }
 
+// containerd may change a kill's reason to OOMKilled after the exit, and send no event.
+func TestOnlyAKillIsReadAgain(t *testing.T) {
+	for code, want := range map[int32]int{137: 1, 1: 0} {
+		withRig(t, critest.Options{}, func(r *rig) {
+			pod := newPod("job", v1.RestartPolicyNever, func(spec *v1.PodSpec) {
+				spec.Containers = append(spec.Containers, v1.Container{Name: "other", Image: "app"})
+			})
+			r.start(pod)
+			r.exit(pod, code)
+			advance(time.Second)
+			before := r.cri.Calls("ContainerStatus")
+			for _, wait := range []time.Duration{time.Second, time.Hour} {
+				advance(wait)
+				if got := r.cri.Calls("ContainerStatus") - before; got != want {
+					r.Errorf("exit %d was read %d more times after another %s, want %d", code, got, wait, want)
+				}
+			}
+		})
+	}
+}
+
 func TestSteadyPodsCostOnlyTheRelist(t *testing.T) {
 	withRig(t, critest.Options{}, func(r *rig) {
 		r.start(newPod("a", v1.RestartPolicyAlways), newPod("b", v1.RestartPolicyAlways))
