@@ -31,7 +31,8 @@ type Stats struct {
 	MemoryStall, FullMemoryStall time.Duration
 	// OOMKills counts the processes killed for lack of memory. A kill that ends the
 	// container takes the cgroup's count with it, and may then add only one, or none
-	// if that instance has outlived an earlier kill.
+	// if that instance has outlived an earlier kill. It may also add none if the runtime
+	// misses it, as containerd sometimes does under the systemd cgroup driver.
 	OOMKills uint64
 }
 

@@ -111,7 +111,7 @@ func Run(t *testing.T, systemd bool) {
 		l.signal(t, unix.SIGSTOP)
 		l.DeleteWithGrace(t, 1)
 	}
-	checkKills(t, n)
+	checkKills(t, n, systemd)
 	for _, l := range all {
 		l.WaitGone(t)
 	}
@@ -120,14 +120,21 @@ func Run(t *testing.T, systemd bool) {
 
 // checkKills has tail, which looks for the end of a line, run out of memory: as a
 // child in one container, and as the main process in another.
-func checkKills(t *testing.T, n node) {
+func checkKills(t *testing.T, n node, systemd bool) {
 	child := testbed.Sized(testbed.Shell("child", "tail /dev/zero; "+testbed.IdleScript), "", "memory=32Mi")
 	whole := testbed.Sized(testbed.Shell("whole", "sleep 1; exec tail /dev/zero"), "", "memory=32Mi")
 	spec := testbed.NewPod("greedy", child, whole)
 	spec.Spec.RestartPolicy = v1.RestartPolicyNever
 	pod := n.CreatePod(t, spec)
 
-	for _, name := range []string{"child", "whole"} {
+	killed := []string{"child", "whole"}
+	ended := pod.WaitContainer(t, "whole", "ended", func(s v1.ContainerStatus) bool { return s.State.Terminated != nil })
+	// systemd may remove the empty scope before containerd has read why it is empty.
+	if end := ended.State.Terminated; systemd && end.ExitCode == 137 && end.Reason == "Error" {
+		t.Log("containerd has not noticed the main process's kill")
+		killed = killed[:1]
+	}
+	for _, name := range killed {
 		testbed.Eventually(t, "the kill in container "+name, func(ctx context.Context) error {
 			got, err := n.scrape(ctx, pod.Name, name)
 			if err != nil {
