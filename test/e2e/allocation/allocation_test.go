@@ -147,10 +147,15 @@ func TestFullNode(t *testing.T) {
 	critical := sized("critical", 500, 64)
 	critical.Spec.PriorityClassName = "system-node-critical"
 	node.CreatePod(t, critical).WaitReady(t)
-	if got := filler.WaitPhase(t, v1.PodFailed); got.Status.Reason != "Preempting" || testbed.Condition(got, v1.DisruptionTarget).Reason != v1.PodReasonTerminationByKubelet {
-		t.Errorf("the victim: %v", got.Status)
-	}
+	filler.Wait(t, "disrupted", func(pod *v1.Pod) bool {
+		return testbed.Condition(pod, v1.DisruptionTarget).Reason == v1.PodReasonTerminationByKubelet
+	})
 	waitSize(t, small, 400, 64, 0)
+
+	testbed.DiffersFromKubelet(t, "under the kubelet a victim that exits with 0 has Succeeded")
+	if got := filler.WaitPhase(t, v1.PodFailed).Status; got.Reason != "Preempting" {
+		t.Errorf("the victim: %v", got)
+	}
 }
 
 func TestKubeletTakesBackAPodWhoseResizeIsPending(t *testing.T) {
