@@ -79,7 +79,11 @@ func lock(rootDir string) (unlock func(), err error) {
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
-	unlock = sync.OnceFunc(func() { _ = unix.Close(fd) }) // Nothing was written.
+	unlock = sync.OnceFunc(func() {
+		// Closing is not enough: a child shares the lock from its fork until its exec.
+		_ = unix.Flock(fd, unix.LOCK_UN)
+		_ = unix.Close(fd) // Nothing was written.
+	})
 	if err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		if errors.Is(err, unix.EWOULDBLOCK) {
 			err = errors.New("another agent is running on it")

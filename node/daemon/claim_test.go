@@ -5,8 +5,11 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/nodekit/nodekit/test/testbed/check"
 )
@@ -54,4 +57,37 @@ func TestClaimLastsUntilRelease(t *testing.T) {
 	if _, err := Claim(t.Context(), root, ClaimOptions{}); err == nil {
 		t.Error("the directory was claimed twice")
 	}
+}
+
+// Between fork and exec, a child holds a copy of each of its parent's descriptors.
+func TestReleaseDoesNotWaitForAChild(t *testing.T) {
+	root := t.TempDir()
+	release, err := Claim(t.Context(), root, ClaimOptions{})
+	check.Must(t, err)
+	copyDescriptor(t, filepath.Join(root, "nodekit", "lock"))
+	release()
+	release, err = Claim(t.Context(), root, ClaimOptions{})
+	check.Must(t, err)
+	release()
+}
+
+// copyDescriptor holds a copy of this process's descriptor for path until the test ends.
+func copyDescriptor(t *testing.T, path string) {
+	t.Helper()
+	want, err := os.Stat(path)
+	check.Must(t, err)
+	open, err := os.ReadDir("/proc/self/fd")
+	check.Must(t, err)
+	for _, entry := range open {
+		if info, err := os.Stat("/proc/self/fd/" + entry.Name()); err != nil || !os.SameFile(info, want) {
+			continue
+		}
+		fd, err := strconv.Atoi(entry.Name())
+		check.Must(t, err)
+		copied, err := unix.Dup(fd)
+		check.Must(t, err)
+		t.Cleanup(func() { check.Must(t, unix.Close(copied)) })
+		return
+	}
+	t.Fatalf("%s is not open", path)
 }
