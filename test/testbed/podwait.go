@@ -79,14 +79,16 @@ func (p *Pod) History(t TB) []*v1.Pod {
 func (p *Pod) present(t TB) (index int) {
 	t.Helper()
 	var now *v1.Pod
+	var versions []version
 	Eventually(t, "the API server", func(ctx context.Context) (err error) {
+		// Before the read, because the watch may be past the answer by the time that it arrives.
+		versions, _ = p.recorder.since(0)
 		now, err = p.api().Get(ctx, p.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) || err == nil && p.UID != "" && now.UID != p.UID {
 			now, err = nil, nil
 		}
 		return err
 	})
-	versions, _ := p.recorder.since(0)
 	index = max(0, len(versions)-1)
 	if now == nil && len(versions) == 0 {
 		return 0
