@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"os"
 	"slices"
 	"strings"
 
@@ -42,6 +43,16 @@ func WebServer(name string) v1.Container {
 func Sidecar(c v1.Container) v1.Container {
 	c.RestartPolicy = new(v1.ContainerRestartPolicyAlways)
 	return c
+}
+
+// HostDir makes a directory for containers to write to. It lasts as long as the bed: a container
+// may outlive its test, and would race the removal of a [testing.T.TempDir].
+func HostDir(t TB) string {
+	t.Helper()
+	dir, err := os.MkdirTemp(bed.Dir, "host-")
+	must(t, err)
+	must(t, os.Chmod(dir, 0o755))
+	return dir
 }
 
 // MountHostDir mounts a directory of the host at /name in all of the pod's containers. Through it a

@@ -57,7 +57,7 @@ func TestChaos(t *testing.T) {
 	check.Must(t, syscall.Mount("tmpfs", node.RootDir, "tmpfs", 0, fmt.Sprint("size=", rootSize)))
 	node.StartAgent(t)
 	node.WaitReady(t)
-	w := &world{T: t, node: node, plugin: startPlugin(t, node), journal: t.TempDir()}
+	w := &world{T: t, node: node, plugin: startPlugin(t, node), journal: testbed.HostDir(t)}
 	w.dice, w.faultDice = rand.New(rand.NewPCG(*seed, 0)), rand.New(rand.NewPCG(*seed, 1))
 	w.scraper = node.HTTPClient(t, "admin", "system:masters")
 

@@ -45,7 +45,7 @@ type journal struct {
 }
 
 func newJournal(t *testing.T, pod *v1.Pod) journal {
-	j := journal{t, t.TempDir()}
+	j := journal{t, testbed.HostDir(t)}
 	testbed.MountHostDir(pod, "j", j.dir)
 	return j
 }

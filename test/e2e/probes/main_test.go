@@ -29,7 +29,7 @@ type board string
 
 // newBoard returns a board with the given flags raised.
 func newBoard(t *testing.T, flags ...string) board {
-	b := board(t.TempDir())
+	b := board(testbed.HostDir(t))
 	for _, flag := range flags {
 		b.raise(t, flag)
 	}

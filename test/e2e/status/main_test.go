@@ -24,7 +24,7 @@ type cues string
 
 // addCues mounts a new directory of cues at /cues in each of the pod's containers.
 func addCues(t *testing.T, pod *v1.Pod) cues {
-	dir := t.TempDir()
+	dir := testbed.HostDir(t)
 	testbed.MountHostDir(pod, "cues", dir)
 	return cues(dir)
 }

@@ -103,7 +103,7 @@ func checkCleanedUp(t *testing.T, node *testbed.Node, pod *testbed.Pod) {
 func TestThereAndBack(t *testing.T) {
 	node := kubeletNode(t)
 	kept, dropped := node.CreatePod(t, workload("kept")), node.CreatePod(t, workload("dropped"))
-	journal := filepath.Join(t.TempDir(), "journal")
+	journal := filepath.Join(testbed.HostDir(t), "journal")
 	static := testbed.NewPod("static", testbed.Shell("main", "trap 'sleep 0.5; echo stop >> /journal; exit' TERM; echo start >> /journal; while :; do sleep 3600 & wait; done"))
 	static.Spec.Containers[0].VolumeMounts = []v1.VolumeMount{{Name: "journal", MountPath: "/journal"}}
 	static.Spec.Volumes = []v1.Volume{{Name: "journal", VolumeSource: v1.VolumeSource{HostPath: &v1.HostPathVolumeSource{Path: journal, Type: new(v1.HostPathFileOrCreate)}}}}
