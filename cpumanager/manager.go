@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 // firstRetryDelay doubles with each failure, up to the reconcile period.
@@ -147,10 +148,7 @@ func (m *Manager) reconcile(ctx context.Context) (idle bool, err error) {
 }
 
 func (m *Manager) wakeRun() {
-	select {
-	case m.wake <- struct{}{}:
-	default:
-	}
+	background.Notify(m.wake)
 }
 
 // ExclusiveCPUs returns the CPUs that a container has to itself, if any.

@@ -3,6 +3,8 @@ package criclient
 import (
 	"context"
 	"sync"
+
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 // maxBacklog is room for every event of several hundred pods starting at once.
@@ -39,10 +41,7 @@ func (q *eventQueue) push(event Event) {
 		}
 	}
 	q.events = append(q.events, event)
-	select {
-	case q.wake <- struct{}{}:
-	default:
-	}
+	background.Notify(q.wake)
 }
 
 // pop waits for the oldest event. It returns false once ctx has ended.

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 // Options configure a [Manager]. The zero value works.
@@ -181,8 +182,5 @@ func (m *Manager) ReleasePod(_ context.Context, args nodekit.EndArgs) error {
 }
 
 func (m *Manager) wakeRun() {
-	select {
-	case m.wake <- struct{}{}:
-	default:
-	}
+	background.Notify(m.wake)
 }

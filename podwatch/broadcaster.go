@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/podstore"
 	"github.com/nodekit/nodekit/internal/unixsocket"
 )
@@ -124,7 +125,7 @@ func (b *Broadcaster) observe(old, current *nodekit.PodSnapshot) {
 	if watched && !l.pending {
 		l.pending = true
 		b.pending = append(b.pending, l)
-		signal(b.wake)
+		background.Notify(b.wake)
 	}
 }
 
@@ -140,12 +141,5 @@ func (b *Broadcaster) fanOut() {
 	b.mu.Unlock()
 	for _, w := range watchers {
 		w.enqueue(batch)
-	}
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

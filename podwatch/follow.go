@@ -17,6 +17,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	podsapi "k8s.io/kubelet/pkg/apis/pods/v1alpha1"
+
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 const (
@@ -52,9 +54,7 @@ func Follow(ctx context.Context, socket string) iter.Seq2[Event, error] {
 					retry = firstRetry
 				}
 			}
-			select {
-			case <-time.After(retry - rand.N(retry/4)):
-			case <-ctx.Done():
+			if background.Sleep(ctx, retry-rand.N(retry/4)) != nil {
 				return
 			}
 		}

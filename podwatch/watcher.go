@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 // watcher is one watch's queue of lives to look at. What to send is decided only
@@ -51,7 +52,7 @@ func (w *watcher) enqueue(lives []*life) {
 		w.push(l)
 	}
 	w.mu.Unlock()
-	signal(w.wake)
+	background.Notify(w.wake)
 }
 
 func (w *watcher) push(l *life) {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 // Options configure a [Manager] or a [Check]. All are optional.
@@ -121,10 +122,7 @@ func (m *Manager) announce(uid types.UID) {
 		return
 	}
 	m.changed[uid] = struct{}{}
-	select {
-	case m.wake <- struct{}{}:
-	default:
-	}
+	background.Notify(m.wake)
 }
 
 func (m *Manager) deliver() {

@@ -9,6 +9,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 const (
@@ -51,10 +53,7 @@ func (r *Runtime) BreakEvents() {
 }
 
 func (s *subscriber) notify() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
+	background.Notify(s.wake)
 }
 
 // publish sends an event about a container of s, or about s. The caller holds mu.

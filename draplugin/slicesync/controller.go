@@ -175,10 +175,7 @@ func (c *Controller) driver(name string) *driver {
 }
 
 func (d *driver) signal() {
-	select {
-	case d.changed <- struct{}{}:
-	default:
-	}
+	background.Notify(d.changed)
 }
 
 // cede stops the writes at once, even if the driver's goroutine is waiting for the API server.

@@ -1,5 +1,5 @@
 // Package background ties goroutines that are started on demand to the Run
-// method of the component that owns them.
+// method of the component that owns them, and lets goroutines sleep and be woken.
 package background
 
 import (

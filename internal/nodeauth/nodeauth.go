@@ -5,6 +5,8 @@ package nodeauth
 import (
 	"context"
 	"time"
+
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 const (
@@ -22,10 +24,8 @@ func Retry[T any](ctx context.Context, mayBeLag func(error) bool, call func() (T
 		if err == nil || !mayBeLag(err) || time.Until(deadline) < delay {
 			return result, err
 		}
-		select {
-		case <-ctx.Done():
+		if background.Sleep(ctx, delay) != nil {
 			return result, err
-		case <-time.After(delay):
 		}
 	}
 }

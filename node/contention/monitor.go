@@ -17,6 +17,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 // Options configure a [Monitor]. The zero value works, and records no events.
@@ -104,10 +105,7 @@ func (m *Monitor) enqueue(uid types.UID, pod *v1.Pod) {
 		return
 	}
 	m.pending[uid] = pod
-	select {
-	case m.changed <- struct{}{}:
-	default:
-	}
+	background.Notify(m.changed)
 }
 
 // Run attaches the programs and measures until ctx ends. It then frees all that

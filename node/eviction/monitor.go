@@ -7,6 +7,7 @@ import (
 	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/event"
 )
 
@@ -27,10 +28,7 @@ func newMonitor() *monitor {
 }
 
 func (mon *monitor) wake() {
-	select {
-	case mon.woken <- struct{}{}:
-	default:
-	}
+	background.Notify(mon.woken)
 }
 
 func (mon *monitor) sleep(ctx context.Context, d time.Duration) {

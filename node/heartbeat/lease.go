@@ -9,6 +9,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 // keepLease renews the node's lease until ctx ends. It has a goroutine to itself
@@ -30,7 +32,7 @@ func (h *Heartbeat) keepLease(ctx context.Context) {
 		var err error
 		if lease, err = h.renew(ctx, lease); err == nil {
 			retry.reset()
-			if !sleep(ctx, time.Until(due)) {
+			if background.Sleep(ctx, time.Until(due)) != nil {
 				return
 			}
 			continue

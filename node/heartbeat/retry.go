@@ -6,6 +6,8 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 const (
@@ -32,5 +34,5 @@ func (r *retrier) wait(ctx context.Context, err error) bool {
 		logr.FromContextOrDiscard(ctx).Error(err, "Failed, and will keep trying", "task", r.task)
 	}
 	r.delay, r.lastErr = min(max(2*r.delay, firstRetry), lastRetry), message(err)
-	return sleep(ctx, wait.Jitter(r.delay, 0.2))
+	return background.Sleep(ctx, wait.Jitter(r.delay, 0.2)) == nil
 }

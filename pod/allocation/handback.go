@@ -10,6 +10,8 @@ import (
 	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 // handback keeps the kubelet's own records true, for the day that it comes back. It
@@ -63,10 +65,7 @@ func (h *handback) tell(ctx context.Context, uid types.UID, r *record) {
 		h.write(ctx)
 		return
 	}
-	select {
-	case h.changed <- struct{}{}:
-	default:
-	}
+	background.Notify(h.changed)
 }
 
 // run writes the news until ctx ends, and leaves none unwritten.

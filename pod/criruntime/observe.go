@@ -18,6 +18,7 @@ import (
 	kubelettypes "k8s.io/kubelet/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 // detailedInstances is how many of a container's newest instances get a status
@@ -56,10 +57,7 @@ func (r *Runtime) ObservePod(ctx context.Context, uid types.UID) (*nodekit.PodSt
 	r.observed[uid] = record
 	r.mu.Unlock()
 	if record.unsettled {
-		select {
-		case r.foundUnsettled <- struct{}{}:
-		default:
-		}
+		background.Notify(r.foundUnsettled)
 	}
 	return record.state, nil
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/criclient"
+	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/pod/lifecycle"
 )
 
@@ -93,10 +94,7 @@ func (w *watcher) followEvents(ctx context.Context) {
 			if e.Type == criclient.Relist || e.Type == criclient.Interrupted {
 				w.eventsFlow.Store(e.Type == criclient.Relist)
 			}
-			select {
-			case w.relistNow <- struct{}{}:
-			default:
-			}
+			background.Notify(w.relistNow)
 		}
 	}
 }
@@ -110,10 +108,8 @@ func (w *watcher) followKills(ctx context.Context) {
 			return
 		case <-r.foundUnsettled:
 		}
-		select {
-		case <-ctx.Done():
+		if background.Sleep(ctx, settleTime) != nil {
 			return
-		case <-time.After(settleTime):
 		}
 		var unsettled []types.UID
 		r.mu.Lock()

@@ -13,6 +13,7 @@ import (
 	"github.com/go-logr/logr"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/event"
 )
 
@@ -106,7 +107,7 @@ func (m *Manager) collectPeriodically(ctx context.Context) {
 			}
 		}
 		failedBefore = err != nil
-		if !sleep(ctx, cmp.Or(m.opts.GC.Interval, defaultGCInterval)) {
+		if background.Sleep(ctx, cmp.Or(m.opts.GC.Interval, defaultGCInterval)) != nil {
 			return
 		}
 	}

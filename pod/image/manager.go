@@ -154,13 +154,3 @@ func (m *Manager) CleanUpPod(_ context.Context, args nodekit.EndArgs) error {
 	m.backOffs.forget(args.UID)
 	return nil
 }
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}

@@ -10,6 +10,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 // sandboxPatience is how long after New the first sandboxes wait for their image.
@@ -50,7 +51,7 @@ func (m *Manager) keepSandboxImage(ctx context.Context) {
 			logr.FromContextOrDiscard(ctx).Error(err, "Failed to pull the sandbox image", "image", m.opts.SandboxImage)
 			pause, retry = retry, min(2*retry, maxBackOff)
 		}
-		if !sleep(ctx, pause) {
+		if background.Sleep(ctx, pause) != nil {
 			return
 		}
 	}

@@ -6,12 +6,12 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 // maxOrphanWorkers keeps a backlog of orphans from crowding out live pods.
@@ -53,7 +53,7 @@ func (d *dispatcher) change(edit func()) {
 	d.mu.Lock()
 	edit()
 	d.mu.Unlock()
-	notify(d.signal)
+	background.Notify(d.signal)
 }
 
 func (d *dispatcher) addPod(uid types.UID) {
@@ -68,7 +68,7 @@ func (d *dispatcher) addReport(report Report) {
 		for _, found := range report.Found {
 			d.inherited[found.UID] = true
 		}
-		notify(d.signal)
+		background.Notify(d.signal)
 	}
 	if report.Partial {
 		return
@@ -83,7 +83,7 @@ func (d *dispatcher) addReport(report Report) {
 		} else {
 			d.suspects[found.UID] = found
 		}
-		notify(d.signal)
+		background.Notify(d.signal)
 	}
 }
 
@@ -98,7 +98,7 @@ func (d *dispatcher) findLeftovers(ctx context.Context) {
 		uids, err := h.ListLeftovers(ctx)
 		for ; err != nil; uids, err = h.ListLeftovers(ctx) {
 			logr.FromContextOrDiscard(ctx).Error(err, "Could not list what earlier pods left behind")
-			if sleep(ctx, maxRetryDelay) != nil {
+			if background.Sleep(ctx, maxRetryDelay) != nil {
 				return
 			}
 		}
@@ -254,27 +254,10 @@ func (d *dispatcher) synced(ctx context.Context, source nodekit.PodSource) bool 
 		d.m.goroutines.Go(func() {
 			select {
 			case <-done:
-				notify(d.signal)
+				background.Notify(d.signal)
 			case <-ctx.Done():
 			}
 		})
 	}
 	return false
-}
-
-// notify signals a channel of capacity one without blocking.
-func notify(signal chan<- struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

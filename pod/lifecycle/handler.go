@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/httpaction"
 )
 
@@ -50,7 +51,7 @@ func (w *worker) runHandler(ctx context.Context, h *v1.LifecycleHandler, a actio
 		if h.Sleep.Seconds > 0 {
 			pause = seconds(h.Sleep.Seconds)
 		}
-		return sleep(ctx, pause)
+		return background.Sleep(ctx, pause)
 	default:
 		return errors.New("the handler is not exec, httpGet or sleep")
 	}

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/podstate"
 	"github.com/nodekit/nodekit/status"
 )
@@ -116,7 +117,7 @@ func (w *worker) post(add func(*news)) {
 	w.mu.Lock()
 	add(&w.news)
 	w.mu.Unlock()
-	notify(w.signal)
+	background.Notify(w.signal)
 }
 
 // enter restores the pod or makes the first attempt to admit it. The dispatcher

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/nodeauth"
 )
 
@@ -68,10 +69,8 @@ func (f feed) copyTo(ctx context.Context, store cache.ReflectorStore, failed fun
 		} else if time.Since(began) > time.Minute {
 			delay = nodeauth.FirstRetry
 		}
-		select {
-		case <-ctx.Done():
+		if background.Sleep(ctx, wait.Jitter(delay, 0.5)) != nil {
 			return
-		case <-time.After(wait.Jitter(delay, 0.5)):
 		}
 	}
 }

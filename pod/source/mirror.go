@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/podstatus"
 	"github.com/nodekit/nodekit/pod/store"
 )
@@ -69,10 +70,7 @@ func newMirrors(store *store.Store, client Client, nodeName string) *mirrors {
 }
 
 func (m *mirrors) wake() {
-	select {
-	case m.changed <- struct{}{}:
-	default:
-	}
+	background.Notify(m.changed)
 }
 
 func (m *mirrors) slot(name types.NamespacedName) *slot {
