@@ -6,8 +6,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	kubelettypes "k8s.io/kubelet/pkg/types"
@@ -55,6 +57,24 @@ func isDispensable(s *nodekit.PodSnapshot) bool {
 		return false
 	}
 	return s.Status.Reason == evictedReason || s.APICopy != nil && podstatus.Terminal(&s.APICopy.Status)
+}
+
+// hasEndingPod reports whether some pod's containers have exited and are about to be
+// dispensable. Until then their files count for no pod, and can't be reclaimed.
+func (m *Manager) hasEndingPod() bool {
+	if m.opts.RemoveContainers == nil {
+		return false
+	}
+	live := func(c v1.ContainerStatus) bool { return c.State.Terminated == nil }
+	for s := range m.pods.All() {
+		if s.Source != nodekit.SourceAPI || s.Status == nil || isDispensable(s) {
+			continue
+		}
+		if all := s.Status.ContainerStatuses; len(all) > 0 && !slices.ContainsFunc(all, live) {
+			return true
+		}
+	}
+	return false
 }
 
 func removeContainer(ctx context.Context, runtime runtimeapi.RuntimeServiceClient, id string) error {

@@ -30,14 +30,23 @@ func (m *Manager) watchDisk(ctx context.Context) {
 			m.enforceLimits(ctx)
 			nextWalk = start.Add(min(walkPauseFactor*time.Since(start), maxWalkPause))
 		}
-		if due == nil || !m.mayEvict(due.urgency(), mark) {
+		if due == nil {
+			m.disk.hesitated = false
+			continue
+		}
+		if !m.mayEvict(due.urgency(), mark) {
 			continue
 		}
 		m.announce(due)
+		ending := m.hasEndingPod() // It may be over by the end of reclaim, which has missed it.
 		if due, filesystems = m.reclaim(ctx, due, filesystems); due == nil {
+			m.disk.hesitated = false
 			continue
 		}
-		m.relieve(ctx, m.disk, *due, filesystems.readings()[due.Signal], mark, func(pod *v1.Pod) candidate {
+		if m.disk.hesitate(ending || m.hasEndingPod() || m.isAdopting()) {
+			continue
+		}
+		m.relieve(ctx, *due, filesystems.readings()[due.Signal], mark, func(pod *v1.Pod) candidate {
 			stats, err := m.stats.PodStorage(ctx, pod)
 			logUnmeasured(ctx, pod, err)
 			return weigh(pod, stats, due.Signal.resource(), filesystems.behind(due.Signal))

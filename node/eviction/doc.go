@@ -16,7 +16,9 @@
 // A hard threshold is acted on at once, and a soft one when it has been crossed
 // for its grace period. For disk, the containers of ended pods and unused images
 // go first. Then one pod is evicted. The manager waits until that is cleaned up,
-// but at most 30 seconds longer than its grace, and looks again at once.
+// but at most 30 seconds longer than its grace, and looks again at once. If a
+// pod is just ending, so that its containers can't go yet, an eviction for disk
+// waits one round.
 //
 // Pods that use more than they requested go first, then those of lower priority,
 // then those with the greater excess. For process IDs only priority and then the

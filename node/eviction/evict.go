@@ -74,12 +74,7 @@ func (m *Manager) mayEvict(u urgency, mark uint64) bool {
 }
 
 // relieve evicts the pod that is most to blame for a shortage.
-func (m *Manager) relieve(ctx context.Context, mon *monitor, t Threshold, r reading, mark uint64, measure func(*v1.Pod) candidate) {
-	// The pod to blame may be one that can't be ended yet. That costs one round at most.
-	hesitated := mon.hesitated
-	if mon.hesitated = m.isAdopting(); mon.hesitated && !hesitated {
-		return
-	}
+func (m *Manager) relieve(ctx context.Context, t Threshold, r reading, mark uint64, measure func(*v1.Pod) candidate) {
 	signal := t.Signal
 	var candidates []candidate
 	for _, pod := range m.evictable(t.urgency(), nil) {

@@ -170,6 +170,39 @@ func TestPodThatIsAdoptedFirstIsNoScapegoat(t *testing.T) {
 	}
 }
 
+func TestJobThatIsEndingCostsNoOtherPod(t *testing.T) {
+	for reported, want := range map[bool][]string{true: nil, false: {"bystander at 10s, 1s", "second at 1m11s, 1s"}} {
+		simulate(t, func(_ *testing.T, r *rig) {
+			status := v1.PodStatus{Phase: v1.PodRunning, ContainerStatuses: []v1.ContainerStatus{
+				{Name: "main", State: v1.ContainerState{Terminated: &v1.ContainerStateTerminated{}}},
+			}}
+			r.add(newPod("bystander"), load{disk: 1})
+			r.add(newPod("job"), load{})
+			r.store.SetStatus("job", status.DeepCopy())
+			r.set("containers", load{disk: 900}) // Those that have exited count for no pod.
+			r.run(Options{
+				Thresholds: []Threshold{hard(NodeFSAvailable, 100)},
+				RemoveContainers: func(context.Context) (int, error) {
+					if !isDispensable(r.store.Get("job")) {
+						return 0, nil
+					}
+					r.set("containers", load{})
+					return 1, nil
+				},
+			})
+			status.Phase = v1.PodSucceeded
+			r.store.SetStatus("job", &status)
+			if reported {
+				r.store.Put(nodekit.SourceAPI, newPod("job", func(p *v1.Pod) { p.Status = status }))
+			}
+			r.until(55 * second)
+			r.add(newPod("second"), load{disk: 1}) // Each shortage has its own round of grace.
+			r.until(time.Hour)
+			r.wantEnds(want...)
+		})
+	}
+}
+
 func TestNoFiguresNoEviction(t *testing.T) {
 	simulate(t, func(t *testing.T, r *rig) {
 		r.blind = true
