@@ -231,7 +231,11 @@ func testHealthAcrossRestart(t *testing.T, d *driver) {
 
 	d.node.KillAgent(t)
 	d.node.StartAgent(t)
-	pod.Logs(t, "main")
+	// Its port is open before it has listed its pods.
+	testbed.Eventually(t, "the agent to know the pod", func(context.Context) error {
+		_, err := d.node.Cluster.TryKubectl(t, "", "logs", "--namespace="+pod.Namespace, pod.Name, "--container=main")
+		return err
+	})
 	d.makeUnhealthy(t, "gadget-2")
 	waitHealth(t, pod, "main", "claim:device", id, v1.ResourceHealthStatusUnhealthy)
 	equal(t, "writes to the pod", len(pod.History(t))-before, 1)
