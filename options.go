@@ -70,6 +70,9 @@ type Mount struct {
 	HostPath string
 	// Image is the [Image.Ref] of an image volume, and ImageSubPath the part to mount.
 	Image, ImageSubPath string
+	// ImageName is that image as the pod's spec names it. A runtime's signature
+	// policy goes by this name.
+	ImageName string
 
 	ReadOnly          bool
 	RecursiveReadOnly bool

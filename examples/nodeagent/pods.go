@@ -6,14 +6,12 @@ import (
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/pod/compat"
 	"github.com/nodekit/nodekit/pod/env"
-	"github.com/nodekit/nodekit/pod/image"
 	"github.com/nodekit/nodekit/pod/lifecycle"
 	"github.com/nodekit/nodekit/pod/objects"
 	"github.com/nodekit/nodekit/pod/source"
 	"github.com/nodekit/nodekit/pod/token"
 	"github.com/nodekit/nodekit/pod/volume"
 	"github.com/nodekit/nodekit/podwatch"
-	"github.com/nodekit/nodekit/prober"
 	"github.com/nodekit/nodekit/status"
 )
 
@@ -36,16 +34,7 @@ func (a *agent) addWorkloadHooks() {
 	}
 	cache := must(objects.New(a.core, objects.Options{RuntimeClasses: classes, Wake: a.control.Wake}))
 	tokens := must(token.New(a.core, token.Options{}))
-	a.images = must(image.New(cfg.NodeName, a.cri, image.Options{
-		Recorder: a.recorder, SandboxImage: cfg.SandboxImage,
-		MaxParallelPulls: cfg.ParallelImagePulls, PullQPS: int(*cfg.RegistryPullQPS), PullBurst: int(cfg.RegistryBurst),
-		Secrets: cache, ServiceAccounts: a.core, DockerConfigFiles: image.DockerConfigFiles(cfg.RootDir),
-		ProviderConfig: cfg.ImageCredentialProviderConfig, ProviderBinDir: cfg.ImageCredentialProviderBinDir,
-		GC: image.GCPolicy{
-			HighPercent: int(*cfg.ImageGCHighThresholdPercent), LowPercent: int(*cfg.ImageGCLowThresholdPercent),
-			MinAge: cfg.ImageMinimumGCAge.Duration, MaxAge: cfg.ImageMaximumGCAge.Duration,
-		},
-	}))
+	a.addImages(cache)
 	environment := must(env.New(env.Options{
 		RootDir: cfg.RootDir, Objects: cache, Node: a.node.Node, Recorder: a.recorder,
 		ClusterDNS: cfg.ClusterDNSAddrs, ClusterDomain: cfg.ClusterDomain, ResolvConf: *cfg.ResolverConfig,
@@ -64,7 +53,7 @@ func (a *agent) addWorkloadHooks() {
 
 // addLifecycle runs the store's pods with all the hooks, and publishes their statuses.
 func (a *agent) addLifecycle() {
-	a.probes = must(prober.New(prober.Options{Execer: a.runtime, Recorder: a.recorder, OnChange: a.control.Wake}))
+	a.addProber()
 	watchers := must(podwatch.New(podwatch.Options{Store: a.pods, Socket: podwatch.SocketPath(a.cfg.RootDir)}))
 	statuses := must(status.New(a.core, status.Options{Store: a.pods}))
 	manager := must(lifecycle.New(a.pods, a.runtime, statuses, lifecycle.Options{

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
@@ -13,7 +12,6 @@ import (
 	resourcev1 "k8s.io/client-go/kubernetes/typed/resource/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/cpumanager"
 	"github.com/nodekit/nodekit/criclient"
 	"github.com/nodekit/nodekit/draplugin"
@@ -22,9 +20,6 @@ import (
 	"github.com/nodekit/nodekit/draplugin/slicesync"
 	"github.com/nodekit/nodekit/memoryqos"
 	"github.com/nodekit/nodekit/node/cgroup"
-	"github.com/nodekit/nodekit/node/eviction"
-	"github.com/nodekit/nodekit/node/stats"
-	"github.com/nodekit/nodekit/pod/allocation"
 )
 
 // addCgroups enforces requests, limits and reservations.
@@ -106,42 +101,4 @@ func (a *agent) addMemoryQoS(ctx context.Context) {
 	}
 	exitOn(err)
 	a.hooks, a.parts = append(a.hooks, manager), append(a.parts, manager)
-}
-
-// addAllocation admits and resizes pods. Its hook goes before all others.
-func (a *agent) addAllocation() {
-	options := allocation.Options{
-		Cgroups: a.cgroups, PinGuaranteed: a.cfg.CPUManagerPolicy != "none", RootDir: a.cfg.RootDir, Recorder: a.recorder,
-	}
-	if a.cfg.Enabled("InPlacePodVerticalScaling") {
-		options.Containers = a.runtime
-	}
-	manager := must(allocation.New(a.node.Node, a.control, options))
-	a.hooks, a.parts = slices.Insert(a.hooks, 0, nodekit.Hook(manager)), append(a.parts, manager)
-}
-
-// addStats measures usage for whoever asks.
-func (a *agent) addStats() {
-	a.stats = must(stats.New(a.cfg.NodeName, a.pods, a.cri, stats.Options{
-		RootDir: a.cfg.RootDir, PodLogsDir: a.cfg.PodLogsDir, PodsCgroup: a.cgroups.NodePath(), CgroupOfPod: a.cgroups.PodPath,
-	}))
-}
-
-// addEviction refuses and ends pods when the node runs short.
-func (a *agent) addEviction() {
-	cfg := a.cfg
-	options := eviction.Options{
-		MaxPodGracePeriod: time.Duration(cfg.EvictionMaxPodGracePeriod) * time.Second,
-		TransitionPeriod:  cfg.EvictionPressureTransitionPeriod.Duration, IgnoreStorageLimits: !*cfg.LocalStorageCapacityIsolation,
-		Notifier:         eviction.CgroupNotifier{Cgroup: a.cgroups.NodePath()},
-		RemoveContainers: eviction.ContainerRemover(a.pods, a.cri), RemoveImages: a.images.ReclaimUnused,
-		OnPressure: a.node.SetPressure, Recorder: a.recorder,
-	}
-	for _, t := range cfg.EvictionThresholds {
-		options.Thresholds = append(options.Thresholds, eviction.Threshold{
-			Signal: eviction.Signal(t.Signal), Level: eviction.Level(t.Level), MinReclaim: eviction.Level(t.MinReclaim), GracePeriod: t.GracePeriod,
-		})
-	}
-	manager := must(eviction.New(cfg.NodeName, a.pods, a.stats, a.control, options))
-	a.hooks, a.parts, a.metrics = append(a.hooks, manager), append(a.parts, manager), append(a.metrics, manager)
 }

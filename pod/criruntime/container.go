@@ -138,7 +138,7 @@ func (r *Runtime) mounts(ctx context.Context, spec lifecycle.ContainerSpec) ([]*
 			Readonly: m.ReadOnly, RecursiveReadOnly: m.RecursiveReadOnly, SelinuxRelabel: m.SELinuxRelabel,
 		}
 		if m.Image != "" {
-			mount.Image = &runtimeapi.ImageSpec{Image: m.Image}
+			mount.Image = &runtimeapi.ImageSpec{Image: m.Image, UserSpecifiedImage: m.ImageName}
 		}
 		switch m.Propagation {
 		case v1.MountPropagationHostToContainer:

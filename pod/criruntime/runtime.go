@@ -111,29 +111,6 @@ func (r *Runtime) runtimeName(ctx context.Context) (string, error) {
 	return version.RuntimeName, nil
 }
 
-// Exec implements [nodekit.Execer].
-func (r *Runtime) Exec(ctx context.Context, id nodekit.ContainerID, command []string) (nodekit.ExecResult, error) {
-	request := &runtimeapi.ExecSyncRequest{ContainerId: id.ID, Cmd: command}
-	if deadline, ok := ctx.Deadline(); ok {
-		request.Timeout = max(wholeSeconds(time.Until(deadline)), 1)
-	}
-	response, err := r.cri.ExecSync(ctx, request)
-	// The runtime's clock may run out a moment before ours.
-	if err != nil && (errors.Is(ctx.Err(), context.DeadlineExceeded) || grpcstatus.Code(err) == codes.DeadlineExceeded ||
-		deadlineNear(ctx)) {
-		return nodekit.ExecResult{}, fmt.Errorf("command %q timed out: %w", command, context.DeadlineExceeded)
-	}
-	if err != nil {
-		return nodekit.ExecResult{}, plain(err)
-	}
-	return nodekit.ExecResult{ExitCode: response.ExitCode, Output: append(response.Stdout, response.Stderr...)}, nil
-}
-
-func deadlineNear(ctx context.Context) bool {
-	deadline, ok := ctx.Deadline()
-	return ok && time.Until(deadline) < 5*time.Millisecond
-}
-
 // wholeSeconds rounds up, so that nothing is cut short.
 func wholeSeconds(d time.Duration) int64 { return int64(math.Ceil(d.Seconds())) }
 

@@ -1,0 +1,21 @@
+package main
+
+import (
+	"github.com/nodekit/nodekit/pod/image"
+	"github.com/nodekit/nodekit/pod/objects"
+)
+
+// addImages pulls images, and removes those that are unused.
+func (a *agent) addImages(cache *objects.Cache) {
+	cfg := a.cfg
+	a.images = must(image.New(cfg.NodeName, a.cri, image.Options{
+		Recorder: a.recorder, SandboxImage: cfg.SandboxImage,
+		MaxParallelPulls: cfg.ParallelImagePulls, PullQPS: int(*cfg.RegistryPullQPS), PullBurst: int(cfg.RegistryBurst),
+		Secrets: cache, ServiceAccounts: a.core, DockerConfigFiles: image.DockerConfigFiles(cfg.RootDir),
+		ProviderConfig: cfg.ImageCredentialProviderConfig, ProviderBinDir: cfg.ImageCredentialProviderBinDir,
+		GC: image.GCPolicy{
+			HighPercent: int(*cfg.ImageGCHighThresholdPercent), LowPercent: int(*cfg.ImageGCLowThresholdPercent),
+			MinAge: cfg.ImageMinimumGCAge.Duration, MaxAge: cfg.ImageMaximumGCAge.Duration,
+		},
+	}))
+}
