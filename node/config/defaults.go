@@ -106,7 +106,7 @@ func setImageDefaults(k *v1beta1.KubeletConfiguration) {
 	fill(&k.RegistryPullQPS, new(int32(5)))
 	fill(&k.RegistryBurst, 10)
 	fill(&k.SerializeImagePulls, new(k.MaxParallelImagePulls == nil || *k.MaxParallelImagePulls < 2))
-	fill(&k.ImagePullCredentialsVerificationPolicy, v1beta1.NeverVerify)
+	fill(&k.ImagePullCredentialsVerificationPolicy, v1beta1.NeverVerifyPreloadedImages)
 	fill(&k.ImageMinimumGCAge.Duration, 2*time.Minute)
 	fill(&k.ImageGCHighThresholdPercent, new(int32(85)))
 	fill(&k.ImageGCLowThresholdPercent, new(int32(80)))

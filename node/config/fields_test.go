@@ -72,10 +72,10 @@ func TestEachGateHasOneClass(t *testing.T) {
 }
 
 func TestManualIsCurrent(t *testing.T) {
-	check.Generated(t, "../../docs/configuration.md", "go test ./node/config -update", reference(), *update)
+	check.Generated(t, "../../docs/configuration.md", "go test ./node/config -update", referenceTables(), *update)
 }
 
-func reference() string {
+func referenceTables() string {
 	var out strings.Builder
 	defaults := defaultConfiguration()
 	for _, section := range []struct {

@@ -128,6 +128,7 @@ func (f *Flags) Load() (cfg *Config, warnings []string, err error) {
 	cfg.parseAddresses(r)
 	cfg.parseBackOff(r)
 	cfg.parseImagePulls(r)
+	cfg.parseImageVerification(r)
 	validate(&cfg.KubeletConfiguration, r)
 
 	if len(r.errs) > 0 {

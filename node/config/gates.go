@@ -18,13 +18,15 @@ var switchableGates = map[Gate]bool{
 	"MemoryQoS":                 true,
 	reduceBackOff:               false,
 	"InPlacePodVerticalScaling": true,
+	"ExecProbeTimeout":          true,
+	verifyPulledImages:          true,
 }
 
 // gatesAlwaysOn stand for behaviour that nodekit has and can't turn off.
 var gatesAlwaysOn = []Gate{
 	"CPUManagerPolicyAlphaOptions", "CPUManagerPolicyBetaOptions", "CPUManagerPolicyOptions",
 	"DisableCPUQuotaWithExclusiveCPUs", "KubeletPodResourcesGet",
-	"ContainerRestartRules", "ContextualLogging", "CustomCPUCFSQuotaPeriod", "EventedPLEG", "ExecProbeTimeout",
+	"ContainerRestartRules", "ContextualLogging", "CustomCPUCFSQuotaPeriod", "EventedPLEG",
 	"HostnameOverride", "ImageMaximumGCAge", "ImageVolume", "KubeletCgroupDriverFromCRI", "KubeletCrashLoopBackOffMax",
 	"KubeletFineGrainedAuthz", "PodAndContainerStatsFromCRI", "PodLevelResources", "PodLifecycleSleepAction",
 	"PodLifecycleSleepActionAllowZero", "PodObservedGenerationTracking", "PodReadyToStartContainersCondition",
@@ -42,7 +44,7 @@ var gatesAlwaysOff = []Gate{
 	"ComponentStatusz", "ContainerCheckpoint",
 	"EnvFiles", "GracefulNodeShutdown",
 	"GracefulNodeShutdownBasedOnPodPriority", "InPlacePodVerticalScalingExclusiveCPUs",
-	"InPlacePodVerticalScalingExclusiveMemory", "KubeletEnsureSecretPulledImages", "KubeletInUserNamespace",
+	"InPlacePodVerticalScalingExclusiveMemory", "KubeletInUserNamespace",
 	"KubeletPSI", "KubeletSeparateDiskGC",
 	"KubeletTracing",
 	"LocalStorageCapacityIsolationFSQuotaMonitoring", "LoggingAlphaOptions", "LoggingBetaOptions", "MemoryManager",
@@ -104,12 +106,8 @@ func checkGates(c *Config, r *report) {
 		switch {
 		case !slices.Contains(known, gate):
 			r.warnf("%s: unknown feature gate %q%s", r.origin(path), name, suggestion(gate, known))
-		case gate == verifyPulledImages && wanted && r.origin(verificationPolicy) == "":
-			r.errorf(path, "is not supported, and ignoring it would weaken security. To go on without it, set %s to NeverVerify.", verificationPolicy)
 		case wanted != c.Enabled(gate):
 			r.notActedOn(path)
 		}
 	}
 }
-
-const verificationPolicy = "imagePullCredentialsVerificationPolicy"

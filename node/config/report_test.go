@@ -69,9 +69,7 @@ func TestBadFields(t *testing.T) {
 		"serializeImagePulls: true\nmaxParallelImagePulls: 2": "maxParallelImagePulls: ",
 		"registerWithTaints: [{key: a, effect: NoSchedule}, {key: a, effect: NoSchedule}]": "registerWithTaints[1]: repeats",
 
-		"defaultPodSysctls: {a: b}":                             "defaultPodSysctls: is not supported, and ignoring it would weaken security",
-		"imagePullCredentialsVerificationPolicy: AlwaysVerify":  "imagePullCredentialsVerificationPolicy: is not supported",
-		"featureGates: {KubeletEnsureSecretPulledImages: true}": "featureGates.KubeletEnsureSecretPulledImages: is not supported",
+		"defaultPodSysctls: {a: b}": "defaultPodSysctls: is not supported, and ignoring it would weaken security",
 
 		"maxPods: [":                           "yaml: line 3",
 		"#" + strings.Repeat("x", maxFileSize): "is larger than 1 MiB",
