@@ -3,6 +3,7 @@ package testbed
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net"
 	"os"
@@ -114,6 +115,9 @@ func (n *Node) launch(t TB, binary string) *process {
 	if binary == filepath.Join(bed.repo, ".tools/bin/kubelet") {
 		// The default plugin directory is in the host's /usr.
 		argv = slices.Insert(argv, 1, newerFeaturesFlag(), "--volume-plugin-dir="+filepath.Join(n.machine.Dir, "volume-plugins"))
+	}
+	if n.umask != 0 {
+		argv = slices.Insert(argv, 0, "sh", "-c", fmt.Sprintf(`umask %03o && exec "$@"`, n.umask), "sh")
 	}
 	agent := n.machine.inside(command(argv...)).start(t, n.AgentLogFile)
 	n.agent.Store(agent)

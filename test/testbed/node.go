@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/http"
 	"os"
@@ -43,6 +44,8 @@ type NodeOptions struct {
 	Config func(*kubeletconfig.KubeletConfiguration)
 	// Flags follow the bed's own on the agent's command line.
 	Flags []string
+	// Umask, unless it is zero, is the agent's. The runtime keeps the bed's.
+	Umask fs.FileMode
 	// Stopped leaves the agent for the test to start, with [Node.StartAgent].
 	Stopped bool
 }
@@ -73,6 +76,7 @@ type Node struct {
 	Cluster *Cluster
 
 	machine *machine
+	umask   fs.FileMode
 	config  *kubeletconfig.KubeletConfiguration
 	agent   atomic.Pointer[process]
 }
@@ -113,6 +117,7 @@ func newNode(t TB, c *Cluster, options NodeOptions) *Node {
 		Runtime:      newRuntime(t, m, options.Containerd, options.Network),
 		Cluster:      c,
 		machine:      m,
+		umask:        options.Umask,
 	}
 	must(t, os.Mkdir(n.ManifestDir, 0o755))
 	n.config = n.defaultConfig(t)
