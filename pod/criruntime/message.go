@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/nodekit/nodekit/internal/exactmode"
 	"github.com/nodekit/nodekit/pod/logs"
 )
 
@@ -22,7 +23,7 @@ const (
 
 // makeMessageFile makes an empty file that a container can write as any user.
 func makeMessageFile(path string) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
+	if err := exactmode.MkdirAll(filepath.Dir(path), 0o750); err != nil {
 		return err
 	}
 	if err := os.WriteFile(path, nil, 0o600); err != nil {

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	kubelettypes "k8s.io/kubelet/pkg/types"
 
+	"github.com/nodekit/nodekit/internal/exactmode"
 	"github.com/nodekit/nodekit/internal/poddir"
 )
 
@@ -111,7 +112,7 @@ func (p instancePaths) link(containerID string) logLink {
 }
 
 func (l logLink) make() error {
-	if err := os.MkdirAll(filepath.Dir(l.path), 0o755); err != nil {
+	if err := exactmode.MkdirAll(filepath.Dir(l.path), 0o755); err != nil {
 		return err
 	}
 	_ = os.Remove(l.path) // A name that was cut short is the same for each instance.

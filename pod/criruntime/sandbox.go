@@ -3,13 +3,13 @@ package criruntime
 import (
 	"context"
 	"maps"
-	"os"
 
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	kubelettypes "k8s.io/kubelet/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/exactmode"
 	"github.com/nodekit/nodekit/internal/podspec"
 	"github.com/nodekit/nodekit/pod/lifecycle"
 )
@@ -21,7 +21,7 @@ func (r *Runtime) RunSandbox(ctx context.Context, spec lifecycle.SandboxSpec) er
 		return err
 	}
 	r.inventory.add(paths)
-	if err := os.MkdirAll(paths.logs, 0o755); err != nil {
+	if err := exactmode.MkdirAll(paths.logs, 0o755); err != nil {
 		return err
 	}
 	_, err = r.cri.RunPodSandbox(ctx, &runtimeapi.RunPodSandboxRequest{Config: sandboxConfig(spec, paths), RuntimeHandler: spec.Options.RuntimeHandler})

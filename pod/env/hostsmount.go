@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/exactmode"
 	"github.com/nodekit/nodekit/internal/poddir"
 )
 
@@ -55,7 +56,7 @@ func (h *Hook) writeHosts(file string, content []byte) error {
 			return nil
 		}
 	}
-	if err := os.MkdirAll(filepath.Dir(file), poddir.Mode); err != nil {
+	if err := exactmode.MkdirAll(filepath.Dir(file), poddir.Mode); err != nil {
 		return err
 	}
 	if err := os.WriteFile(file, content, mode); err != nil {
