@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +15,7 @@ import (
 	kubelettypes "k8s.io/kubelet/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/exactmode"
 	"github.com/nodekit/nodekit/pod/lifecycle"
 )
 
@@ -55,6 +55,9 @@ func (r *Runtime) CreateContainer(ctx context.Context, spec lifecycle.ContainerS
 // createRequest describes a container, and makes the files that it needs.
 func (r *Runtime) createRequest(ctx context.Context, spec lifecycle.ContainerSpec) (*runtimeapi.CreateContainerRequest, instancePaths, error) {
 	pod, c, options := spec.Sandbox.Pod, spec.Container, spec.Options
+	if err := checkProcess(options); err != nil {
+		return nil, instancePaths{}, err
+	}
 	paths, err := r.pathsOf(pod)
 	if err != nil {
 		return nil, instancePaths{}, err
@@ -74,7 +77,7 @@ func (r *Runtime) createRequest(ctx context.Context, spec lifecycle.ContainerSpe
 	if err != nil {
 		return nil, files, err
 	}
-	if err := os.MkdirAll(files.logDir(), 0o755); err != nil {
+	if err := exactmode.MkdirAll(files.logDir(), 0o755); err != nil {
 		return nil, files, err
 	}
 	if c.TerminationMessagePath != "" {
@@ -108,12 +111,14 @@ func (r *Runtime) createRequest(ctx context.Context, spec lifecycle.ContainerSpe
 }
 
 // containerAnnotations let a kubelet adopt the container, and stop it without its spec.
+// imageAnnotation alone is not the kubelet's.
 func containerAnnotations(pod *v1.Pod, c *v1.Container, restartCount int32) map[string]string {
 	annotations := map[string]string{
 		hashAnnotation:          strconv.FormatUint(uint64(nodekit.ContainerHash(c)), 16),
 		restartCountAnnotation:  strconv.Itoa(int(restartCount)),
 		messagePathAnnotation:   c.TerminationMessagePath,
 		messagePolicyAnnotation: string(c.TerminationMessagePolicy),
+		imageAnnotation:         c.Image,
 	}
 	if grace := pod.Spec.TerminationGracePeriodSeconds; grace != nil {
 		annotations[graceAnnotation] = strconv.FormatInt(*grace, 10)

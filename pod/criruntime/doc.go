@@ -13,6 +13,13 @@
 // the security context, log paths and the termination message. The image, the
 // environment, volumes, DNS and resource limits come from other hooks.
 //
+// A container is not created if a variable or an argument has a NUL byte or is not
+// valid UTF-8, since runtimes would change such bytes silently. The error names the
+// variable and never holds its value.
+//
+// A container's status names the image that its spec asked for, in full form, even
+// if the runtime knows that image by other tags too.
+//
 // # The kubelet's names
 //
 // Sandboxes and containers carry the kubelet's labels and annotations, and their

@@ -149,6 +149,7 @@ func (r *Runtime) observeContainers(ctx context.Context, selector map[string]str
 			ID:   nodekit.ContainerID{Runtime: runtimeName, ID: c.Id},
 			Name: c.GetMetadata().GetName(), Sandbox: nodekit.SandboxID(c.PodSandboxId),
 			Phase: phaseOf(c.State), RestartCount: int32(c.GetMetadata().GetAttempt()), SpecHash: uint32(hash),
+			Image: c.GetImage().GetUserSpecifiedImage(),
 		})
 	}
 	slices.SortFunc(instances, func(a, b nodekit.ContainerState) int {
@@ -202,7 +203,7 @@ func (r *Runtime) describe(ctx context.Context, instance *nodekit.ContainerState
 	if startAbandoned(status) {
 		instance.Phase = nodekit.ContainerCreated
 	}
-	instance.Image, instance.ImageRef = status.GetImage().GetImage(), status.ImageRef
+	instance.Image, instance.ImageRef = imageName(instance, status), status.ImageRef
 	instance.StartedAt = timeOf(status.StartedAt)
 	instance.Resources = resourcesOf(status.GetResources().GetLinux())
 	if user := status.GetUser().GetLinux(); user != nil {
