@@ -58,7 +58,7 @@ func (a *agent) addLifecycle() {
 	statuses := must(status.New(a.core, status.Options{Store: a.pods}))
 	manager := must(lifecycle.New(a.pods, a.runtime, statuses, lifecycle.Options{
 		Hooks: append(a.hooks, a.guard), Control: a.control, Prober: a.probes, Recorder: a.recorder,
-		HostIPs: a.node.HostIPs, NetworkReady: a.node.NetworkReady,
+		HostIPs: a.node.HostIPs, NetworkReady: a.node.NetworkReady, RootDir: a.cfg.RootDir,
 		CrashBackOff: lifecycle.CrashBackOff{Initial: a.cfg.InitialRestartBackOff, Max: a.cfg.MaxRestartBackOff},
 	}))
 	a.parts = append(a.parts, a.probes, watchers, statuses, manager)

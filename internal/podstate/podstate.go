@@ -34,7 +34,7 @@ func Complete(pod *v1.Pod, state *nodekit.PodState, previous *v1.PodStatus, host
 	complete.IPs = podIPs(pod, complete.IPs, hostIPs)
 	for status := range podstatus.Containers(previous) {
 		lost, ok := lastInstance(status)
-		if ok && forgotten(&complete, &lost) {
+		if ok && Forgotten(&complete, &lost) {
 			complete.Containers = append([]nodekit.ContainerState{lost}, complete.Containers...)
 		}
 		if ok && status.State.Terminated != nil {
@@ -65,7 +65,8 @@ func keepEnd(pod *v1.Pod, state *nodekit.PodState, shown *nodekit.ContainerState
 	}
 }
 
-func forgotten(state *nodekit.PodState, instance *nodekit.ContainerState) bool {
+// Forgotten reports whether the state has neither the instance nor a successor to it.
+func Forgotten(state *nodekit.PodState, instance *nodekit.ContainerState) bool {
 	return !slices.ContainsFunc(state.Containers, func(c nodekit.ContainerState) bool {
 		return c.Name == instance.Name && (c.ID == instance.ID || c.RestartCount >= instance.RestartCount)
 	})

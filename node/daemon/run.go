@@ -18,6 +18,16 @@ type Part interface {
 	Run(ctx context.Context) error
 }
 
+// A Drainer is a [Part] with work that must not be cut short, such as the start of a
+// container. [Run] waits for that before its stop timeout begins.
+type Drainer interface {
+	// Drain begins no more such work, and returns when there is none or ctx ends.
+	Drain(ctx context.Context)
+}
+
+// drainTimeout is within the 90 s that systemd gives a service to stop.
+const drainTimeout = time.Minute
+
 // RunOptions configure [Run]. The zero value works.
 type RunOptions struct {
 	// Healthy returns why systemd's watchdog must not be fed, or nil. It must not
@@ -64,6 +74,7 @@ func Run(ctx context.Context, parts []Part, opts RunOptions) error {
 		}
 	}
 	stop()
+	drain(ctx, parts)
 	for timeout := time.After(cmp.Or(opts.StopTimeout, 4*time.Second)); len(running) > 0; {
 		select {
 		case e := <-exits:
@@ -74,4 +85,14 @@ func Run(ctx context.Context, parts []Part, opts RunOptions) error {
 		}
 	}
 	return failure
+}
+
+func drain(ctx context.Context, parts []Part) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	defer cancel()
+	for _, part := range parts {
+		if drainer, ok := part.(Drainer); ok {
+			drainer.Drain(ctx)
+		}
+	}
 }

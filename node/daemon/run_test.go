@@ -25,6 +25,16 @@ func (p slowPart) Run(ctx context.Context) error {
 	return ctx.Err()
 }
 
+// drainingPart takes its time to drain, and stops after that.
+type drainingPart struct{ slowPart }
+
+func (p drainingPart) Drain(ctx context.Context) {
+	select {
+	case <-time.After(time.Duration(p.slowPart)):
+	case <-ctx.Done():
+	}
+}
+
 // briefPart ends by itself after a second.
 type briefPart struct{ err error }
 
@@ -44,6 +54,8 @@ func TestRunEnds(t *testing.T) {
 	}{
 		"when its parts have stopped":      {parts: []Part{slowPart(0), slowPart(time.Second)}, after: signal + time.Second},
 		"not for a part that is done":      {parts: []Part{briefPart{}}, after: signal},
+		"when a part has drained":          {parts: []Part{drainingPart{slowPart(30 * time.Second)}}, after: signal + 30*time.Second},
+		"in spite of a stuck drain":        {parts: []Part{drainingPart{slowPart(time.Hour)}}, after: signal + 64*time.Second, stuck: true},
 		"for a part that fails":            {parts: []Part{slowPart(0), briefPart{broken}}, after: time.Second, err: broken},
 		"in spite of a stuck part":         {parts: []Part{slowPart(time.Hour), briefPart{}}, after: signal + 4*time.Second, stuck: true},
 		"for a failure beside a stuck one": {parts: []Part{slowPart(time.Hour), briefPart{broken}}, after: 5 * time.Second, err: broken, stuck: true},

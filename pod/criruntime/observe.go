@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -200,9 +199,6 @@ func (r *Runtime) describe(ctx context.Context, instance *nodekit.ContainerState
 		return grpcstatus.Error(codes.Internal, "the runtime sent no status")
 	}
 	instance.Phase = phaseOf(status.State)
-	if startAbandoned(status) {
-		instance.Phase = nodekit.ContainerCreated
-	}
 	instance.Image, instance.ImageRef = imageName(instance, status), status.ImageRef
 	instance.StartedAt = timeOf(status.StartedAt)
 	instance.Resources = resourcesOf(status.GetResources().GetLinux())
@@ -216,12 +212,6 @@ func (r *Runtime) describe(ctx context.Context, instance *nodekit.ContainerState
 		instance.ExitCode, instance.Reason, instance.Message = status.ExitCode, status.Reason, terminationMessage(status)
 	}
 	return nil
-}
-
-// startAbandoned reports whether a start failed only because its caller went away,
-// as a killed agent does. That is no exit of the program, and must not fail its pod.
-func startAbandoned(status *runtimeapi.ContainerStatus) bool {
-	return status.StartedAt == 0 && status.Reason == "StartError" && strings.Contains(status.Message, context.Canceled.Error())
 }
 
 func phaseOf(state runtimeapi.ContainerState) nodekit.ContainerPhase {

@@ -174,10 +174,11 @@ func TestSandboxOfAnotherToolIsLeftAlone(t *testing.T) {
 	})
 }
 
-func TestOnlyAnAbandonedStartIsTriedAgain(t *testing.T) {
-	for message, want := range map[string]v1.PodPhase{
-		"failed to create containerd task: context canceled": v1.PodRunning,
-		`exec: "nope": executable file not found in $PATH`:   v1.PodFailed,
+// containerd gives the same kind of error whether or not the program had begun to run.
+func TestFailedStartIsAnExit(t *testing.T) {
+	for _, message := range []string{
+		`failed to start containerd task "1a": context canceled`,
+		`exec: "nope": executable file not found in $PATH`,
 	} {
 		withRig(t, critest.Options{}, func(r *rig) {
 			r.cri.SetBehavior(func(*runtimeapi.PodSandboxConfig, *runtimeapi.ContainerConfig) critest.Behavior {
@@ -189,7 +190,7 @@ func TestOnlyAnAbandonedStartIsTriedAgain(t *testing.T) {
 			pod := newPod("job", v1.RestartPolicyNever)
 			r.start(pod)
 			advance(time.Minute)
-			if got := r.status(pod); got.Phase != want || r.main(pod).RestartCount != 0 {
+			if got := r.status(pod); got.Phase != v1.PodFailed || r.main(pod).RestartCount != 0 {
 				r.Errorf("after %q: %v", message, got)
 			}
 		})

@@ -25,6 +25,8 @@ const (
 	release        verb = "release"
 	cleanUp        verb = "clean up"
 	purge          verb = "purge"
+
+	saveCheckpoint verb = "save checkpoint"
 )
 
 // changesState reports whether the pod must be observed after such an action.
@@ -60,8 +62,11 @@ type action struct {
 	restartCount int32
 	crashDelay   time.Duration // that follows the new instance's exit
 
-	// For preStop and stopContainer:
+	// instance is the one to stop. For startContainer it is usually zero. If it is
+	// not, the instance runs already and lacks only its postStart handler.
 	instance nodekit.ContainerID
+
+	// For preStop and stopContainer:
 	cause    stopCause
 	deadline time.Time
 	announce bool // this is the first step of the stop
@@ -70,17 +75,17 @@ type action struct {
 	garbage Garbage
 }
 
-// stopCause is why an instance is stopped.
-type stopCause uint8
+// stopCause is why an instance is stopped. Checkpoints hold these values.
+type stopCause string
 
 const (
-	podEnding stopCause = iota
-	sandboxLost
-	stray // not in the spec, or not the newest of its name
-	unknownState
-	specChanged
-	resized
-	livenessFailed
-	startupFailed
-	postStartFailed
+	podEnding       stopCause = "PodEnding"
+	sandboxLost     stopCause = "SandboxLost"
+	stray           stopCause = "Stray" // not in the spec, or not the newest of its name
+	unknownState    stopCause = "UnknownState"
+	specChanged     stopCause = "SpecChanged"
+	resized         stopCause = "Resized"
+	livenessFailed  stopCause = "LivenessFailed"
+	startupFailed   stopCause = "StartupFailed"
+	postStartFailed stopCause = "PostStartFailed"
 )

@@ -1,7 +1,9 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -9,12 +11,18 @@ import (
 	"github.com/nodekit/nodekit"
 )
 
+// ErrStopped means that a [Manager] could not act on a pod, because it has stopped
+// or has not taken the pod up yet. The pod's containers may still be running.
+var ErrStopped = errors.New("the pod is not being managed at present")
+
 // Control lets the parts that a [Manager] calls, such as hooks and the prober,
 // act on its pods. Make it before them, and give it to one manager through
 // [Options]. The zero value is ready for use, and safe for concurrent use.
 type Control struct {
 	mu      sync.RWMutex
 	workers map[types.UID]*worker
+	// store is the manager's, once there is one.
+	store Store
 }
 
 // Wake makes the pod's worker plan and compute its status again, and retry at
@@ -33,19 +41,42 @@ func (c *Control) WakeAll() {
 
 // EndPod makes a pod end as Failed, and waits until it has stopped and been
 // cleaned up. If ctx ends first, it returns ctx's error and the pod goes on
-// ending. It does nothing for a pod that is unknown or has ended.
+// ending. If the manager stops first, it returns [ErrStopped]. It does nothing for
+// a pod that is unknown or has ended.
 func (c *Control) EndPod(ctx context.Context, uid types.UID, t nodekit.Termination) error {
 	w := c.worker(uid)
 	if w == nil {
+		if c.inStore(uid) {
+			return ErrStopped
+		}
 		return nil
 	}
 	w.post(func(n *news) { n.terminations = append(n.terminations, t) })
 	select {
 	case <-w.cleaned:
-		return nil
+	case <-w.exited:
 	case <-ctx.Done():
-		return ctx.Err()
 	}
+	// Several of those may have happened, and only the first is a success.
+	select {
+	case <-w.cleaned:
+		return nil
+	default:
+		return cmp.Or(ctx.Err(), ErrStopped)
+	}
+}
+
+func (c *Control) attach(store Store) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.store = store
+}
+
+func (c *Control) inStore(uid types.UID) bool {
+	c.mu.RLock()
+	store := c.store
+	c.mu.RUnlock()
+	return store != nil && store.Get(uid) != nil
 }
 
 func (c *Control) worker(uid types.UID) *worker {

@@ -15,6 +15,7 @@
 //		Control: control,
 //		Prober:  probes,
 //		Hooks:   []nodekit.Hook{admission, images, volumes},
+//		RootDir: "/var/lib/kubelet",
 //	})
 //	go probes.Run(ctx)
 //	manager.Run(ctx)
@@ -39,10 +40,24 @@
 //
 // # Restarts of the agent
 //
-// Stopping the manager leaves pods running, and it keeps no files. At its next
-// start it adopts every pod that the runtime has or whose status shows a start
-// time, without admitting it again. A pod that the runtime has and its source
-// lacks is stopped with a 2 s grace and removed, but only once that source has
-// synced. Crash back-off starts afresh, and a [Control.EndPod] that was under way is
-// forgotten.
+// Stopping the manager leaves pods running. At its next start it adopts every pod
+// that the runtime has or whose status shows a start time, without admitting it
+// again. A pod that the runtime has and its source lacks is stopped with a 2 s grace
+// and removed, but only once that source has synced.
+//
+// What neither the runtime nor the API server can be trusted to know goes into a
+// checkpoint for the pod, below [Options.RootDir]: why the pod or a container is
+// being stopped, its crash back-off, whether a postStart handler has succeeded, and
+// how a job ended. A pod that simply runs needs none.
+//
+// # At most once, at least once
+//
+// Under the policy Never, a container that may have run is never run again. Its
+// start is recorded before the runtime is asked. If the runtime then loses the
+// container, or shows it as never started, it has failed with ContainerStatusUnknown.
+// Only a change of its image replaces it, and only while it runs.
+//
+// A handler is delivered at least once: if the agent ends during a postStart or
+// preStop handler, the next agent runs it again. A container is neither started nor
+// ready until its postStart handler has succeeded.
 package lifecycle

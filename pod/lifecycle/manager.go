@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"path/filepath"
 	"sync"
 	"time"
 
+	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -59,6 +61,10 @@ type Options struct {
 	NetworkReady func() error
 
 	CrashBackOff CrashBackOff
+
+	// RootDir holds the pods' checkpoints, under nodekit/pods. If it is empty, they
+	// last only as long as the manager.
+	RootDir string
 }
 
 // CrashBackOff spaces out the restarts of a container. The first is immediate,
@@ -77,11 +83,11 @@ type Manager struct {
 	opts     Options
 	hooks    hooks
 
-	admission  admission
-	dispatcher dispatcher
-	goroutines sync.WaitGroup
-	// patience ends shutdownPatience after Run's context.
-	patience context.Context
+	admission   admission
+	dispatcher  dispatcher
+	goroutines  sync.WaitGroup
+	checkpoints checkpointDir
+	shutdown    shutdown
 }
 
 // New returns a manager. Nothing happens until [Manager.Run].
@@ -109,20 +115,28 @@ func New(store Store, runtime Runtime, statuses StatusWriter, opts Options) (*Ma
 		opts.NetworkReady = func() error { return nil }
 	}
 	m := &Manager{store: store, runtime: runtime, statuses: statuses, opts: opts, hooks: hooks}
+	if opts.RootDir != "" {
+		m.checkpoints.path = filepath.Join(opts.RootDir, "nodekit", "pods")
+	}
+	m.hooks.leftoverListers = append(m.hooks.leftoverListers, &m.checkpoints)
+	opts.Control.attach(store)
 	m.admission.init(store, &m.hooks)
 	m.dispatcher.init(m)
 	return m, nil
 }
 
-// Run runs pods until ctx ends, and then returns nil and leaves them running. A
-// call to the runtime that makes or starts something gets up to 3 s to complete.
-// It ends early only with an error of [Observer.Watch]. Call it once.
+// Run runs pods until ctx ends, and then returns nil and leaves them running. It first
+// gives the runtime up to a minute to finish starting containers; see [Manager.Drain].
+//
+// It ends early only with an error of [Observer.Watch], or if a checkpoint is
+// unreadable or from a later release. Call it once.
 func (m *Manager) Run(ctx context.Context) error {
+	if err := m.checkpoints.load(logr.FromContextOrDiscard(ctx)); err != nil {
+		return fmt.Errorf("reading the pods' checkpoints: %w", err)
+	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	patience, losePatience := context.WithCancel(context.WithoutCancel(ctx))
-	defer losePatience()
-	m.patience = patience
+	m.shutdown.running = ctx
 	defer m.store.Subscribe(m.podChanged)()
 	var failure error
 	m.goroutines.Go(func() {
@@ -133,7 +147,6 @@ func (m *Manager) Run(ctx context.Context) error {
 	})
 	m.goroutines.Go(func() { m.dispatcher.findLeftovers(ctx) })
 	m.dispatcher.run(ctx)
-	defer time.AfterFunc(shutdownPatience, losePatience).Stop()
 	m.goroutines.Wait()
 	return failure
 }

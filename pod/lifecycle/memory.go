@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/podspec"
 	"github.com/nodekit/nodekit/status"
 )
 
@@ -18,9 +19,8 @@ const (
 )
 
 // memory is what the planner knows of a pod beyond its spec and state: what has
-// been done, and what is being done. Losing it in a restart repeats some
-// idempotent work and shortens back-offs. A stop that was under way then loses its
-// cause, as in the kubelet: the exit code and the restart policy decide what follows.
+// been done, and what is being done. Part of it goes into the pod's checkpoint.
+// Losing the rest in a restart only repeats work that is safe to repeat.
 type memory struct {
 	admitted, prepared, released, cleaned, purged bool
 	// podChanged is set while the PodUpdater hooks have not seen the newest pod.
@@ -34,13 +34,22 @@ type memory struct {
 	stoppedSandboxes map[nodekit.SandboxID]bool
 	// crashDelays is how long after its exit each instance's successor must wait.
 	crashDelays map[instanceKey]time.Duration
+	// postStarts has, by container name, the instance whose postStart handler has
+	// succeeded. It is the zero ID from when a new instance is begun until then.
+	postStarts map[string]nodekit.ContainerID
 }
 
 type ending struct {
+	// grace is how long the containers were given, and deadline when that is over.
+	grace    time.Duration
 	deadline time.Time
 	failure  *status.Failure // nil if the containers' exit codes decide the phase
 	// finished means that the pod had run its course, so no later failure is its own.
 	finished bool
+}
+
+func endWithin(grace time.Duration, now time.Time, failure *status.Failure) ending {
+	return ending{grace: grace, deadline: now.Add(grace), failure: failure}
 }
 
 // retry is when a task may run again.
@@ -73,8 +82,8 @@ type outcome struct {
 	reason     string
 	retryAfter time.Duration
 	quiet      bool
-	// created is the instance that startContainer made, even if it then failed.
-	created nodekit.ContainerID
+	// started is the instance that startContainer started, even if its handler then failed.
+	started nodekit.ContainerID
 }
 
 func newMemory() *memory {
@@ -84,6 +93,7 @@ func newMemory() *memory {
 		stops:            map[nodekit.ContainerID]stop{},
 		stoppedSandboxes: map[nodekit.SandboxID]bool{},
 		crashDelays:      map[instanceKey]time.Duration{},
+		postStarts:       map[string]nodekit.ContainerID{},
 	}
 }
 
@@ -94,6 +104,7 @@ func (m *memory) end(e ending) {
 		m.ending = &e
 		return
 	}
+	m.ending.grace = min(m.ending.grace, e.grace)
 	m.ending.deadline = earlier(m.ending.deadline, e.deadline)
 	if m.ending.failure == nil && !m.ending.finished && !m.released {
 		m.ending.failure = e.failure
@@ -125,6 +136,8 @@ func (m *memory) begin(a action) {
 	switch a.verb {
 	case prepare, update:
 		m.podChanged = false
+	case startContainer:
+		m.beginStart(a)
 	case preStop, stopContainer:
 		s := m.stops[a.instance]
 		s.cause, s.deadline = a.cause, a.deadline
@@ -134,16 +147,42 @@ func (m *memory) begin(a action) {
 	}
 }
 
+func (m *memory) beginStart(a action) {
+	if a.instance != (nodekit.ContainerID{}) {
+		return
+	}
+	name := a.container.Name
+	if hasPostStart(a.container) {
+		m.postStarts[name] = nodekit.ContainerID{}
+	}
+	// The last instance's delay stays, for this start may come to nothing.
+	maps.DeleteFunc(m.crashDelays, func(key instanceKey, _ time.Duration) bool {
+		return key.name == name && key.restartCount != a.restartCount-1
+	})
+	if a.crashDelay > 0 {
+		m.crashDelays[instanceKey{name, a.restartCount}] = a.crashDelay
+	}
+}
+
+// awaitsPostStart reports whether an instance runs although its postStart handler
+// has not succeeded.
+func (m *memory) awaitsPostStart(c podspec.Container, instance *nodekit.ContainerState) bool {
+	return hasPostStart(c) && instance.Phase == nodekit.ContainerRunning && m.postStarts[c.Name] != instance.ID
+}
+
+func hasPostStart(c podspec.Container) bool {
+	return c.Lifecycle != nil && c.Lifecycle.PostStart != nil
+}
+
 // finish records how an action ended. Jitter, in [0, 1), spreads retries out.
 func (m *memory) finish(t task, o outcome, now time.Time, jitter float64) {
 	a := m.running[t]
 	delete(m.running, t)
-	if o.created != (nodekit.ContainerID{}) {
-		m.crashDelays[instanceKey{t.target, a.restartCount}] = a.crashDelay
-		delete(m.crashDelays, instanceKey{t.target, a.restartCount - 2})
+	if t.verb == startContainer && hasPostStart(a.container) && o.err == nil {
+		m.postStarts[t.target] = o.started
 	}
 	if o.reason == reasonPostStartHookError && !o.cancelled {
-		m.stops[o.created] = stop{cause: postStartFailed}
+		m.stops[o.started] = stop{cause: postStartFailed}
 	}
 	if o.err == nil {
 		m.succeed(a, now)

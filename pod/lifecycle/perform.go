@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/nodekit/nodekit"
@@ -13,7 +14,7 @@ import (
 )
 
 // perform carries out an action, beside the worker. Of the worker's own fields it
-// may use only those that never change, and sandboxOptions.
+// may use only those that never change, sandboxOptions and checkpoint.
 func (w *worker) perform(ctx context.Context, a action, f facts) outcome {
 	hooks, runtime := &w.m.hooks, w.m.runtime
 	if a.announce && !w.orphan {
@@ -37,16 +38,26 @@ func (w *worker) perform(ctx context.Context, a action, f facts) outcome {
 	case startContainer:
 		return w.startContainer(ctx, a, f)
 	case preStop:
+		w.tryToSaveCheckpoint()
 		return outcomeOf("FailedPreStopHook", w.runHandler(ctx, a.container.Lifecycle.PreStop, a, a.instance, f))
 	case stopContainer:
+		w.tryToSaveCheckpoint()
 		return outcomeOf("FailedKillPod", runtime.StopContainer(ctx, a.instance, max(a.deadline.Sub(f.now), minStopGrace)))
 	case stopSandbox:
 		return outcomeOf("FailedKillPod", runtime.StopSandbox(ctx, a.sandbox.ID))
-	case removeGarbage, purge:
+	case removeGarbage:
 		return outcomeOf("FailedRemove", runtime.RemoveGarbage(ctx, a.garbage))
+	case purge:
+		if err := runtime.RemoveGarbage(ctx, a.garbage); err != nil {
+			return outcomeOf("FailedRemove", err)
+		}
+		return outcomeOf("FailedRemove", w.checkpoint.remove())
+	case saveCheckpoint:
+		return outcomeOf("FailedCheckpoint", w.checkpoint.save())
 	case release:
 		return outcomeOf("FailedRelease", w.m.admission.release(ctx, w.uid))
 	case cleanUp:
+		w.tryToSaveCheckpoint()
 		return outcomeOf("FailedCleanUp", each(hooks.cleaners, func(h nodekit.Cleaner) error {
 			return h.CleanUpPod(ctx, nodekit.EndArgs{UID: w.uid})
 		}))
@@ -79,7 +90,7 @@ func (w *worker) runSandbox(ctx context.Context, a action, pod *v1.Pod) error {
 	}
 	options, err := w.configureSandbox(ctx, pod)
 	if err == nil {
-		err = w.uninterrupted(ctx, func(ctx context.Context) error {
+		err = w.m.shutdown.uninterrupted(ctx, createShutdownTimeout, func(ctx context.Context) error {
 			return w.m.runtime.RunSandbox(ctx, SandboxSpec{Pod: pod, Attempt: a.sandbox.Attempt, Options: options})
 		})
 	}
@@ -98,40 +109,93 @@ func (w *worker) configureSandbox(ctx context.Context, pod *v1.Pod) (*nodekit.Sa
 	return options, nil
 }
 
+// startContainer takes a container from its configuration to the end of its postStart handler.
 func (w *worker) startContainer(ctx context.Context, a action, f facts) outcome {
-	spec, err := w.configureContainer(ctx, a, f)
-	if err != nil {
-		return outcomeOf(reasonCreateContainerConfigError, err)
+	id := a.instance
+	if id == (nodekit.ContainerID{}) {
+		var failure outcome
+		if id, failure = w.runNewInstance(ctx, a, f); failure.err != nil {
+			return failure
+		}
 	}
-	var id nodekit.ContainerID
-	if err := w.uninterrupted(ctx, func(ctx context.Context) (err error) {
-		id, err = w.m.runtime.CreateContainer(ctx, spec)
-		return err
-	}); err != nil {
-		return outcomeOf(reasonCreateContainerError, err)
+	var o outcome
+	if hasPostStart(a.container) {
+		o = outcomeOf(reasonPostStartHookError, w.runHandler(ctx, a.container.Lifecycle.PostStart, a, id, f))
 	}
-	o := w.startCreated(ctx, a, id, f)
-	o.created = id
+	o.started = id
 	return o
 }
 
-func (w *worker) startCreated(ctx context.Context, a action, id nodekit.ContainerID, f facts) outcome {
+func (w *worker) runNewInstance(ctx context.Context, a action, f facts) (id nodekit.ContainerID, failure outcome) {
 	c := a.container.Container
 	subject := event.Container(w.m.opts.Recorder, f.pod, c.Name)
-	subject.Normalf("Created", "Created container: %s", c.Name)
-	if err := each(w.m.hooks.beforeStarters, func(h nodekit.BeforeStarter) error {
-		return h.BeforeContainerStart(ctx, nodekit.StartArgs{Pod: f.pod, Container: c, ID: id})
-	}); err != nil {
-		return outcomeOf(reasonPreStartHookError, err)
+	spec, err := w.configureContainer(ctx, a, f)
+	if err != nil {
+		return id, outcomeOf(reasonCreateContainerConfigError, err)
 	}
-	if err := w.uninterrupted(ctx, func(ctx context.Context) error { return w.m.runtime.StartContainer(ctx, id) }); err != nil {
-		return outcomeOf(reasonRunContainerError, err)
+
+	// From here on, the next agent may find an instance and must know how far it came.
+	w.tryToSaveCheckpoint()
+	err = w.m.shutdown.uninterrupted(ctx, createShutdownTimeout, func(ctx context.Context) (err error) {
+		id, err = w.m.runtime.CreateContainer(ctx, spec)
+		return err
+	})
+	if err != nil {
+		return id, outcomeOf(reasonCreateContainerError, err)
+	}
+	subject.Normalf("Created", "Created container: %s", c.Name)
+
+	err = each(w.m.hooks.beforeStarters, func(h nodekit.BeforeStarter) error {
+		return h.BeforeContainerStart(ctx, nodekit.StartArgs{Pod: f.pod, Container: c, ID: id})
+	})
+	if err != nil {
+		w.discardAtShutdown(ctx, id)
+		return id, outcomeOf(reasonPreStartHookError, err)
+	}
+
+	requested := false
+	err = w.m.shutdown.start(ctx, func(ctx context.Context) error {
+		if err := w.recordStart(a, id, f.pod); err != nil {
+			return err
+		}
+		requested = true
+		return w.m.runtime.StartContainer(ctx, id)
+	})
+	if !requested {
+		w.discardAtShutdown(ctx, id)
+	}
+	if err != nil {
+		return id, outcomeOf(reasonRunContainerError, err)
 	}
 	subject.Normalf("Started", "Started container %s", c.Name)
-	if c.Lifecycle == nil || c.Lifecycle.PostStart == nil {
-		return outcome{}
+	return id, outcome{}
+}
+
+// discardAtShutdown removes an instance that was never started, if the worker won't
+// be there to do it. Without a checkpoint, the next agent could not tell that it never ran.
+func (w *worker) discardAtShutdown(ctx context.Context, id nodekit.ContainerID) {
+	if w.m.shutdown.running.Err() == nil {
+		return
 	}
-	return outcomeOf(reasonPostStartHookError, w.runHandler(ctx, c.Lifecycle.PostStart, a, id, f))
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), createShutdownTimeout)
+	defer cancel()
+	if err := w.m.runtime.RemoveGarbage(ctx, Garbage{UID: w.uid, Containers: []nodekit.ContainerID{id}}); err != nil {
+		logr.FromContextOrDiscard(ctx).Error(err, "Could not remove a container that was never started")
+	}
+}
+
+// recordStart saves that a container which must not run twice is about to start.
+// Whatever the runtime says or forgets after that, the instance counts as having run.
+func (w *worker) recordStart(a action, id nodekit.ContainerID, pod *v1.Pod) error {
+	if !runsOnce(pod, a.container) {
+		return nil
+	}
+	undo := w.checkpoint.setStart(a.container.Name, startRecord{instanceID(id), a.restartCount})
+	err := w.checkpoint.save()
+	if err != nil {
+		undo()
+	}
+	return err
 }
 
 func (w *worker) configureContainer(ctx context.Context, a action, f facts) (ContainerSpec, error) {
@@ -181,18 +245,20 @@ func debugTarget(a action, f facts) (nodekit.ContainerID, error) {
 	return nodekit.ContainerID{}, nil
 }
 
-// shutdownPatience is how long a stopping manager waits for an uninterrupted call.
-const shutdownPatience = 3 * time.Second
+// checkpointWait is how long a step waits for a checkpoint that it can do without.
+const checkpointWait = 2 * time.Second
 
-// uninterrupted makes a call that must not be cancelled half-way, unless ctx has
-// already ended. A runtime may still complete a cancelled call, after the worker
-// has seen nothing come of it, or it may record the container as failed.
-func (w *worker) uninterrupted(ctx context.Context, call func(context.Context) error) error {
-	if err := ctx.Err(); err != nil {
-		return err
+// tryToSaveCheckpoint saves the checkpoint ahead of a step whose cause or result it
+// holds. A disk that is full or hangs must not keep a pod from being evicted, so
+// the step goes on regardless. The saveCheckpoint action reports a failure.
+func (w *worker) tryToSaveCheckpoint() {
+	if w.checkpoint.unsaved() == nil {
+		return
 	}
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
-	defer context.AfterFunc(w.m.patience, cancel)()
-	return call(ctx)
+	saved := make(chan error, 1)
+	w.actions.Go(func() { saved <- w.checkpoint.save() })
+	select {
+	case <-saved:
+	case <-time.After(checkpointWait):
+	}
 }

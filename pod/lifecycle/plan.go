@@ -98,11 +98,7 @@ func (p *planner) cancelAll(verbs ...verb) {
 func (p *planner) keepAlive() {
 	p.wakeAt(p.activeDeadline())
 	p.expectSuccessors()
-	if !p.mem.prepared {
-		p.want(action{task: task{verb: prepare}})
-	} else if p.mem.podChanged {
-		p.want(action{task: task{verb: update}})
-	}
+	p.keepHooksCurrent()
 	if p.mem.prepared && p.resize.Pending {
 		p.want(action{task: task{verb: resize}})
 	}
@@ -118,6 +114,15 @@ func (p *planner) keepAlive() {
 	if p.mem.prepared { // Until then, a container that is stopped could have no successor.
 		p.stopUnwanted()
 		p.startContainers()
+	}
+}
+
+// keepHooksCurrent has the hooks prepare the pod, and then tells them of its changes.
+func (p *planner) keepHooksCurrent() {
+	if !p.mem.prepared {
+		p.want(action{task: task{verb: prepare}})
+	} else if p.mem.podChanged {
+		p.want(action{task: task{verb: update}})
 	}
 }
 
@@ -140,7 +145,13 @@ func (p *planner) replaceSandbox() {
 
 // tearDown takes an ending pod through its last steps, each after the one before.
 func (p *planner) tearDown() {
-	p.cancelAll(admit, prepare, update, resize, runSandbox, startContainer)
+	p.cancelAll(admit, resize, runSandbox, startContainer)
+	// A container needs its tokens and files for as long as it runs, however long its grace period.
+	if p.mem.admitted && p.anyLive() {
+		p.keepHooksCurrent()
+	} else {
+		p.cancelAll(prepare, update)
+	}
 	if !p.stopAll(podEnding, p.mem.ending.deadline) || p.mem.busyWith(runSandbox) || !p.stopSandboxes("") {
 		return
 	}
@@ -196,7 +207,7 @@ func (p *planner) collectGarbage() {
 		keep := p.mem.busy(starting(instance.Name))
 		if instance.Phase != nodekit.ContainerCreated {
 			seen[instance.Name]++
-			keep = seen[instance.Name] <= keptInstances || p.live(instance) || p.beingStopped(instance)
+			keep = seen[instance.Name] <= keptInstances || live(instance) || p.beingStopped(instance)
 		}
 		if keep {
 			inUse[instance.Sandbox] = true
@@ -225,11 +236,6 @@ func everything(uid types.UID, state *nodekit.PodState) Garbage {
 		garbage.Sandboxes = append(garbage.Sandboxes, s.ID)
 	}
 	return garbage
-}
-
-// recalled reports whether only the pod's status knows of an instance.
-func recalled(instance *nodekit.ContainerState) bool {
-	return instance.Sandbox == "" && instance.Phase == nodekit.ContainerExited
 }
 
 // specOf returns the spec of an instance, or one with only its name.

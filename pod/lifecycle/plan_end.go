@@ -21,10 +21,11 @@ var deadlineExceeded = &status.Failure{
 // no I/O. The result goes into the memory before the plan is made.
 func decideEnd(f facts, mem *memory) (ending, bool) {
 	p := newPlanner(f, mem)
-	end := ending{deadline: f.now.Add(specGrace(f.pod))}
-	if grace := f.pod.DeletionGracePeriodSeconds; grace != nil {
-		end.deadline = f.now.Add(seconds(*grace))
+	grace := specGrace(f.pod)
+	if deletionGrace := f.pod.DeletionGracePeriodSeconds; deletionGrace != nil {
+		grace = seconds(*deletionGrace)
 	}
+	end := endWithin(grace, f.now, nil)
 	if f.removed || f.pod.DeletionTimestamp != nil {
 		return end, true
 	}
@@ -75,24 +76,69 @@ func (p *planner) activeDeadline() time.Time {
 
 // finished reports whether no app container runs or ever will.
 func (p *planner) finished() bool {
-	initialized := podstate.Initialized(p.pod, p.state)
-	appsDone, appsMayRestart := true, false
+	if p.initFailed() || p.appsDone() {
+		return true
+	}
+	return p.sandbox == nil && !p.mayGetNewSandbox()
+}
+
+// initFailed reports whether an init container has failed for good.
+func (p *planner) initFailed() bool {
+	if podstate.Initialized(p.pod, p.state) {
+		return false
+	}
 	for c := range podspec.All(p.pod) {
 		last := p.state.Newest(c.Name)
-		ended := last != nil && last.Phase != nodekit.ContainerCreated && !p.live(last) && !p.runsAgain(c, last)
-		never := c.Policy(p.pod) == v1.RestartPolicyNever
-		switch c.Kind {
-		case podspec.Init:
-			if !initialized && last != nil && (ended && last.Failed() || never && last.Phase == nodekit.ContainerUnknown) {
-				return true
-			}
-		case podspec.App:
-			appsDone = appsDone && ended
-			appsMayRestart = appsMayRestart || !never || len(c.RestartPolicyRules) > 0
-		default:
+		if c.Kind == podspec.Init && p.done(c, last) && last.Failed() {
+			return true
 		}
 	}
-	// A new sandbox would run everything again, which a pod that never restarts forbids.
-	hasRun := slices.ContainsFunc(p.state.Containers, func(c nodekit.ContainerState) bool { return c.Phase != nodekit.ContainerCreated })
-	return appsDone || p.sandbox == nil && hasRun && !appsMayRestart
+	return false
+}
+
+func (p *planner) appsDone() bool {
+	for c := range podspec.All(p.pod) {
+		if c.Kind == podspec.App && !p.done(c, p.state.Newest(c.Name)) {
+			return false
+		}
+	}
+	return true
+}
+
+// done reports whether c's last instance, which may be nil, has exited and gets no successor.
+func (p *planner) done(c podspec.Container, last *nodekit.ContainerState) bool {
+	return last != nil && last.Phase == nodekit.ContainerExited && !p.runsAgain(c, last)
+}
+
+// mayGetNewSandbox reports whether the pod can go on without the sandbox that it has
+// had. A new one runs the init containers again, and is of use only to an app
+// container that may run again.
+func (p *planner) mayGetNewSandbox() bool {
+	anyHasRun, appMayRestart := false, false
+	for c := range podspec.All(p.pod) {
+		hasRun := p.hasRun(c)
+		if hasRun && c.Kind == podspec.Init && p.initRunsOnce(c) {
+			return false
+		}
+		if hasRun {
+			anyHasRun = true
+		}
+		mayRestart := !runsOnce(p.pod, c) || len(c.RestartPolicyRules) > 0
+		if c.Kind == podspec.App && mayRestart {
+			appMayRestart = true
+		}
+	}
+	return !anyHasRun || appMayRestart
+}
+
+func (p *planner) hasRun(c podspec.Container) bool {
+	return slices.ContainsFunc(p.state.Containers, func(instance nodekit.ContainerState) bool {
+		return instance.Name == c.Name && instance.Phase != nodekit.ContainerCreated
+	})
+}
+
+// initRunsOnce reports whether not even a new sandbox runs an init container again.
+// In a pod that restarts, each sandbox needs its init containers, whatever their own policy.
+func (p *planner) initRunsOnce(c podspec.Container) bool {
+	return p.pod.Spec.RestartPolicy == v1.RestartPolicyNever && runsOnce(p.pod, c)
 }

@@ -50,8 +50,17 @@ func (p *planner) initProgress() int {
 	return 0
 }
 
+// inSandbox reports whether an instance, which may be nil, belongs to the current sandbox.
 func (p *planner) inSandbox(instance *nodekit.ContainerState) bool {
-	return instance != nil && p.sandbox != nil && instance.Sandbox == p.sandbox.ID
+	if instance == nil || p.sandbox == nil {
+		return false
+	}
+	if !recalled(instance) {
+		return instance.Sandbox == p.sandbox.ID
+	}
+	// Nobody remembers its sandbox. But once such an init container has run, there is no other.
+	c, _ := p.specOf(instance)
+	return c.Kind == podspec.Init && p.initRunsOnce(c)
 }
 
 // letsNextStart reports whether an init container has finished, or a sidecar started.
@@ -63,8 +72,11 @@ func (p *planner) letsNextStart(c podspec.Container) bool {
 	if c.Kind == podspec.Init {
 		return instance.Phase == nodekit.ContainerExited && !instance.Failed() && !p.runsAgain(c, instance)
 	}
-	_, doomed := p.whyStop(instance)
-	return instance.Phase == nodekit.ContainerRunning && !doomed && p.verdicts[instance.ID].Started(c.Container)
+	if instance.Phase != nodekit.ContainerRunning || p.mem.awaitsPostStart(c, instance) {
+		return false
+	}
+	_, mustStop := p.whyStop(instance)
+	return !mustStop && p.verdicts[instance.ID].Started(c.Container)
 }
 
 // keepRunning starts an instance of c if one is due.
@@ -77,6 +89,10 @@ func (p *planner) keepRunning(c podspec.Container) {
 		if underWay.container.Image != c.Image {
 			p.cancel = append(p.cancel, start.task)
 		}
+	}
+	if last != nil && p.mem.awaitsPostStart(c, last) {
+		p.resumeStart(start, last)
+		return
 	}
 	if !p.due(c, last) {
 		return
@@ -110,6 +126,17 @@ func (p *planner) keepRunning(c podspec.Container) {
 	}
 }
 
+// resumeStart runs the postStart handler of an instance whose start was interrupted,
+// by the end of an agent or by a call to the runtime that lost its answer.
+func (p *planner) resumeStart(start action, instance *nodekit.ContainerState) {
+	if _, mustStop := p.whyStop(instance); mustStop {
+		return
+	}
+	start.instance = instance.ID
+	p.want(start)
+	p.startUnderWay = true
+}
+
 // due reports whether c needs a new instance, now or after a back-off.
 func (p *planner) due(c podspec.Container, last *nodekit.ContainerState) bool {
 	if last == nil {
@@ -135,19 +162,16 @@ func (p *planner) runsAgain(c podspec.Container, ended *nodekit.ContainerState) 
 	if c.Kind == podspec.Ephemeral {
 		return false
 	}
-	if c.Restarts(p.pod, ended) || c.Kind != podspec.Init && c.Outdated(ended) {
+	if c.Restarts(p.pod, ended) {
 		return true
 	}
-	s, stopped := p.mem.stops[ended.ID]
-	if !stopped {
-		return false
-	}
-	switch s.cause {
-	case specChanged, resized, unknownState:
+	switch p.mem.stops[ended.ID].cause {
+	case specChanged, resized:
+		// The pod's owner asked for a new instance.
 		return true
-	case livenessFailed, startupFailed, sandboxLost:
-		// It did not finish, however cleanly it took the signal.
-		return c.Policy(p.pod) != v1.RestartPolicyNever
+	case livenessFailed, startupFailed, postStartFailed, sandboxLost:
+		// The node interrupted it, so even an exit code of 0 counts as a failure.
+		return !runsOnce(p.pod, c)
 	default:
 		return false
 	}
@@ -166,10 +190,15 @@ func (p *planner) expectSuccessors() {
 
 // crashDelay is how long after an instance's exit its successor may start.
 func (p *planner) crashDelay(c podspec.Container, ended *nodekit.ContainerState) time.Duration {
-	if c.Outdated(ended) || !ended.StartedAt.IsZero() && ended.FinishedAt.Sub(ended.StartedAt) > crashBackOffReset {
+	if c.Outdated(ended) {
 		return 0
 	}
-	return p.mem.crashDelays[instanceKey{c.Name, ended.RestartCount}]
+	hasStarted := !ended.StartedAt.IsZero()
+	if hasStarted && ended.FinishedAt.Sub(ended.StartedAt) > crashBackOffReset {
+		return 0
+	}
+	// An earlier agent may have had a higher limit.
+	return min(p.mem.crashDelays[instanceKey{c.Name, ended.RestartCount}], p.backOff.Max)
 }
 
 func (p *planner) wait(name string, why v1.ContainerStateWaiting) {

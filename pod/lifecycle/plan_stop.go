@@ -12,15 +12,21 @@ import (
 )
 
 // live reports whether an instance may be running.
-func (p *planner) live(instance *nodekit.ContainerState) bool {
-	return instance.Phase == nodekit.ContainerRunning ||
-		instance.Phase == nodekit.ContainerUnknown && !p.mem.stops[instance.ID].done
+func live(instance *nodekit.ContainerState) bool {
+	return instance.Phase == nodekit.ContainerRunning || instance.Phase == nodekit.ContainerUnknown
+}
+
+func (p *planner) anyLive() bool {
+	for range p.liveInstances() {
+		return true
+	}
+	return false
 }
 
 func (p *planner) liveInstances() iter.Seq[*nodekit.ContainerState] {
 	return func(yield func(*nodekit.ContainerState) bool) {
 		for i := range p.state.Containers {
-			if instance := &p.state.Containers[i]; p.live(instance) && !yield(instance) {
+			if instance := &p.state.Containers[i]; live(instance) && !yield(instance) {
 				return
 			}
 		}
@@ -54,7 +60,7 @@ func (p *planner) whyStop(instance *nodekit.ContainerState) (stopCause, bool) {
 	case verdicts.Startup == nodekit.Failing:
 		return startupFailed, true
 	default:
-		return 0, false
+		return "", false
 	}
 }
 

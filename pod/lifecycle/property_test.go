@@ -182,7 +182,10 @@ func checkConverged(t *testing.T, r *rig, pod *v1.Pod) {
 		var due bool
 		switch {
 		case ended, c.Kind == podspec.Init:
-		case instance == nil, runs:
+		case instance == nil:
+			// Under Never, one whose start is in doubt is removed and shown as ended.
+			due = statusOf(status, c.Name).State.Terminated == nil || c.Policy(pod) != never
+		case runs:
 			due = true
 		default:
 			due = c.Restarts(pod, instance)
@@ -202,6 +205,11 @@ func checkConverged(t *testing.T, r *rig, pod *v1.Pod) {
 	if t.Failed() {
 		t.Log(strings.Join(before, "\n"))
 	}
+}
+
+func statusOf(s *v1.PodStatus, name string) v1.ContainerStatus {
+	all := containerStatuses(s)
+	return all[slices.IndexFunc(all, func(c v1.ContainerStatus) bool { return c.Name == name })]
 }
 
 func checkHistory(t *testing.T, history []*v1.PodStatus) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/event"
+	"github.com/nodekit/nodekit/internal/podspec"
 	"github.com/nodekit/nodekit/prober"
 	"github.com/nodekit/nodekit/status"
 )
@@ -42,13 +43,11 @@ const startPatience = time.Second
 
 // hideUnsettled shows a container as created, not running, until its postStart
 // handler has succeeded. It is then neither probed nor ready.
-func hideUnsettled(state *nodekit.PodState, mem *memory) *nodekit.PodState {
+func hideUnsettled(pod *v1.Pod, state *nodekit.PodState, mem *memory) *nodekit.PodState {
 	shown := state
 	for i := range state.Containers {
 		instance := &state.Containers[i]
-		start, busy := mem.running[starting(instance.Name)]
-		inHandler := busy && start.container.Lifecycle != nil && start.container.Lifecycle.PostStart != nil
-		if instance.Phase != nodekit.ContainerRunning || !inHandler && mem.stops[instance.ID].cause != postStartFailed {
+		if c, ok := podspec.Find(pod, instance.Name); !ok || !mem.awaitsPostStart(c, instance) {
 			continue
 		}
 		if shown == state {
@@ -128,7 +127,7 @@ func (w *worker) refuse(ctx context.Context, refusal *nodekit.RefusalError, now 
 	}
 	logr.FromContextOrDiscard(ctx).Info("Refused a pod", "reason", refusal.Reason, "message", refusal.Message)
 	event.Pod(w.m.opts.Recorder, w.pod).Warningf(refusal.Reason, "%s", refusal.Message)
-	w.mem.end(ending{deadline: now, failure: &status.Failure{Reason: refusal.Reason, Message: "Pod was rejected: " + refusal.Message}})
+	w.mem.end(endWithin(0, now, &status.Failure{Reason: refusal.Reason, Message: "Pod was rejected: " + refusal.Message}))
 }
 
 // warningInterval spaces out the reports of one unchanging failure. A pod's
@@ -163,7 +162,7 @@ func (w *worker) warn(ctx context.Context, a action, o outcome, now time.Time) {
 		}
 	case preStop:
 		event.Container(recorder, w.pod, a.container.Name).Warningf("FailedPreStopHook", "PreStopHook failed")
-	case removeGarbage, purge:
+	case removeGarbage, purge, saveCheckpoint:
 	default:
 		event.Pod(recorder, w.pod).Warningf(o.reason, "%s", message)
 	}

@@ -3,6 +3,8 @@ package lifecycle_test
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -32,6 +34,7 @@ type rig struct {
 	options lifecycle.Options
 	store   *store.Store
 	control *lifecycle.Control
+	manager *lifecycle.Manager
 	stop    func()
 
 	apiMu    sync.Mutex
@@ -39,6 +42,8 @@ type rig struct {
 	statuses map[types.UID][]*v1.PodStatus
 	finished map[types.UID]bool
 	events   []string
+	// apiAway keeps statuses from reaching the pods that the next agent will find.
+	apiAway bool
 }
 
 // withRig runs a test in a bubble. The test configures the rig and calls start.
@@ -49,6 +54,7 @@ func withRig(t *testing.T, test func(t *testing.T, r *rig)) {
 			sim: newSim(), t: t, stop: func() {},
 			api: map[types.UID]*v1.Pod{}, statuses: map[types.UID][]*v1.PodStatus{}, finished: map[types.UID]bool{},
 		}
+		r.options.RootDir = t.TempDir()
 		defer func() {
 			r.stop()
 			r.locked(func() {
@@ -85,6 +91,7 @@ func (r *rig) startUnsynced() {
 	if err != nil {
 		r.t.Fatal(err)
 	}
+	r.manager = manager
 	ctx, cancel := context.WithCancel(r.t.Context())
 	var running sync.WaitGroup
 	for _, run := range []func(context.Context) error{probes.Run, manager.Run} {
@@ -95,6 +102,23 @@ func (r *rig) startUnsynced() {
 		})
 	}
 	r.stop = func() { cancel(); running.Wait() }
+}
+
+// kill stops the agent, and takes back whatever it writes to its disk as it stops.
+func (r *rig) kill() {
+	synctest.Wait()
+	before := r.t.TempDir()
+	if err := os.CopyFS(before, os.DirFS(r.options.RootDir)); err != nil {
+		r.t.Fatal(err)
+	}
+	r.stop()
+	r.options.RootDir = before
+}
+
+func (r *rig) setAPIAway(away bool) {
+	r.apiMu.Lock()
+	defer r.apiMu.Unlock()
+	r.apiAway = away
 }
 
 func (r *rig) syncAPI() {
@@ -110,7 +134,7 @@ func (r *rig) SetStatus(pod *v1.Pod, status *v1.PodStatus) {
 	r.apiMu.Lock()
 	defer r.apiMu.Unlock()
 	r.statuses[pod.UID] = append(r.statuses[pod.UID], status)
-	if current := r.api[pod.UID]; current != nil {
+	if current := r.api[pod.UID]; current != nil && !r.apiAway {
 		updated := *current
 		updated.Status = *status
 		r.api[pod.UID] = &updated
@@ -235,6 +259,17 @@ func (r *rig) wantGone(pod *v1.Pod) {
 	if snapshot := r.store.Get(pod.UID); left != nil || snapshot != nil {
 		r.t.Fatalf("pod %s is left: in the runtime %+v, in the store %v", pod.UID, left, snapshot != nil)
 	}
+	if files := r.checkpointFiles(); slices.ContainsFunc(files, func(path string) bool { return strings.Contains(filepath.Base(path), string(pod.UID)+".json") }) {
+		r.t.Fatalf("pod %s has left a checkpoint: %s", pod.UID, files)
+	}
+}
+
+func (r *rig) checkpointFiles() []string {
+	files, err := filepath.Glob(filepath.Join(r.options.RootDir, "nodekit", "pods", "*"))
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	return files
 }
 
 func containerStatuses(s *v1.PodStatus) []v1.ContainerStatus {

@@ -10,8 +10,8 @@ import (
 	"github.com/nodekit/nodekit"
 )
 
-// Runtime runs sandboxes and containers. It is the record of what exists: the
-// manager remembers nothing across its own restart.
+// Runtime runs sandboxes and containers. It is the record of what exists, also
+// across a restart of the manager.
 //
 // Methods are called concurrently, even for one pod, but never two at once on
 // one container or sandbox, ObservePod and Exec apart. The effect of a call that
@@ -90,7 +90,8 @@ type ContainerRunner interface {
 	CreateContainer(ctx context.Context, spec ContainerSpec) (nodekit.ContainerID, error)
 	// StartContainer starts a created instance. If the program can't be run, the
 	// instance should show as exited with a non-zero code, so that the restart
-	// policy applies. One that stays created is removed and made again.
+	// policy applies. One that stays created is removed and made again, except
+	// under the policy Never: it may have run, so there it counts as failed.
 	StartContainer(ctx context.Context, id nodekit.ContainerID) error
 	// StopContainer signals the instance, kills it after grace, and returns once it
 	// has exited. When a grace period shrinks, the call is cancelled and made again.

@@ -50,6 +50,7 @@ type sim struct {
 	timeline []string
 	breaches []string
 	calls    map[string]int
+	runs     map[string]int // by container name
 }
 
 type simPod struct {
@@ -67,7 +68,7 @@ func newSim() *sim {
 		after:  func(string) error { return nil },
 		delays: func() []time.Duration { return []time.Duration{0} },
 		pods:   map[types.UID]*simPod{}, owners: map[string]types.UID{}, exited: map[nodekit.ContainerID]chan struct{}{},
-		unwell: map[string]bool{}, calls: map[string]int{},
+		unwell: map[string]bool{}, calls: map[string]int{}, runs: map[string]int{},
 	}
 }
 
@@ -246,6 +247,7 @@ func (s *sim) StartContainer(ctx context.Context, id nodekit.ContainerID) error 
 		run := s.programs[c.Image]
 		c.Phase, c.StartedAt = nodekit.ContainerRunning, time.Now()
 		s.note("start %s", c.Name)
+		s.runs[c.Name]++
 		if run.startError {
 			s.exit(id, 128)
 			return errors.New("no such file")
@@ -344,6 +346,17 @@ func (s *sim) vanish(pod *v1.Pod, name string) {
 	s.tamperWith(pod, name, func(p *simPod, c *nodekit.ContainerState) {
 		s.exit(c.ID, 137)
 		p.containers = slices.DeleteFunc(p.containers, func(c nodekit.ContainerState) bool { return c.Name == name })
+	})
+}
+
+// loseExit ends a container, and shows it as never started, as containerd does if
+// it dies in the middle of a start.
+func (s *sim) loseExit(pod *v1.Pod, name string) {
+	s.tamperWith(pod, name, func(_ *simPod, c *nodekit.ContainerState) {
+		if alive(c) {
+			s.exit(c.ID, 0)
+			c.Phase, c.StartedAt, c.FinishedAt = nodekit.ContainerCreated, time.Time{}, time.Time{}
+		}
 	})
 }
 

@@ -293,7 +293,7 @@ func TestAbandonedStartCountsAsNoRestart(t *testing.T) {
 			return nil
 		}
 		r.start()
-		pod := r.create(newPod("p", never, container("a")))
+		pod := r.create(newPod("p", onFailure, container("a")))
 		r.advance(second)
 		r.wantStatus(pod, "Running a=ready")
 		if r.calls["create"] != 2 || len(r.pods[pod.UID].containers) != 1 {
@@ -345,14 +345,16 @@ func TestSandboxLoss(t *testing.T) {
 	})
 }
 
-func TestContainerInUnknownStateIsReplaced(t *testing.T) {
-	withRig(t, func(_ *testing.T, r *rig) {
-		r.start()
-		pod := r.create(newPod("p", never, container("a")))
-		r.takeTimeline()
-		r.tamperWith(pod, "a", func(_ *simPod, c *nodekit.ContainerState) { c.Phase = nodekit.ContainerUnknown })
-		r.wantOrder("0s signal a, grace 30s", "0s exit a 0", "0s start a")
-	})
+func TestContainerInUnknownStateIsStopped(t *testing.T) {
+	for policy, want := range map[v1.RestartPolicy]string{onFailure: "Running a=ready#1", never: "Failed a=exit137"} {
+		withRig(t, func(_ *testing.T, r *rig) {
+			r.start()
+			pod := r.create(newPod("p", policy, container("a")))
+			r.tamperWith(pod, "a", func(_ *simPod, c *nodekit.ContainerState) { c.Phase = nodekit.ContainerUnknown })
+			r.advance(second)
+			r.wantStatus(pod, want)
+		})
+	}
 }
 
 func TestVanishedContainers(t *testing.T) {

@@ -2,6 +2,7 @@ package lifecycle_test
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -146,6 +147,46 @@ func TestEndPodWaitsForCleanUp(t *testing.T) {
 			t.Errorf("EndPod returned %v after %v", err, took)
 		}
 		r.wantStatus(pod, "Failed/Evicted a=exit137")
+	})
+}
+
+func TestEndPodFailsIfThePodMayStillRun(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.programs["a"] = program{stopDelay: time.Hour}
+		r.start()
+		pod := r.create(newPod("p", always, container("a")))
+		wantStopped := func(when string) {
+			t.Helper()
+			if err := r.control.EndPod(t.Context(), pod.UID, eviction); !errors.Is(err, lifecycle.ErrStopped) {
+				t.Errorf("%s, EndPod returned %v", when, err)
+			}
+		}
+		time.AfterFunc(second, r.stop)
+		wantStopped("as the manager stops")
+		r.advance(second)
+		wantStopped("after it has stopped")
+		r.startUnsynced()
+		r.store.Put(nodekit.SourceAPI, pod)
+		wantStopped("before the next has adopted the pod")
+		if err := r.control.EndPod(t.Context(), "unknown", eviction); err != nil {
+			t.Errorf("for an unknown pod, EndPod returned %v", err)
+		}
+	})
+}
+
+// kubernetes#116481
+func TestHooksLookAfterAPodInItsGracePeriod(t *testing.T) {
+	withRig(t, func(_ *testing.T, r *rig) {
+		r.programs["a"] = program{stopDelay: time.Hour}
+		r.options.Hooks = []nodekit.Hook{&spy{rig: r, name: "h"}}
+		r.start()
+		pod := r.create(newPod("p", always, container("a")))
+		r.delete(pod, 600)
+		r.takeTimeline()
+		r.edit(pod, func(pod *v1.Pod) { pod.Labels = map[string]string{"k": "v"} })
+		r.wantTimeline("0s h: update map[k:v]")
+		r.start()
+		r.wantTimeline("0s h: restore p", "0s h: prepare p", "0s signal a, grace 10m0s")
 	})
 }
 

@@ -17,7 +17,6 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/background"
-	"github.com/nodekit/nodekit/internal/podstate"
 	"github.com/nodekit/nodekit/status"
 )
 
@@ -35,9 +34,8 @@ type worker struct {
 	adopted, orphan bool
 	// leaveQueue and freeName let other workers start. Both may be called again.
 	leaveQueue, freeName func()
-	// cleaned is closed when the pod has been cleaned up, or the worker stops.
-	cleaned     chan struct{}
-	markCleaned func()
+	// cleaned is closed when the pod has been cleaned up, and exited when the worker has stopped.
+	cleaned, exited chan struct{}
 
 	signal chan struct{}
 	mu     sync.Mutex
@@ -45,6 +43,7 @@ type worker struct {
 
 	// sandboxOptions is shared by the pod's actions, and nil until one needs it.
 	sandboxOptions atomic.Pointer[nodekit.SandboxOptions]
+	checkpoint     *checkpointFile
 
 	// The rest belongs to the worker's goroutine.
 	pod       *v1.Pod // as its source desires it
@@ -81,22 +80,25 @@ type flight struct {
 // observation is the last state read from the runtime.
 type observation struct {
 	state *nodekit.PodState
-	fresh bool
+	// starts are those that had been recorded before the state was read. The state
+	// lacks one of these instances only if the runtime has lost it.
+	starts map[string]startRecord
+	fresh  bool
 	// retryAt and delay space out failed attempts.
 	retryAt time.Time
 	delay   time.Duration
 }
 
 func newWorker(m *Manager, pod *v1.Pod, source nodekit.PodSource) *worker {
-	w := &worker{
+	return &worker{
 		m: m, uid: pod.UID, name: types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}, source: source,
 		leaveQueue: func() {}, freeName: func() {},
-		cleaned: make(chan struct{}),
-		signal:  make(chan struct{}, 1),
-		pod:     pod, mem: newMemory(), flights: map[task]*flight{}, warned: map[task]warning{},
+		cleaned:    make(chan struct{}),
+		exited:     make(chan struct{}),
+		checkpoint: m.checkpoints.open(pod.UID),
+		signal:     make(chan struct{}, 1),
+		pod:        pod, mem: newMemory(), flights: map[task]*flight{}, warned: map[task]warning{},
 	}
-	w.markCleaned = sync.OnceFunc(func() { close(w.cleaned) })
-	return w
 }
 
 func newOrphanWorker(m *Manager, found FoundPod) *worker {
@@ -141,6 +143,9 @@ func (w *worker) enter(ctx context.Context) {
 func (w *worker) run(ctx context.Context) {
 	defer w.exit()
 	w.recallPublished(ctx)
+	if inherited, ok := w.checkpoint.get(); ok && !w.orphan {
+		w.mem.restore(inherited, time.Now())
+	}
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for ctx.Err() == nil {
@@ -164,7 +169,7 @@ func (w *worker) run(ctx context.Context) {
 func (w *worker) exit() {
 	w.actions.Wait()
 	w.m.opts.Prober.Remove(w.uid)
-	w.markCleaned()
+	close(w.exited)
 	w.freeName()
 	w.leaveQueue()
 	if w.mem.purged && !w.orphan {
@@ -210,10 +215,10 @@ func (w *worker) pass(ctx context.Context) time.Time {
 	}
 	f := facts{pod: w.pod, removed: w.removed, status: w.published.status, backOff: w.m.opts.CrashBackOff, now: time.Now()}
 	hostIPs := w.m.opts.HostIPs()
-	f.state = podstate.Complete(f.pod, w.observed.state, f.status, hostIPs)
+	f.state = w.completeState(hostIPs)
 	f.resize = w.allocate(ctx, f.state)
 	f.pod = f.resize.Pod
-	shown := hideUnsettled(f.state, w.mem)
+	shown := hideUnsettled(f.pod, f.state, w.mem)
 	f.verdicts = w.probe(shown)
 	if !w.observed.fresh {
 		// Verdicts are still worth publishing, but nothing may be done on an old state.
@@ -233,11 +238,29 @@ func (w *worker) pass(ctx context.Context) time.Time {
 	for _, a := range p.actions {
 		w.mem.begin(a)
 	}
+	w.updateCheckpoint(f, &p)
 	w.publish(f, shown, hostIPs, p.waiting)
 	for _, a := range p.actions {
 		w.launch(ctx, a, f)
 	}
 	return p.next
+}
+
+// updateCheckpoint records what the plan is about to do, and adds the action that saves that.
+func (w *worker) updateCheckpoint(f facts, p *plan) {
+	// Nothing of such a pod can be lost: it has not begun, or nobody needs to learn of its end.
+	if !w.mem.admitted || w.removed || terminal(&w.pod.Status) {
+		return
+	}
+	w.checkpoint.set(makeCheckpoint(f, w.mem), needsCheckpoint(f.pod))
+	if w.checkpoint.unsaved() == nil {
+		return
+	}
+	save, saver := action{task: task{verb: saveCheckpoint}}, planner{facts: f, mem: w.mem, plan: *p}
+	if saver.want(save) {
+		w.mem.begin(save)
+	}
+	*p = saver.plan
 }
 
 func (w *worker) takeNews(ctx context.Context) {
@@ -257,10 +280,8 @@ func (w *worker) takeNews(ctx context.Context) {
 		w.finish(ctx, r, now)
 	}
 	for _, t := range n.terminations {
-		w.mem.end(ending{
-			deadline: now.Add(min(t.Grace, specGrace(w.pod))),
-			failure:  &status.Failure{Reason: t.Reason, Message: t.Message, Disruption: t.Disruption},
-		})
+		failure := &status.Failure{Reason: t.Reason, Message: t.Message, Disruption: t.Disruption}
+		w.mem.end(endWithin(min(t.Grace, specGrace(w.pod)), now, failure))
 	}
 	if n.stale {
 		w.observed.fresh, w.observed.retryAt = false, time.Time{}
@@ -290,9 +311,13 @@ func (w *worker) observe(ctx context.Context) {
 	if o.fresh || time.Now().Before(o.retryAt) {
 		return
 	}
+	before, _ := w.checkpoint.get()
 	state, err := w.m.runtime.ObservePod(ctx, w.uid)
 	if err == nil {
-		*o = observation{state: state, fresh: true}
+		if o.state == nil {
+			w.inherit(state)
+		}
+		*o = observation{state: state, starts: before.Starts, fresh: true}
 		return
 	}
 	if o.delay == 0 && ctx.Err() == nil {
@@ -342,7 +367,7 @@ func (w *worker) finish(ctx context.Context, r result, now time.Time) {
 	case r.task.verb == release:
 		w.freeName()
 	case r.task.verb == cleanUp:
-		w.markCleaned()
+		close(w.cleaned)
 		if !w.orphan {
 			w.m.statuses.Finish(w.uid)
 		}

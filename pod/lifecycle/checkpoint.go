@@ -1,0 +1,206 @@
+package lifecycle
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/podspec"
+	"github.com/nodekit/nodekit/status"
+)
+
+// checkpointVersion numbers the format of a checkpoint's file.
+const checkpointVersion = 1
+
+// checkpoint is what must be known of a pod after a restart of the agent, and what
+// neither the runtime nor the API server can be trusted to tell. It is immutable.
+// Its maps are keyed by container name.
+type checkpoint struct {
+	// Termination is set if the node is failing the pod, as in an eviction.
+	Termination *terminationRecord `json:"termination,omitempty"`
+	// Starts has the last instance that the runtime was asked to start, for each
+	// container that must not run twice.
+	Starts map[string]startRecord `json:"starts,omitempty"`
+	// PostStarts is [memory.postStarts].
+	PostStarts map[string]instanceID `json:"postStarts,omitempty"`
+	// Stops says why the node stops, or has stopped, a container's newest instance.
+	Stops map[string]stopRecord `json:"stops,omitempty"`
+	// BackOffs is [memory.crashDelays], in order.
+	BackOffs []backOffRecord `json:"backOffs,omitempty"`
+	// Exits are those that the API server may not have seen yet, and that would be
+	// missed if the runtime lost the instance or the pod's files were cleaned up.
+	Exits map[string]exitRecord `json:"exits,omitempty"`
+}
+
+// instanceID is a [nodekit.ContainerID] in a file.
+type instanceID struct {
+	Runtime string `json:"runtime,omitempty"`
+	ID      string `json:"id,omitempty"`
+}
+
+type terminationRecord struct {
+	Reason     string          `json:"reason"`
+	Message    string          `json:"message"`
+	Disruption bool            `json:"disruption,omitempty"`
+	Grace      metav1.Duration `json:"grace"`
+}
+
+type startRecord struct {
+	Instance     instanceID `json:"instance"`
+	RestartCount int32      `json:"restartCount"`
+}
+
+type stopRecord struct {
+	Instance instanceID `json:"instance"`
+	Cause    stopCause  `json:"cause"`
+}
+
+type backOffRecord struct {
+	Container    string          `json:"container"`
+	RestartCount int32           `json:"restartCount"`
+	Delay        metav1.Duration `json:"delay"`
+}
+
+type exitRecord struct {
+	Instance     instanceID `json:"instance"`
+	RestartCount int32      `json:"restartCount"`
+	StartedAt    time.Time  `json:"startedAt,omitzero"`
+	FinishedAt   time.Time  `json:"finishedAt,omitzero"`
+	ExitCode     int32      `json:"exitCode"`
+	Reason       string     `json:"reason,omitempty"`
+	Message      string     `json:"message,omitempty"`
+	Image        string     `json:"image,omitempty"`
+	ImageRef     string     `json:"imageRef,omitempty"`
+}
+
+// makeCheckpoint returns what must outlive the agent. It leaves out Starts, which
+// each start adds for itself at the last moment.
+func makeCheckpoint(f facts, mem *memory) checkpoint {
+	var c checkpoint
+	// A static pod has no controller to replace it, so the next agent gives it another chance.
+	if end := mem.ending; end != nil && end.failure != nil && !nodekit.IsStatic(f.pod) {
+		c.Termination = &terminationRecord{
+			Reason:     end.failure.Reason,
+			Message:    end.failure.Message,
+			Disruption: end.failure.Disruption,
+			Grace:      metav1.Duration{Duration: end.grace},
+		}
+	}
+	for name, id := range mem.postStarts {
+		put(&c.PostStarts, name, instanceID(id))
+	}
+	for key, delay := range mem.crashDelays {
+		c.BackOffs = append(c.BackOffs, backOffRecord{key.name, key.restartCount, metav1.Duration{Duration: delay}})
+	}
+	slices.SortFunc(c.BackOffs, func(a, b backOffRecord) int {
+		return cmp.Or(cmp.Compare(a.Container, b.Container), cmp.Compare(a.RestartCount, b.RestartCount))
+	})
+	for spec := range podspec.All(f.pod) {
+		instance := f.state.Newest(spec.Name)
+		if instance == nil {
+			continue
+		}
+		// That the pod ends is known from its source, its status or Termination.
+		if s, stopped := mem.stops[instance.ID]; stopped && s.cause != podEnding {
+			put(&c.Stops, spec.Name, stopRecord{instanceID(instance.ID), s.cause})
+		}
+		if exitMatters(f.pod, spec, instance, mem) {
+			put(&c.Exits, spec.Name, exitRecordOf(instance))
+		}
+	}
+	return c
+}
+
+// exitMatters reports whether a checkpoint must hold the exit of an instance.
+func exitMatters(pod *v1.Pod, c podspec.Container, instance *nodekit.ContainerState, mem *memory) bool {
+	if instance.Phase != nodekit.ContainerExited {
+		return false
+	}
+	// The message's file goes when the pod is cleaned up.
+	if mem.ending != nil && instance.Message != "" {
+		return true
+	}
+	return runsToCompletion(pod, c) && !c.Restarts(pod, instance)
+}
+
+// runsOnce reports whether a container must not be run again unless it is certain
+// that it has not run.
+func runsOnce(pod *v1.Pod, c podspec.Container) bool {
+	return c.Kind == podspec.Ephemeral || c.Policy(pod) == v1.RestartPolicyNever
+}
+
+// runsToCompletion reports whether a container must not be run again once it has succeeded.
+func runsToCompletion(pod *v1.Pod, c podspec.Container) bool {
+	return runsOnce(pod, c) || c.Policy(pod) == v1.RestartPolicyOnFailure
+}
+
+// needsCheckpoint reports whether a pod has a checkpoint even while it is empty. An
+// empty one proves that nothing was started, and it holds a place on a disk that
+// may be full by the time that the pod is evicted.
+func needsCheckpoint(pod *v1.Pod) bool {
+	for c := range podspec.All(pod) {
+		if runsToCompletion(pod, c) {
+			return true
+		}
+	}
+	return false
+}
+
+func exitRecordOf(instance *nodekit.ContainerState) exitRecord {
+	return exitRecord{
+		Instance:     instanceID(instance.ID),
+		RestartCount: instance.RestartCount,
+		StartedAt:    instance.StartedAt.UTC(),
+		FinishedAt:   instance.FinishedAt.UTC(),
+		ExitCode:     instance.ExitCode,
+		Reason:       instance.Reason,
+		Message:      instance.Message,
+		Image:        instance.Image,
+		ImageRef:     instance.ImageRef,
+	}
+}
+
+func (r exitRecord) instance(name string) nodekit.ContainerState {
+	return nodekit.ContainerState{
+		ID:           nodekit.ContainerID(r.Instance),
+		Name:         name,
+		Phase:        nodekit.ContainerExited,
+		RestartCount: r.RestartCount,
+		StartedAt:    r.StartedAt,
+		FinishedAt:   r.FinishedAt,
+		ExitCode:     r.ExitCode,
+		Reason:       r.Reason,
+		Message:      r.Message,
+		Image:        r.Image,
+		ImageRef:     r.ImageRef,
+	}
+}
+
+// restore takes up where an earlier agent left off. A stop begins again with its
+// preStop handler and its whole grace period, for it is unknown how far it came.
+func (m *memory) restore(c checkpoint, now time.Time) {
+	if t := c.Termination; t != nil {
+		m.end(endWithin(t.Grace.Duration, now, &status.Failure{Reason: t.Reason, Message: t.Message, Disruption: t.Disruption}))
+	}
+	for name, id := range c.PostStarts {
+		m.postStarts[name] = nodekit.ContainerID(id)
+	}
+	for _, s := range c.Stops {
+		m.stops[nodekit.ContainerID(s.Instance)] = stop{cause: s.Cause}
+	}
+	for _, b := range c.BackOffs {
+		m.crashDelays[instanceKey{b.Container, b.RestartCount}] = b.Delay.Duration
+	}
+}
+
+// put sets a key in a map that may be nil.
+func put[V any](m *map[string]V, key string, value V) {
+	if *m == nil {
+		*m = map[string]V{}
+	}
+	(*m)[key] = value
+}
