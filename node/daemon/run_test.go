@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"strings"
 	"sync/atomic"
@@ -70,7 +71,7 @@ func TestRunEnds(t *testing.T) {
 				if err := Run(ctx, test.parts, RunOptions{}); !errors.Is(err, test.err) || time.Since(start) != test.after {
 					t.Errorf("got %v after %v, want %v after %v", err, time.Since(start), test.err, test.after)
 				}
-				if strings.Contains(logged, `"parts"=["daemon.slowPart"]`) != test.stuck {
+				if strings.Contains(logged, fmt.Sprintf(`"parts"=["%T"]`, test.parts[0])) != test.stuck {
 					t.Errorf("the log is %q", logged)
 				}
 				time.Sleep(time.Hour) // for what was left behind
