@@ -73,6 +73,8 @@ type action struct {
 
 	// For removeGarbage and purge:
 	garbage Garbage
+	// reclamation takes the place of garbage if the removal was asked for through [Control].
+	reclamation *reclamation
 }
 
 // stopCause is why an instance is stopped. Checkpoints hold these values.

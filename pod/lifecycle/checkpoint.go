@@ -34,6 +34,8 @@ type checkpoint struct {
 	// Exits are those that the API server may not have seen yet, and that would be
 	// missed if the runtime lost the instance or the pod's files were cleaned up.
 	Exits map[string]exitRecord `json:"exits,omitempty"`
+	// Reclaimed is [memory.reclaimed].
+	Reclaimed []reclaimedRecord `json:"reclaimed,omitempty"`
 }
 
 // instanceID is a [nodekit.ContainerID] in a file.
@@ -99,6 +101,9 @@ func makeCheckpoint(f facts, mem *memory) checkpoint {
 	slices.SortFunc(c.BackOffs, func(a, b backOffRecord) int {
 		return cmp.Or(cmp.Compare(a.Container, b.Container), cmp.Compare(a.RestartCount, b.RestartCount))
 	})
+	for i := range mem.reclaimed {
+		c.Reclaimed = append(c.Reclaimed, reclaimedRecordOf(&mem.reclaimed[i]))
+	}
 	for spec := range podspec.All(f.pod) {
 		instance := f.state.Newest(spec.Name)
 		if instance == nil {
@@ -194,6 +199,9 @@ func (m *memory) restore(c checkpoint, now time.Time) {
 	}
 	for _, b := range c.BackOffs {
 		m.crashDelays[instanceKey{b.Container, b.RestartCount}] = b.Delay.Duration
+	}
+	for _, r := range c.Reclaimed {
+		m.reclaimed = append(m.reclaimed, r.instance())
 	}
 }
 

@@ -97,6 +97,9 @@ type checkpointFile struct {
 	wanted, saved *checkpoint
 }
 
+// isDurable reports whether a saved checkpoint outlives the agent.
+func (f *checkpointFile) isDurable() bool { return f.file.Path != "" }
+
 // get returns the newest checkpoint, saved or not, and whether there is one.
 func (f *checkpointFile) get() (checkpoint, bool) {
 	f.mu.Lock()

@@ -46,12 +46,21 @@ func (c *Control) WakeAll() {
 func (c *Control) EndPod(ctx context.Context, uid types.UID, t nodekit.Termination) error {
 	w := c.worker(uid)
 	if w == nil {
-		if c.inStore(uid) {
-			return ErrStopped
-		}
-		return nil
+		return c.errIfUnmanaged(uid)
 	}
 	w.post(func(n *news) { n.terminations = append(n.terminations, t) })
+	return w.awaitCleanUp(ctx)
+}
+
+// errIfUnmanaged returns the error for a pod that has no worker: none if it is gone.
+func (c *Control) errIfUnmanaged(uid types.UID) error {
+	if c.inStore(uid) {
+		return ErrStopped
+	}
+	return nil
+}
+
+func (w *worker) awaitCleanUp(ctx context.Context) error {
 	select {
 	case <-w.cleaned:
 	case <-w.exited:

@@ -37,6 +37,8 @@ type memory struct {
 	// postStarts has, by container name, the instance whose postStart handler has
 	// succeeded. It is the zero ID from when a new instance is begun until then.
 	postStarts map[string]nodekit.ContainerID
+	// reclaimed are the instances that were removed early to free disk space, newest first.
+	reclaimed []nodekit.ContainerState
 }
 
 type ending struct {

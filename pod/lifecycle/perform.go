@@ -46,6 +46,9 @@ func (w *worker) perform(ctx context.Context, a action, f facts) outcome {
 	case stopSandbox:
 		return outcomeOf("FailedKillPod", runtime.StopSandbox(ctx, a.sandbox.ID))
 	case removeGarbage:
+		if a.reclamation != nil {
+			return outcomeOf("FailedRemove", w.performReclaim(ctx, a.reclamation))
+		}
 		return outcomeOf("FailedRemove", runtime.RemoveGarbage(ctx, a.garbage))
 	case purge:
 		if err := runtime.RemoveGarbage(ctx, a.garbage); err != nil {

@@ -27,6 +27,7 @@ func (w *worker) completeState(hostIPs []netip.Addr) *nodekit.PodState {
 	state.Containers = slices.Clone(state.Containers)
 
 	// The witnesses come in order of how much they know about an instance's end.
+	w.mem.recallReclaimed(state)
 	for _, name := range slices.Sorted(maps.Keys(saved.Exits)) {
 		recall(state, saved.Exits[name].instance(name))
 	}

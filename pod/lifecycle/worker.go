@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -55,6 +56,7 @@ type worker struct {
 	observed  observation
 	published publication
 	warned    map[task]warning
+	reclaims  []reclaimRequest // that await their turn
 }
 
 // news is what has happened since the worker last looked.
@@ -63,6 +65,7 @@ type news struct {
 	retry        bool
 	results      []result
 	terminations []nodekit.Termination
+	reclaims     []reclaimRequest
 }
 
 type result struct {
@@ -232,6 +235,7 @@ func (w *worker) pass(ctx context.Context) time.Time {
 		f.verdicts = w.probe(shown)
 	}
 	p := makePlan(f, w.mem)
+	w.planReclaim(f, &p)
 	for _, t := range p.cancel {
 		w.flights[t].cancel()
 	}
@@ -283,6 +287,7 @@ func (w *worker) takeNews(ctx context.Context) {
 		failure := &status.Failure{Reason: t.Reason, Message: t.Message, Disruption: t.Disruption}
 		w.mem.end(endWithin(min(t.Grace, specGrace(w.pod)), now, failure))
 	}
+	w.reclaims = slices.DeleteFunc(append(w.reclaims, n.reclaims...), reclaimRequest.isAbandoned)
 	if n.stale {
 		w.observed.fresh, w.observed.retryAt = false, time.Time{}
 	}
