@@ -2,7 +2,6 @@ package nodekit
 
 import (
 	"context"
-	"iter"
 	"net/netip"
 
 	v1 "k8s.io/api/core/v1"
@@ -12,7 +11,9 @@ import (
 // Hook takes part in the life of every pod. Besides this interface, it
 // implements one or more of the following, listed in the order of their calls:
 //
+//	[Proposer]                the pod is new: would it fit?
 //	[Admitter] or [Restorer]  the pod is new, or was already on the node
+//	[Preemptor]               a critical pod lacks room, and nothing else
 //	[Preparer]                before anything of the pod is started
 //	[SandboxConfigurer]       before each sandbox
 //	[ContainerConfigurer]     before each instance of a container is created
@@ -36,22 +37,6 @@ import (
 type Hook interface {
 	// HookName is a short name for logs.
 	HookName() string
-}
-
-// Admitter decides whether a new pod may run.
-type Admitter interface {
-	// AdmitPod is called for one pod at a time, so it must be quick. It may
-	// reserve resources: if any hook fails, every [Releaser] is called. A
-	// [*RefusalError] fails the pod for good, and other errors are retried.
-	AdmitPod(ctx context.Context, args AdmitArgs) error
-}
-
-// AdmitArgs are the arguments of [Admitter].
-type AdmitArgs struct {
-	Pod *v1.Pod
-	// Active yields the other pods that were admitted and not yet released, in no
-	// order. It may be used only during the call.
-	Active iter.Seq[*v1.Pod]
 }
 
 // Restorer learns of pods that were admitted before the agent started.

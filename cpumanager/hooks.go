@@ -2,7 +2,6 @@ package cpumanager
 
 import (
 	"context"
-	"fmt"
 	"maps"
 
 	"github.com/go-logr/logr"
@@ -32,26 +31,12 @@ func (m *Manager) AdmitPod(ctx context.Context, args nodekit.AdmitArgs) error {
 	log, pod, l := logr.FromContextOrDiscard(ctx), args.Pod, &m.ledger
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err := m.load(log); err != nil {
+	if err := m.catchUp(log, pod); err != nil {
 		return err
 	}
-	if l.wants(pod) {
-		if err := m.followTopology(log); err != nil {
-			return err
-		}
-		// Pods that already run have the first claim.
-		if err := m.mendAll(log); err != nil {
-			return err
-		}
-	}
-	assigned, refusal := l.propose(pod)
-	if refusal != nil {
-		for _, uid := range l.find((*account).isStranger) {
-			if uid != pod.UID {
-				return fmt.Errorf("waiting to learn whether pod %s still needs its CPUs: %s", uid, refusal.Message)
-			}
-		}
-		return refusal
+	assigned, err := l.proposeNew(pod)
+	if err != nil {
+		return err
 	}
 	a := l.account(pod.UID)
 	if previous := a.assigned; l.assign(a, assigned) {

@@ -31,6 +31,11 @@ func (m *Manager) AdmitPod(_ context.Context, args nodekit.AdmitArgs) error {
 	return nil
 }
 
+// ProposePod implements [nodekit.Proposer]. No other pod has a bearing on the answer.
+func (m *Manager) ProposePod(ctx context.Context, args nodekit.ProposeArgs) error {
+	return m.AdmitPod(ctx, nodekit.AdmitArgs{Pod: args.Pod})
+}
+
 // Check returns what would keep a pod's claims from ever reaching its containers
 // here: a feature that is not supported, or a runtime without CDI for devices that are
 // on record. It reads the claims, calls no driver and changes nothing, so it can vet

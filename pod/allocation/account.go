@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 	resourcehelper "k8s.io/component-helpers/resource"
+
+	"github.com/nodekit/nodekit"
 )
 
 // requestsOf is what the scheduler charges for a pod, its place in the pod count included.
@@ -76,6 +78,10 @@ func (s shortage) missing() int64 { return s.requested - (s.capacity - s.used) }
 
 func (s shortage) String() string {
 	return fmt.Sprintf("Node didn't have enough resource: %s, requested: %d, used: %d, capacity: %d", s.name, s.requested, s.used, s.capacity)
+}
+
+func (s shortage) refusal() *nodekit.RefusalError {
+	return &nodekit.RefusalError{Reason: "OutOf" + string(s.name), Message: s.String()}
 }
 
 // reportOrder is the kubelet's. Other resources follow by name.

@@ -2,43 +2,114 @@ package allocation
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"iter"
+	"maps"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/nodekit/nodekit"
-	"github.com/nodekit/nodekit/internal/event"
 )
 
 // nodeLag is how far the agent's copy of the Node may be behind the scheduler's.
 const nodeLag = time.Second
 
+// ProposePod implements [nodekit.Proposer]. It says whether the pod fits.
+func (m *Manager) ProposePod(_ context.Context, args nodekit.ProposeArgs) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.fit(args).verdict()
+}
+
 // AdmitPod implements [nodekit.Admitter]. It counts the pod in if it fits.
-func (m *Manager) AdmitPod(ctx context.Context, args nodekit.AdmitArgs) error {
+func (m *Manager) AdmitPod(_ context.Context, args nodekit.AdmitArgs) error {
 	defer m.lockToDecide()()
-	pod, node := args.Pod, m.node()
+	pod := args.Pod
 	delete(m.resizing, m.pods.get(pod.UID))
 	m.pods.remove(pod.UID)
-	m.preemptors.remove(pod.UID)
+	if err := m.fit(nodekit.ProposeArgs{Pod: pod}).verdict(); err != nil {
+		return err
+	}
 	e := newEntry(pod, recordOfSpec(pod))
-	short := shortages(e.requests, node.Status.Allocatable, m.used)
+	e.keepsRoom = m.preemptors.remove(pod.UID)
+	m.pods.put(e)
+	return nil
+}
 
-	refusal := mismatch(pod, node)
-	if refusal == nil {
-		refusal = portClash(pod, m.counted)
+// A fit is how a pod compares with the room that its neighbours leave.
+type fit struct {
+	pod        *v1.Pod
+	node       *v1.Node
+	neighbours iter.Seq[*entry]
+	short      []shortage
+	// conflict is what no amount of resources would cure, or nil.
+	conflict *nodekit.RefusalError
+}
+
+// fit looks at the node as args describe it. The result is valid while the caller holds mu.
+func (m *Manager) fit(args nodekit.ProposeArgs) fit {
+	used := maps.Clone(m.used)
+	// The room that is kept for preemptors counts only if they are among the arriving pods.
+	for _, e := range m.preemptors.entries {
+		used.subtract(e.requests)
 	}
+	gone := args.Leaving.Clone().Insert(args.Pod.UID)
+	for uid := range gone {
+		if e := m.pods.get(uid); e != nil {
+			used.subtract(e.requests)
+		}
+	}
+	var arriving []*entry
+	for _, pod := range args.Arriving {
+		e := newEntry(pod, recordOfSpec(pod))
+		arriving = append(arriving, e)
+		used.add(e.requests)
+	}
+
+	f := fit{pod: args.Pod, node: m.node()}
+	f.neighbours = func(yield func(*entry) bool) {
+		for uid, e := range m.pods.entries {
+			if !gone.Has(uid) && !yield(e) {
+				return
+			}
+		}
+		for _, e := range arriving {
+			if !yield(e) {
+				return
+			}
+		}
+	}
+	f.short = shortages(requestsOf(f.pod), f.node.Status.Allocatable, used)
+	f.conflict = mismatch(f.pod, f.node)
+	if f.conflict == nil {
+		f.conflict = portClash(f.pod, f.neighbours)
+	}
+	return f
+}
+
+// verdict is nil if the pod fits. Of several reasons, it gives the one that the kubelet would.
+func (f fit) verdict() error {
+	critical := nodekit.IsCritical(f.pod)
 	switch {
-	case refusal == nil && len(short) == 0:
-		m.pods.put(e)
+	case len(f.short) == 0 && f.conflict == nil:
 		return nil
-	case len(short) > 0 && (refusal != nil || !nodekit.IsCritical(pod)):
-		refusal = &nodekit.RefusalError{Reason: "OutOf" + string(short[0].name), Message: short[0].String()}
-	case refusal == nil:
-		return m.preemptFor(ctx, e, node)
+	case len(f.short) == 0:
+		return f.refuseUnlessInDoubt(f.conflict)
+	case !critical:
+		return f.refuseUnlessInDoubt(f.short[0].refusal())
+	case f.conflict != nil:
+		return f.refuseUnlessInDoubt(f.conflict)
 	}
-	if wait := doubtAbout(pod, node); wait > 0 {
+	refusal := f.short[0].refusal()
+	if !needOf(f.short).isMetBy(f.candidates()) {
+		refusal.Message += ", and preemption can't free enough"
+	}
+	return refusal
+}
+
+func (f fit) refuseUnlessInDoubt(refusal *nodekit.RefusalError) error {
+	if wait := doubtAbout(f.pod, f.node); wait > 0 {
 		return &nodekit.WaitError{Err: fmt.Errorf("waiting for news of the node: %s", refusal.Message), RetryAfter: wait, Quiet: true}
 	}
 	return refusal
@@ -56,43 +127,4 @@ func doubtAbout(pod *v1.Pod, node *v1.Node) time.Duration {
 	default:
 		return min(time.Until(seen.Add(nodeLag)), nodeLag)
 	}
-}
-
-// counted yields the pods whose requests are in the account.
-func (m *Manager) counted(yield func(*entry) bool) {
-	for _, r := range []roster{m.pods, m.preemptors} {
-		for _, e := range r.entries {
-			if !yield(e) {
-				return
-			}
-		}
-	}
-}
-
-// preemptFor has pods end for a critical one, and returns the error with which that waits.
-func (m *Manager) preemptFor(ctx context.Context, e *entry, node *v1.Node) error {
-	var leaving, candidates []*entry
-	for other := range m.counted {
-		if other.preempted {
-			leaving = append(leaving, other)
-		} else if mayPreempt(e.desired, other.desired) {
-			candidates = append(candidates, other)
-		}
-	}
-	short := shortages(e.requests, node.Status.Allocatable, m.used.without(leaving...))
-	victims, enough := chooseVictims(short, candidates)
-	if !enough {
-		return &nodekit.RefusalError{Reason: "OutOf" + string(short[0].name), Message: short[0].String() + ", and preemption can't free enough"}
-	}
-	noWait, cancel := context.WithCancel(ctx)
-	cancel()
-	for _, victim := range victims {
-		const reason, message = "Preempting", "Preempted in order to admit critical pod"
-		victim.preempted = true
-		event.Pod(m.opts.Recorder, victim.desired).Warningf(reason, message)
-		// Its own grace period is the shorter. The only error is that of not waiting.
-		_ = m.control.EndPod(noWait, victim.desired.UID, nodekit.Termination{Reason: reason, Message: message, Grace: 24 * time.Hour, Disruption: true})
-	}
-	m.preemptors.put(e)
-	return &nodekit.WaitError{Err: errors.New("waiting for preempted pods to stop"), Quiet: true}
 }

@@ -15,6 +15,10 @@
 //
 // A critical pod (static, or of a system priority class) that lacks only resources
 // preempts others: BestEffort before Burstable before Guaranteed, and as few as will do.
+// It does so only once every other hook has agreed to it, wherever that stands in the
+// order, and only for what the pods that are already stopping will not free. Any pod
+// waits for those if it will then fit, and is refused at once if it will not.
+// [nodekit.Admitter] describes the steps, which package pod/lifecycle takes.
 //
 // # Resizing
 //

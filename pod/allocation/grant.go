@@ -62,6 +62,7 @@ func (m *Manager) noteDesired(args nodekit.AllocateArgs) bool {
 	if e == nil {
 		return false
 	}
+	e.keepsRoom = false
 	if e.desired != args.Pod {
 		e.desired, e.allocated = args.Pod, e.laidOver(args.Pod)
 	}

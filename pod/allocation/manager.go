@@ -60,7 +60,7 @@ type Manager struct {
 	ledger   ledger
 
 	mu sync.Mutex
-	// preemptors wait for their victims to stop, and count as if they were in.
+	// preemptors wait for their victims to stop, and count against resizes as if they were in.
 	pods, preemptors roster
 	// used is the sum of both.
 	used account
@@ -69,7 +69,8 @@ type Manager struct {
 }
 
 var (
-	_ nodekit.Admitter       = (*Manager)(nil)
+	_ nodekit.Proposer       = (*Manager)(nil)
+	_ nodekit.Preemptor      = (*Manager)(nil)
 	_ nodekit.Restorer       = (*Manager)(nil)
 	_ nodekit.Resizer        = (*Manager)(nil)
 	_ nodekit.BeforeStarter  = (*Manager)(nil)
@@ -164,9 +165,12 @@ func (m *Manager) RestorePod(ctx context.Context, args nodekit.RestoreArgs) {
 // to those that wait.
 func (m *Manager) ReleasePod(ctx context.Context, args nodekit.EndArgs) error {
 	defer m.lockToDecide()()
-	delete(m.resizing, m.pods.get(args.UID))
-	if m.pods.remove(args.UID) {
-		m.wakePreemptors()
+	if e := m.pods.get(args.UID); e != nil {
+		delete(m.resizing, e)
+		m.pods.remove(args.UID)
+		if e.keepsRoom { // A later hook has put off the admission.
+			m.preemptors.put(e)
+		}
 	}
 	m.grantDeferred(ctx)
 	return nil
@@ -186,16 +190,9 @@ func (m *Manager) CleanUpPod(ctx context.Context, args nodekit.EndArgs) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.preemptors.remove(args.UID) { // ReleasePod can't: it also follows each attempt at admission.
-		m.wakePreemptors()
 		m.grantDeferred(ctx)
 	}
 	return nil
-}
-
-func (m *Manager) wakePreemptors() {
-	for uid := range m.preemptors.entries {
-		m.control.Wake(uid)
-	}
 }
 
 // ListLeftovers implements [nodekit.LeftoverLister]. It names the pods in the state file.

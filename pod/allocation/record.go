@@ -174,7 +174,10 @@ type entry struct {
 	// grants counts the resizes that were allocated.
 	grants int
 	// frozen pods are granted nothing. retryDue ones have a wake-up ahead.
-	frozen, retryDue, preempted bool
+	frozen, retryDue bool
+	// keepsRoom is set for a preemptor from this hook's admission until the pod is
+	// known to have passed the other hooks too.
+	keepsRoom bool
 }
 
 func newEntry(pod *v1.Pod, r record) *entry {

@@ -38,7 +38,10 @@ type rig struct {
 	pods  *store.Store
 	// noResize turns resizing off at the next start.
 	noResize bool
-	stop     func()
+	// before and after are further hooks for the next start, on either side of the manager.
+	before, after []nodekit.Hook
+	control       *lifecycle.Control
+	stop          func()
 
 	mu     sync.Mutex
 	writes []string
@@ -83,7 +86,9 @@ func (r *rig) start() {
 	allocator, err := allocation.New(r.node.Load, control, opts)
 	r.must(err)
 	statuses, _ := status.New(nil, status.Options{Store: r.pods})
-	manager, err := lifecycle.New(r.pods, runtime, statuses, lifecycle.Options{Hooks: []nodekit.Hook{allocator, r}, Control: control})
+	r.control = control
+	hooks := slices.Concat(r.before, []nodekit.Hook{allocator, runtime, r}, r.after)
+	manager, err := lifecycle.New(r.pods, runtime, statuses, lifecycle.Options{Hooks: hooks, Control: control})
 	r.must(err)
 	ctx, cancel := context.WithCancel(r.Context())
 	var running sync.WaitGroup

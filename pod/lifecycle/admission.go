@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
@@ -14,69 +12,124 @@ import (
 	"github.com/nodekit/nodekit"
 )
 
-// admission keeps the set of pods that hold resources, and lets one pod at a time join it.
+// admission lets one pod at a time onto the node, by the steps that
+// [nodekit.Admitter] describes.
 type admission struct {
-	store Store
 	hooks *hooks
-	// deciding serialises the Admitter and Restorer hooks.
+	// wake has a pod that waits try again.
+	wake func(types.UID)
+	// deciding serialises the hooks of admission and the Restorers.
 	deciding sync.Mutex
-
-	mu     sync.Mutex
-	active map[types.UID]bool
-	// left is a pod, gone from its source, that was released since the last decision began.
-	left *v1.Pod
+	pods     occupancy
 }
 
-func (a *admission) init(store Store, hooks *hooks) {
-	a.store, a.hooks, a.active = store, hooks, map[types.UID]bool{}
+func (a *admission) init(store Store, hooks *hooks, wake func(types.UID)) {
+	a.hooks, a.wake = hooks, wake
+	a.pods.init(store)
 }
 
 // admit returns nil if the pod may run, and a *nodekit.RefusalError if it never will.
 func (a *admission) admit(ctx context.Context, pod *v1.Pod) error {
 	a.deciding.Lock()
 	defer a.deciding.Unlock()
-	a.mu.Lock()
-	a.left = nil
-	a.mu.Unlock()
+	if a.pods.isEnding(pod.UID) {
+		return &nodekit.WaitError{Err: errors.New("the pod is ending"), Quiet: true}
+	}
+	// The hooks have kept what they reserved for a critical pod while it waited.
+	if a.pods.isArriving(pod.UID) {
+		if err := a.rollBack(ctx, pod.UID); err != nil {
+			return err
+		}
+	}
+	// From here on, a pod that is released wakes this one.
+	releases := a.pods.beginWaiting(pod.UID)
 
-	args := nodekit.AdmitArgs{Pod: pod, Active: a.activePods}
-	err := each(a.hooks.admitters, func(h nodekit.Admitter) error { return h.AdmitPod(ctx, args) })
-	if err == nil {
-		a.set(pod.UID, true)
+	obstacle := a.propose(ctx, pod)
+	if obstacle != nil {
+		return a.waitForRoom(ctx, pod, obstacle)
+	}
+	obstacle = a.commit(ctx, pod)
+	if obstacle == nil {
+		a.pods.admit(pod.UID)
 		return nil
 	}
-	// Whoever placed this pod could not see one that has left its source but is
-	// still stopping. That must not cost the new pod its life.
-	if _, refused := errors.AsType[*nodekit.RefusalError](err); refused {
-		if leaving := a.leaving(); leaving != nil {
-			err = fmt.Errorf("waiting for pod %s to stop: %s", describe(leaving), err.Error())
-		}
+	if err := a.rollBack(ctx, pod.UID); err != nil {
+		return errors.Join(obstacle, err)
 	}
-	return errors.Join(err, a.release(context.WithoutCancel(ctx), pod.UID))
+	if isRefusal(obstacle) && a.pods.mayHaveMoreRoom(releases) {
+		return a.waitForRoom(ctx, pod, obstacle)
+	}
+	return obstacle
 }
 
-// activePods costs nothing unless a hook asks.
-func (a *admission) activePods(yield func(*v1.Pod) bool) {
-	a.mu.Lock()
-	uids := slices.Collect(maps.Keys(a.active))
-	a.mu.Unlock()
-	for _, uid := range uids {
-		if snapshot := a.store.Get(uid); snapshot != nil && !yield(snapshot.Pod) {
-			return
-		}
+// propose returns nil if the pod fits now, and takes no room that is being made
+// for another.
+func (a *admission) propose(ctx context.Context, pod *v1.Pod) error {
+	ask := func(args nodekit.ProposeArgs) error {
+		return each(a.hooks.proposers, func(h nodekit.Proposer) error { return h.ProposePod(ctx, args) })
 	}
+	if err := ask(nodekit.ProposeArgs{Pod: pod}); err != nil {
+		return err
+	}
+	if !a.pods.othersArriving(pod.UID) {
+		return nil
+	}
+	return ask(a.pods.forecast(pod).ProposeArgs)
 }
 
-// leaving returns a pod that has left its source and may have counted in the last decision, or nil.
-func (a *admission) leaving() *v1.Pod {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for uid := range a.active {
-		if snapshot := a.store.Get(uid); snapshot != nil && snapshot.Removed {
-			return snapshot.Pod
-		}
+func (a *admission) commit(ctx context.Context, pod *v1.Pod) error {
+	args := nodekit.AdmitArgs{Pod: pod, Active: a.pods.others(pod.UID, nil)}
+	return each(a.hooks.admitters, func(h nodekit.Admitter) error { return h.AdmitPod(ctx, args) })
+}
+
+// waitForRoom decides about a pod that can't be admitted now. It returns a refusal
+// unless the pod may be admitted once other pods have gone, and preempts those if it must.
+func (a *admission) waitForRoom(ctx context.Context, pod *v1.Pod, obstacle error) error {
+	future := a.pods.forecast(pod)
+	critical := nodekit.IsCritical(pod)
+	var victims []types.UID
+	if critical && a.hooks.preemptor != nil {
+		victims = a.hooks.preemptor.ChooseVictims(ctx, future.ProposeArgs)
+		future.leaveOut(victims)
 	}
-	return a.left
+	if err := a.check(ctx, future); err != nil {
+		return errors.Join(err, a.rollBack(ctx, pod.UID))
+	}
+
+	// The obstacle is not wrapped, or it would count as a refusal.
+	wait := fmt.Errorf("waiting for other pods to stop: %s", obstacle.Error())
+	if !critical {
+		return errors.Join(wait, a.rollBack(ctx, pod.UID))
+	}
+	a.pods.keepRoom(pod.UID, victims)
+	if a.hooks.preemptor != nil {
+		a.hooks.preemptor.Preempt(ctx, nodekit.PreemptArgs{Pod: pod, Victims: victims})
+	}
+	return &nodekit.WaitError{Err: wait, Quiet: len(victims) > 0}
+}
+
+// check asks every hook whether it would admit the pod to the node as it will be.
+// Those that are not Proposers may reserve something.
+func (a *admission) check(ctx context.Context, future forecast) error {
+	args := nodekit.AdmitArgs{Pod: future.Pod, Active: a.pods.others(future.Pod.UID, future.Leaving)}
+	return each(a.hooks.admitters, func(h nodekit.Admitter) error {
+		if proposer, ok := h.(nodekit.Proposer); ok {
+			return proposer.ProposePod(ctx, future.ProposeArgs)
+		}
+		err := h.AdmitPod(ctx, args)
+		// Such a hook may be counting a pod that has left its source. Whoever placed the
+		// new pod could not see that one, which must not cost the new pod its life.
+		_, holdsResources := h.(nodekit.Releaser)
+		if holdsResources && future.removed != nil && isRefusal(err) {
+			return fmt.Errorf("waiting for pod %s to stop: %s", describe(future.removed), err.Error())
+		}
+		return err
+	})
+}
+
+func isRefusal(err error) bool {
+	_, refused := errors.AsType[*nodekit.RefusalError](err)
+	return refused
 }
 
 // restore counts in a pod that was admitted before the agent started.
@@ -86,27 +139,29 @@ func (a *admission) restore(ctx context.Context, pod *v1.Pod) {
 	for _, h := range a.hooks.restorers {
 		h.RestorePod(ctx, nodekit.RestoreArgs{Pod: a.hooks.allocate(ctx, pod, nil).Pod})
 	}
-	a.set(pod.UID, true)
+	a.pods.admit(pod.UID)
 }
 
-// release gives back what the pod holds.
+// expectRelease notes that a pod is ending, so that others may count on its room.
+// It may be called again, and after the release.
+func (a *admission) expectRelease(uid types.UID) { a.pods.markEnding(uid) }
+
+// release gives back what an ended pod holds, and offers it to the pods that wait.
 func (a *admission) release(ctx context.Context, uid types.UID) error {
-	err := each(a.hooks.releasers, func(h nodekit.Releaser) error { return h.ReleasePod(ctx, nodekit.EndArgs{UID: uid}) })
-	if err == nil {
-		a.set(uid, false)
+	if err := a.callReleasers(ctx, uid); err != nil {
+		return err
 	}
-	return err
+	for _, waiting := range a.pods.release(uid) {
+		a.wake(waiting)
+	}
+	return nil
 }
 
-func (a *admission) set(uid types.UID, active bool) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if active {
-		a.active[uid] = true
-		return
-	}
-	if snapshot := a.store.Get(uid); a.active[uid] && snapshot != nil && snapshot.Removed {
-		a.left = snapshot.Pod
-	}
-	delete(a.active, uid)
+// rollBack gives back what hooks have reserved for a pod that is not admitted.
+func (a *admission) rollBack(ctx context.Context, uid types.UID) error {
+	return a.callReleasers(context.WithoutCancel(ctx), uid)
+}
+
+func (a *admission) callReleasers(ctx context.Context, uid types.UID) error {
+	return each(a.hooks.releasers, func(h nodekit.Releaser) error { return h.ReleasePod(ctx, nodekit.EndArgs{UID: uid}) })
 }

@@ -24,7 +24,7 @@ type door struct {
 
 func newDoor() *door {
 	d := &door{Store: podstore.New(), decide: func() error { return nil }}
-	d.admission.init(d, &hooks{admitters: []nodekit.Admitter{d}})
+	d.admission.init(d, &hooks{admitters: []nodekit.Admitter{d}}, func(types.UID) {})
 	return d
 }
 
@@ -50,19 +50,20 @@ func TestAdmissionReadsNoOtherPod(t *testing.T) {
 	}
 }
 
-func TestPodThatLeavesDuringARefusalEarnsOneMoreTry(t *testing.T) {
+func TestPodThatLeavesDuringARefusalEarnsAnotherTry(t *testing.T) {
 	d := newDoor()
 	if err := d.knock("old"); err != nil {
 		t.Fatal(err)
 	}
 	d.Remove("old")
 	d.decide = func() error {
+		d.decide = func() error { return nil }
 		return errors.Join(&nodekit.RefusalError{Reason: "OutOfpods"}, d.admission.release(t.Context(), "old"))
 	}
-	for try, wantFinal := range []bool{false, true} {
-		err := d.knock("new")
-		if _, final := errors.AsType[*nodekit.RefusalError](err); err == nil || final != wantFinal {
-			t.Errorf("try %d: got %v, want an error that is final: %t", try, err, wantFinal)
-		}
+	if err := d.knock("new"); isRefusal(err) {
+		t.Fatalf("the pod is refused: %v", err)
+	}
+	if err := d.knock("new"); err != nil {
+		t.Errorf("on the second try: %v", err)
 	}
 }

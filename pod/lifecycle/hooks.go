@@ -9,6 +9,8 @@ import (
 
 // hooks has the hooks of each step, in the order of their calls.
 type hooks struct {
+	proposers            []nodekit.Proposer
+	preemptor            nodekit.Preemptor // or nil
 	admitters            []nodekit.Admitter
 	restorers            []nodekit.Restorer
 	preparers            []nodekit.Preparer
@@ -30,12 +32,19 @@ func sortHooks(all []nodekit.Hook) (hooks, error) {
 		if hook == nil {
 			return hooks{}, fmt.Errorf("lifecycle: Options.Hooks[%d] is nil", i)
 		}
-		steps := add(&h.admitters, hook) + add(&h.restorers, hook) +
+		steps := add(&h.proposers, hook) + add(&h.admitters, hook) + add(&h.restorers, hook) +
 			add(&h.preparers, hook) + add(&h.updaters, hook) + add(&h.resizers, hook) +
 			add(&h.sandboxConfigurers, hook) + add(&h.containerConfigurers, hook) +
 			add(&h.cgroupConfigurers, hook) + add(&h.beforeStarters, hook) +
 			add(&h.statusAmenders, hook) + add(&h.releasers, hook) +
 			add(&h.cleaners, hook) + add(&h.leftoverListers, hook)
+		if preemptor, ok := hook.(nodekit.Preemptor); ok {
+			if h.preemptor != nil {
+				return hooks{}, fmt.Errorf("lifecycle: hook %q is a second nodekit.Preemptor", hook.HookName())
+			}
+			h.preemptor = preemptor
+			steps++
+		}
 		if len(h.resizers) > 1 {
 			return hooks{}, fmt.Errorf("lifecycle: hook %q is a second nodekit.Resizer", hook.HookName())
 		}

@@ -120,7 +120,7 @@ func New(store Store, runtime Runtime, statuses StatusWriter, opts Options) (*Ma
 	}
 	m.hooks.leftoverListers = append(m.hooks.leftoverListers, &m.checkpoints)
 	opts.Control.attach(store)
-	m.admission.init(store, &m.hooks)
+	m.admission.init(store, &m.hooks, opts.Control.Wake)
 	m.dispatcher.init(m)
 	return m, nil
 }

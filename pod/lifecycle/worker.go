@@ -234,6 +234,9 @@ func (w *worker) pass(ctx context.Context) time.Time {
 		w.beginEnding(end)
 		f.verdicts = w.probe(shown)
 	}
+	if w.mem.ending != nil {
+		w.m.admission.expectRelease(w.uid)
+	}
 	p := makePlan(f, w.mem)
 	w.planReclaim(f, &p)
 	for _, t := range p.cancel {

@@ -1,0 +1,87 @@
+package cpumanager
+
+import (
+	"context"
+	"fmt"
+	"maps"
+
+	"github.com/go-logr/logr"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/nodekit/nodekit"
+)
+
+var _ nodekit.Proposer = (*Manager)(nil)
+
+// ProposePod says whether a pod could have its exclusive CPUs once the leaving pods
+// have given theirs back and the arriving pods have taken theirs. It assigns none to it.
+func (m *Manager) ProposePod(ctx context.Context, args nodekit.ProposeArgs) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.ledger.wants(args.Pod) {
+		return nil
+	}
+	if err := m.catchUp(logr.FromContextOrDiscard(ctx), args.Pod); err != nil {
+		return err
+	}
+	_, err := m.ledger.forecast(args).proposeNew(args.Pod)
+	return err
+}
+
+// catchUp brings the ledger up to date for a decision about a new pod.
+func (m *Manager) catchUp(log logr.Logger, pod *v1.Pod) error {
+	if err := m.load(log); err != nil {
+		return err
+	}
+	if !m.ledger.wants(pod) {
+		return nil
+	}
+	if err := m.followTopology(log); err != nil {
+		return err
+	}
+	// Pods that already run have the first claim.
+	return m.mendAll(log)
+}
+
+// proposeNew returns all of a new pod's CPUs, or why it must wait or be refused.
+func (l *ledger) proposeNew(pod *v1.Pod) (assignment, error) {
+	assigned, refusal := l.propose(pod)
+	if refusal == nil {
+		return assigned, nil
+	}
+	for _, uid := range l.find((*account).isStranger) {
+		if uid != pod.UID {
+			return nil, fmt.Errorf("waiting to learn whether pod %s still needs its CPUs: %s", uid, refusal.Message)
+		}
+	}
+	return nil, refusal
+}
+
+// forecast returns the ledger as args describe it. The result is only for reading.
+func (l *ledger) forecast(args nodekit.ProposeArgs) *ledger {
+	if len(args.Leaving) == 0 && len(args.Arriving) == 0 {
+		return l
+	}
+	future := *l
+	future.pods = maps.Clone(l.pods)
+	for uid, a := range l.pods {
+		future.pods[uid] = new(*a)
+	}
+	for uid := range args.Leaving {
+		delete(future.pods, uid)
+	}
+	future.recount()
+	// Running pods that lack CPUs have the first claim on those that are given back.
+	for _, uid := range future.find((*account).isWanting) {
+		a := future.pods[uid]
+		assigned, _ := future.propose(a.pod)
+		future.assign(a, assigned)
+	}
+	for _, pod := range args.Arriving {
+		assigned, _ := future.propose(pod)
+		a := future.account(pod.UID)
+		a.pod = pod
+		future.assign(a, assigned)
+	}
+	return &future
+}
