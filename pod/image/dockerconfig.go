@@ -15,6 +15,7 @@ import (
 type dockerAuths map[string]struct {
 	Username      string `json:"username"`
 	Password      string `json:"password"`
+	Email         string `json:"email"`
 	Auth          string `json:"auth"` // base64 of username:password
 	IdentityToken string `json:"identitytoken"`
 	RegistryToken string `json:"registrytoken"`
@@ -39,7 +40,10 @@ func parseDockerConfig(data []byte, legacy bool) (keyring, error) {
 	var ring keyring
 	for _, key := range slices.Sorted(maps.Keys(config.Auths)) {
 		entry := config.Auths[key]
-		c := credential{entry.Username, entry.Password, entry.IdentityToken, entry.RegistryToken}
+		c := credential{
+			username: entry.Username, password: entry.Password, email: entry.Email,
+			identityToken: entry.IdentityToken, registryToken: entry.RegistryToken,
+		}
 		if entry.Auth != "" {
 			decoded, decodeErr := base64.RawStdEncoding.DecodeString(strings.TrimRight(entry.Auth, "=\r\n "))
 			var found bool
@@ -51,7 +55,7 @@ func parseDockerConfig(data []byte, legacy bool) (keyring, error) {
 		if c.identityToken != "" && c.password == "" {
 			c.username = "" // It is a placeholder, and containerd would prefer it to the token.
 		}
-		if c != (credential{}) {
+		if c.shown() != (credential{}) {
 			ring = append(ring, keyringEntry{parseKey(key), c})
 		}
 	}

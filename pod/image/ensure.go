@@ -26,107 +26,126 @@ const (
 	recheckPeriod = 15 * time.Second
 )
 
-// request is a pod's need of an image.
+// request is a need of an image.
 type request struct {
+	// pod is nil if the image is for the node itself.
 	pod *v1.Pod
 	// container is empty if the image is for something else.
 	container string
-	image     string
+	name      name
 	policy    v1.PullPolicy
 	sandbox   nodekit.SandboxOptions
 }
 
-func (m *Manager) ensure(ctx context.Context, r *request) (nodekit.Image, error) {
+// ensure serves a pod's request for the image of that name.
+func (m *Manager) ensure(ctx context.Context, r *request, written string) (nodekit.Image, error) {
 	events := event.Container(m.opts.Recorder, r.pod, r.container)
-	name, err := parseName(r.image)
-	if err != nil {
-		events.Warningf("InspectFailed", "Failed to apply default image tag %q: %v", r.image, err)
+	var err error
+	if r.name, err = parseName(written); err != nil {
+		events.Warningf("InspectFailed", "Failed to apply default image tag %q: %v", written, err)
 		return nodekit.Image{}, waitError("InvalidImageName", maxBackOff, err)
 	}
-	defer m.usage.want(name.full)()
+	defer m.usage.want(r.name.full)()
 
 	if r.policy != v1.PullAlways {
-		image, err := m.claim(ctx, r, name.tagged)
+		// An image that the pod may not use counts as absent, so the pod learns nothing of it.
+		image, err := m.claim(ctx, r, r.name.tagged, func(image *runtimeapi.Image) bool { return m.mayUse(ctx, r, image) })
 		switch {
 		case err != nil:
 			return nodekit.Image{}, inspectError(ctx, events, r, err)
 		case image != nil:
-			events.Normalf("Pulled", "Container image %q already present on machine", r.image)
+			events.Normalf("Pulled", "Container image %q already present on machine", written)
 			return runnable(image), nil
 		case r.policy == v1.PullNever:
-			err := fmt.Errorf("Container image %q is not present with pull policy of Never", r.image) //nolint:staticcheck // The kubelet's words.
+			err := fmt.Errorf("Container image %q is not present with pull policy of Never", written) //nolint:staticcheck // The kubelet's words.
 			events.Warningf("ErrImageNeverPull", "%v", err)
 			return nodekit.Image{}, waitError("ErrImageNeverPull", recheckPeriod, err)
 		}
 	}
 
-	if wait, cause, first := m.backOffs.remaining(r.pod.UID, name.full); wait > 0 {
+	if wait, cause, first := m.backOffs.remaining(r.pod.UID, r.name.full); wait > 0 {
 		if first {
-			events.Normalf("BackOff", "Back-off pulling image %q", r.image)
+			events.Normalf("BackOff", "Back-off pulling image %q", written)
 		}
-		err := fmt.Errorf("Back-off pulling image %q: %s: %w", r.image, cause.Reason, cause.Err) //nolint:staticcheck // The kubelet's words.
+		err := fmt.Errorf("Back-off pulling image %q: %s: %w", written, cause.Reason, cause.Err) //nolint:staticcheck // The kubelet's words.
 		return nodekit.Image{}, waitError("ImagePullBackOff", min(wait, recheckPeriod), err)
 	}
-	return m.pullFor(ctx, events, r, name)
+	return m.pullFor(ctx, events, r)
 }
 
-func (m *Manager) pullFor(ctx context.Context, events event.Subject, r *request, name name) (nodekit.Image, error) {
-	events.Normalf("Pulling", "Pulling image %q", r.image)
+func (m *Manager) pullFor(ctx context.Context, events event.Subject, r *request) (nodekit.Image, error) {
+	events.Normalf("Pulling", "Pulling image %q", r.name.written)
 	began := time.Now()
-	pulled, err := m.puller.pull(ctx, r.imageSpec(name.tagged), r.sandboxConfig(), m.keychain.credentials(ctx, r.pod, name.repository))
-	var image *runtimeapi.Image
-	if err == nil {
-		if image, err = m.claim(ctx, r, pulled.ref); err != nil {
-			return nodekit.Image{}, inspectError(ctx, events, r, err)
-		}
-		if image == nil {
-			err = errors.New("the image was removed as soon as it was pulled")
-		}
-	}
+	image, took, err := m.pull(ctx, r)
 	if ctx.Err() != nil {
 		return nodekit.Image{}, ctx.Err()
 	}
+	if failure, ok := errors.AsType[inspectFailure](err); ok {
+		return nodekit.Image{}, inspectError(ctx, events, r, failure.cause)
+	}
 	if err != nil {
-		events.Warningf("Failed", "Failed to pull image %q: %v", r.image, err)
+		events.Warningf("Failed", "Failed to pull image %q: %v", r.name.written, err)
 		failure := waitError(pullFailureReason(err), failureShown, err)
-		m.backOffs.failed(r.pod.UID, name.full, failure)
+		m.backOffs.failed(r.pod.UID, r.name.full, failure)
 		return nodekit.Image{}, failure
 	}
-	m.backOffs.succeeded(r.pod.UID, name.full)
+	m.backOffs.succeeded(r.pod.UID, r.name.full)
 	events.Normalf("Pulled", "Successfully pulled image %q in %v (%v including waiting). Image size: %d bytes.",
-		r.image, pulled.took.Truncate(time.Millisecond), time.Since(began).Truncate(time.Millisecond), image.GetSize())
+		r.name.written, took.Truncate(time.Millisecond), time.Since(began).Truncate(time.Millisecond), image.GetSize())
 	return runnable(image), nil
 }
 
-// claim looks an image up and holds it for the pod. It returns nil if it is absent.
-func (m *Manager) claim(ctx context.Context, r *request, ref string) (*runtimeapi.Image, error) {
-	// A container holds only its latest image, and anything else all that it asks for.
-	holder := holder{container: r.container}
-	if r.container == "" {
-		holder.reference = r.image
-	}
+// claim looks an image up and holds it for the pod, if there is one. It returns nil
+// if the image is absent, or not allowed.
+func (m *Manager) claim(ctx context.Context, r *request, ref string, allowed func(*runtimeapi.Image) bool) (*runtimeapi.Image, error) {
 	for {
 		removals := m.usage.removalCount()
-		response, err := m.client.ImageService().ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: r.imageSpec(ref)})
-		image := response.GetImage()
-		if err != nil || image == nil {
+		image, err := m.lookUp(ctx, r, ref)
+		if err != nil || image == nil || !allowed(image) {
 			return nil, err
 		}
-		held, err := m.usage.hold(ctx, r.pod.UID, holder, image.GetId(), removals)
+		if r.pod == nil {
+			return image, nil
+		}
+		held, err := m.usage.hold(ctx, r.pod.UID, r.holder(), image.GetId(), removals)
 		if err != nil || held {
 			return image, err
 		}
 	}
 }
 
+func anyImage(*runtimeapi.Image) bool { return true }
+
+// lookUp returns nil if the image is absent.
+func (m *Manager) lookUp(ctx context.Context, r *request, ref string) (*runtimeapi.Image, error) {
+	response, err := m.client.ImageService().ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: r.imageSpec(ref)})
+	return response.GetImage(), err
+}
+
+// holder makes a container hold only its latest image, and anything else all that
+// it asks for.
+func (r *request) holder() holder {
+	if r.container != "" {
+		return holder{container: r.container}
+	}
+	return holder{reference: r.name.written}
+}
+
 func (r *request) imageSpec(ref string) *runtimeapi.ImageSpec {
-	return &runtimeapi.ImageSpec{Image: ref, UserSpecifiedImage: r.image, Annotations: r.pod.Annotations, RuntimeHandler: r.sandbox.RuntimeHandler}
+	spec := &runtimeapi.ImageSpec{Image: ref, UserSpecifiedImage: r.name.written, RuntimeHandler: r.sandbox.RuntimeHandler}
+	if r.pod != nil {
+		spec.Annotations = r.pod.Annotations
+	}
+	return spec
 }
 
 // sandboxConfig has what runtimes read of a sandbox for a pull: CRI-O chooses a
 // signature policy by namespace and may pull in the pod's cgroup, and containerd
 // may choose a snapshotter by annotation.
 func (r *request) sandboxConfig() *runtimeapi.PodSandboxConfig {
+	if r.pod == nil {
+		return nil
+	}
 	annotations := map[string]string{}
 	maps.Copy(annotations, r.pod.Annotations)
 	maps.Copy(annotations, r.sandbox.Annotations)
@@ -159,8 +178,8 @@ func inspectError(ctx context.Context, events event.Subject, r *request, err err
 		return ctx.Err()
 	}
 	message := status.Convert(err).Message()
-	events.Warningf("InspectFailed", "Failed to inspect image %q: %s", r.image, message)
-	return waitError("ImageInspectError", 0, fmt.Errorf("inspect image %q: %s", r.image, message))
+	events.Warningf("InspectFailed", "Failed to inspect image %q: %s", r.name.written, message)
+	return waitError("ImageInspectError", 0, fmt.Errorf("inspect image %q: %s", r.name.written, message))
 }
 
 func waitError(reason string, retryAfter time.Duration, err error) *nodekit.WaitError {

@@ -164,12 +164,17 @@ func TestContainersOfAPodCountOneFailure(t *testing.T) {
 func TestInvalidOptions(t *testing.T) {
 	client := newRig(t, Options{}).client
 	for want, options := range map[string]Options{
-		"MaxParallelPulls": {MaxParallelPulls: -1},
-		"GC.HighPercent":   {GC: GCPolicy{HighPercent: 101}},
-		"GC.LowPercent":    {GC: GCPolicy{HighPercent: 80, LowPercent: 80}},
-		"GC.MinAge":        {GC: GCPolicy{MinAge: -1}},
-		`"Pause"`:          {SandboxImage: "Pause"},
-		"ProviderBinDir":   {ProviderConfig: "providers.yaml"},
+		"MaxParallelPulls":            {MaxParallelPulls: -1},
+		"GC.HighPercent":              {GC: GCPolicy{HighPercent: 101}},
+		"GC.LowPercent":               {GC: GCPolicy{HighPercent: 80, LowPercent: 80}},
+		"GC.MinAge":                   {GC: GCPolicy{MinAge: -1}},
+		`"Pause"`:                     {SandboxImage: "Pause"},
+		`"Sometimes"`:                 {Verification: "Sometimes"},
+		"VerificationAllowlist needs": {VerificationAllowlist: []string{"web"}},
+		`[1]: "web:1"`:                {Verification: NeverVerifyAllowlistedImages, VerificationAllowlist: []string{"web", "web:1"}},
+		`[0]: "team/w*"`:              {Verification: NeverVerifyAllowlistedImages, VerificationAllowlist: []string{"team/w*"}},
+		`[0]: "/*"`:                   {Verification: NeverVerifyAllowlistedImages, VerificationAllowlist: []string{"/*"}},
+		"ProviderBinDir":              {ProviderConfig: "providers.yaml"},
 	} {
 		_, err := New("node-1", client, options)
 		contains(t, err, want)

@@ -38,7 +38,7 @@ func (p GCPolicy) validate() error {
 	switch {
 	case p.HighPercent < 0 || p.HighPercent > 100:
 		return fmt.Errorf("Options.GC.HighPercent is %d, and must be from 0 to 100", p.HighPercent)
-	case p.LowPercent < 0 || p.LowPercent > 0 && p.LowPercent >= p.HighPercent:
+	case p.LowPercent < 0, p.LowPercent > 0 && p.LowPercent >= p.HighPercent:
 		return fmt.Errorf("Options.GC.LowPercent is %d, and must be from 0 to below GC.HighPercent, which is %d", p.LowPercent, p.HighPercent)
 	case p.MinAge < 0 || p.MaxAge < 0 || p.Interval < 0:
 		return errors.New("Options.GC.MinAge, GC.MaxAge and GC.Interval must not be negative")
@@ -114,7 +114,8 @@ func (m *Manager) collectPeriodically(ctx context.Context) {
 }
 
 // remove removes the images that are past MaxAge, and others until target bytes
-// are freed. An image that fails to go doesn't stop it.
+// are freed, and then the records of all that have gone. An image that fails to go
+// doesn't stop it.
 func (m *Manager) remove(ctx context.Context, unused []unusedImage, target uint64) (freed uint64, err error) {
 	maxAge := m.opts.GC.MaxAge
 	var expired, rest []unusedImage
@@ -127,7 +128,8 @@ func (m *Manager) remove(ctx context.Context, unused []unusedImage, target uint6
 	}
 	var errs []error
 	for i, image := range slices.Concat(expired, rest) {
-		if i >= len(expired) && freed >= target || ctx.Err() != nil {
+		enough := i >= len(expired) && freed >= target
+		if enough || ctx.Err() != nil {
 			break
 		}
 		removed, err := m.usage.removeIfUnused(image, func() error {
@@ -141,7 +143,14 @@ func (m *Manager) remove(ctx context.Context, unused []unusedImage, target uint6
 			logr.FromContextOrDiscard(ctx).V(2).Info("Removed unused image", "id", image.GetId(), "tags", image.GetRepoTags(), "bytes", image.GetSize())
 		}
 	}
-	return freed, errors.Join(append(errs, ctx.Err())...)
+	if ctx.Err() != nil {
+		return freed, errors.Join(append(errs, ctx.Err())...)
+	}
+	if err := m.records.prune(ctx); err != nil {
+		// The space is free all the same, and the next collection tries again.
+		logr.FromContextOrDiscard(ctx).Error(err, "Failed to prune the image pull records")
+	}
+	return freed, errors.Join(errs...)
 }
 
 // excessBytes is how much the thresholds ask to be freed.

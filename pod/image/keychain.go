@@ -64,10 +64,10 @@ func (k *keychain) credentials(ctx context.Context, pod *v1.Pod, repository stri
 				logr.FromContextOrDiscard(ctx).Error(err, "Failed to get credentials for a pull", "repository", repository)
 			}
 			for _, c := range ring.lookUp(repository) {
-				if !tried[c] && !yield(c) {
+				if !tried[c.shown()] && !yield(c) {
 					return
 				}
-				tried[c] = true
+				tried[c.shown()] = true
 			}
 		}
 		if len(tried) == 0 {
@@ -76,15 +76,23 @@ func (k *keychain) credentials(ctx context.Context, pod *v1.Pod, repository stri
 	}
 }
 
+// podKeyring is readSecrets for a pull, with an event for the Secrets that failed.
 func (k *keychain) podKeyring(ctx context.Context, pod *v1.Pod) (keyring, error) {
 	if pod == nil {
 		return nil, nil
 	}
-	var (
-		ring   keyring
-		failed []string
-		errs   []error
-	)
+	ring, failed, err := k.readSecrets(ctx, pod)
+	if len(failed) > 0 && ctx.Err() == nil {
+		event.Pod(k.recorder, pod).Warningf("FailedToRetrieveImagePullSecret",
+			"Unable to retrieve some image pull secrets (%s); attempting to pull the image may not succeed.", strings.Join(failed, ", "))
+	}
+	return ring, err
+}
+
+// readSecrets returns the credentials in a pod's imagePullSecrets, beside the names
+// and the errors of those that could not be read whole.
+func (k *keychain) readSecrets(ctx context.Context, pod *v1.Pod) (ring keyring, failed []string, err error) {
+	var errs []error
 	for _, ref := range pod.Spec.ImagePullSecrets {
 		if ref.Name == "" {
 			continue // The API server allows it.
@@ -96,11 +104,7 @@ func (k *keychain) podKeyring(ctx context.Context, pod *v1.Pod) (keyring, error)
 			errs = append(errs, fmt.Errorf("secret %s/%s: %w", pod.Namespace, ref.Name, err))
 		}
 	}
-	if len(failed) > 0 && ctx.Err() == nil {
-		event.Pod(k.recorder, pod).Warningf("FailedToRetrieveImagePullSecret",
-			"Unable to retrieve some image pull secrets (%s); attempting to pull the image may not succeed.", strings.Join(failed, ", "))
-	}
-	return ring, errors.Join(errs...)
+	return ring, failed, errors.Join(errs...)
 }
 
 func (k *keychain) secretKeyring(ctx context.Context, namespace, name string) (keyring, error) {
@@ -111,6 +115,15 @@ func (k *keychain) secretKeyring(ctx context.Context, namespace, name string) (k
 	if err != nil {
 		return nil, err
 	}
+	ring, err := parseSecret(secret)
+	for i := range ring {
+		c := &ring[i].credential
+		c.owner.Secret = pullSecret{UID: string(secret.UID), Namespace: namespace, Name: name, CredentialHash: c.hash()}
+	}
+	return ring, err
+}
+
+func parseSecret(secret *v1.Secret) (keyring, error) {
 	switch secret.Type {
 	case v1.SecretTypeDockerConfigJson:
 		return parseDockerConfig(secret.Data[v1.DockerConfigJsonKey], false)

@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,7 +19,8 @@ import (
 
 // Secrets reads the Secrets that pods name in imagePullSecrets.
 type Secrets interface {
-	// GetSecret is called only when an image has to be pulled.
+	// GetSecret is called before a pull, and before a pod first uses an image that
+	// was pulled with a Secret. It should answer from a cache.
 	GetSecret(ctx context.Context, namespace, name string) (*v1.Secret, error)
 }
 
@@ -42,6 +44,18 @@ type Options struct {
 	// ServiceAccounts is needed only by plugins that have tokenAttributes.
 	ServiceAccounts corev1.ServiceAccountsGetter
 
+	// Verification says which of the node's images a pod may use without the
+	// credentials for them. The default is [NeverVerifyPreloadedImages].
+	Verification VerificationPolicy
+	// VerificationAllowlist is for [NeverVerifyAllowlistedImages]. It has names
+	// without tag or digest, and prefixes of names that end in "/*".
+	VerificationAllowlist []string
+	// RootDir is the agent's root directory, which keeps the records of pulls across
+	// restarts. Set it whenever Secrets or ServiceAccounts is set. Without it, no
+	// image that came from a registry then counts as preloaded, since the program's
+	// last run may have pulled it for one pod alone.
+	RootDir string
+
 	// SandboxImage is the runtime's sandbox image. The runtime would pull it
 	// without credentials, so Run pulls it ahead with the node's.
 	SandboxImage string
@@ -55,15 +69,17 @@ type Options struct {
 
 // Manager pulls and collects the images of one runtime. It is safe for concurrent use.
 type Manager struct {
-	nodeName string
-	client   *criclient.Client
-	service  runtimeapi.RuntimeServiceClient
-	opts     Options
-	keychain keychain
-	puller   *puller
-	backOffs backOffs
-	usage    *usage
-	sandbox  *sandboxImage // nil if none is named
+	nodeName  string
+	client    *criclient.Client
+	service   runtimeapi.RuntimeServiceClient
+	opts      Options
+	keychain  keychain
+	puller    *puller
+	backOffs  backOffs
+	records   *pullRecords
+	allowlist allowlist
+	usage     *usage
+	sandbox   *sandboxImage // nil if none is named
 
 	// collecting holds a token during a collection, so that one runs at a time.
 	collecting chan struct{}
@@ -74,6 +90,7 @@ type Manager struct {
 }
 
 // New checks the options, and reads the configuration of credential providers.
+// It writes nothing.
 func New(nodeName string, client *criclient.Client, opts Options) (*Manager, error) {
 	if nodeName == "" || client == nil {
 		return nil, errors.New("image: a node name and a CRI client are required")
@@ -84,16 +101,23 @@ func New(nodeName string, client *criclient.Client, opts Options) (*Manager, err
 	if err := opts.GC.validate(); err != nil {
 		return nil, fmt.Errorf("image: %w", err)
 	}
+	opts.Verification = cmp.Or(opts.Verification, NeverVerifyPreloadedImages)
+	allowlist, err := parseVerification(opts.Verification, opts.VerificationAllowlist)
+	if err != nil {
+		return nil, fmt.Errorf("image: %w", err)
+	}
 	plugins, err := loadPlugins(opts.ProviderConfig, opts.ProviderBinDir, opts.ServiceAccounts)
 	if err != nil {
 		return nil, fmt.Errorf("image: %w", err)
 	}
 	m := &Manager{
 		nodeName: nodeName, client: client, service: client.RuntimeService(), opts: opts,
-		keychain: keychain{secrets: opts.Secrets, files: opts.DockerConfigFiles, plugins: plugins, recorder: opts.Recorder},
-		puller:   newPuller(client.ImageService(), opts),
-		usage:    newUsage(),
-		space:    filesystemSpace,
+		keychain:  keychain{secrets: opts.Secrets, files: opts.DockerConfigFiles, plugins: plugins, recorder: opts.Recorder},
+		puller:    newPuller(client.ImageService(), opts),
+		records:   newPullRecords(client, opts),
+		allowlist: allowlist,
+		usage:     newUsage(),
+		space:     filesystemSpace,
 
 		collecting: make(chan struct{}, 1),
 		mounted:    map[string][]string{},
@@ -108,14 +132,15 @@ func New(nodeName string, client *criclient.Client, opts Options) (*Manager, err
 	return m, nil
 }
 
-// Run collects garbage and keeps the sandbox image present until ctx ends, and then
-// returns nil. Call it once.
+// Run collects garbage, keeps the sandbox image present and tidies the records of
+// pulls until ctx ends, and then returns nil. Call it once.
 func (m *Manager) Run(ctx context.Context) error {
 	var loops sync.WaitGroup
 	if m.sandbox != nil {
 		loops.Go(func() { m.keepSandboxImage(ctx) })
 	}
 	loops.Go(func() { m.collectPeriodically(ctx) })
+	loops.Go(func() { m.records.run(ctx) })
 	loops.Wait()
 	return nil
 }
@@ -126,14 +151,11 @@ func (*Manager) HookName() string { return "image" }
 // ConfigureContainer implements [nodekit.ContainerConfigurer]. It replaces the
 // name in args.Options.Image with the image's ID and user.
 func (m *Manager) ConfigureContainer(ctx context.Context, args nodekit.ContainerArgs) error {
-	r := request{pod: args.Pod, container: args.Container.Name, image: args.Options.Image.Ref, policy: args.Container.ImagePullPolicy}
-	if r.image == "" {
-		r.image = args.Container.Image
-	}
+	r := request{pod: args.Pod, container: args.Container.Name, policy: args.Container.ImagePullPolicy}
 	if args.Sandbox != nil {
 		r.sandbox = *args.Sandbox
 	}
-	image, err := m.ensure(ctx, &r)
+	image, err := m.ensure(ctx, &r, cmp.Or(args.Options.Image.Ref, args.Container.Image))
 	if err == nil {
 		args.Options.Image = image
 	}
@@ -145,7 +167,8 @@ func (m *Manager) ConfigureContainer(ctx context.Context, args nodekit.Container
 // credentials, for the sandbox's runtime handler. The sandbox may be nil. The image
 // is safe from collection until [Manager.CleanUpPod].
 func (m *Manager) EnsureImage(ctx context.Context, pod *v1.Pod, source v1.ImageVolumeSource, sandbox *nodekit.SandboxOptions) (nodekit.Image, error) {
-	return m.ensure(ctx, &request{pod: pod, image: source.Reference, policy: source.PullPolicy, sandbox: ptr.Deref(sandbox, nodekit.SandboxOptions{})})
+	r := request{pod: pod, policy: source.PullPolicy, sandbox: ptr.Deref(sandbox, nodekit.SandboxOptions{})}
+	return m.ensure(ctx, &r, source.Reference)
 }
 
 // CleanUpPod implements [nodekit.Cleaner]. It gives up the pod's hold on its images.

@@ -62,10 +62,14 @@ func newPlugin(config configv1.CredentialProvider, program string, accounts core
 	}
 }
 
+func (p *plugin) matches(repository string) bool {
+	return slices.ContainsFunc(p.MatchImages, func(match string) bool { return parsePattern(match).matches(repository) })
+}
+
 // keyring returns the plugin's credentials, or none if the repository or the pod
 // is not its concern. The pod may be nil.
 func (p *plugin) keyring(ctx context.Context, pod *v1.Pod, repository string) (keyring, error) {
-	if !slices.ContainsFunc(p.MatchImages, func(match string) bool { return parsePattern(match).matches(repository) }) {
+	if !p.matches(repository) {
 		return nil, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, pluginTimeout)
@@ -108,7 +112,7 @@ func (p *plugin) cachedOrFresh(ctx context.Context, who identity, repository str
 	var ring keyring
 	for _, key := range slices.Sorted(maps.Keys(response.Auth)) {
 		auth := response.Auth[key]
-		ring = append(ring, keyringEntry{parseKey(key), credential{username: auth.Username, password: auth.Password}})
+		ring = append(ring, keyringEntry{parseKey(key), credential{username: auth.Username, password: auth.Password, owner: who.owner()}})
 	}
 	// Each question has a new token, so what holds for one token is of no further use.
 	perToken := who.account != nil && p.TokenAttributes.CacheType == configv1.TokenServiceAccountTokenCacheType

@@ -27,6 +27,16 @@ func (who identity) cacheKey() string {
 	return fmt.Sprintf("%s/%s/%s/%q", who.account.Namespace, who.account.Name, who.account.UID, who.annotations) // Maps print sorted.
 }
 
+// owner says whose the credentials are that a plugin gives for this identity.
+func (who identity) owner() owner {
+	if who.account == nil {
+		return owner{}
+	}
+	return owner{ServiceAccount: pullServiceAccount{
+		UID: string(who.account.UID), Namespace: who.pod.Namespace, Name: who.pod.Spec.ServiceAccountName,
+	}}
+}
+
 // identify reports false if the plugin is not to be asked for this pod: an account
 // opts in to a plugin by having its required annotations.
 func (p *plugin) identify(ctx context.Context, pod *v1.Pod) (who identity, applies bool, err error) {

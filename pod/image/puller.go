@@ -2,17 +2,18 @@ package image
 
 import (
 	"context"
-	"errors"
-	"iter"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
-	"google.golang.org/grpc/status"
+	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
+
+// overlapTime is how close together two pulls of a tag must end for the runtime
+// to confuse them.
+const overlapTime = time.Second
 
 // puller makes the calls to pull images, shared and within limits.
 type puller struct {
@@ -20,25 +21,37 @@ type puller struct {
 	slots  chan struct{} // nil if unlimited
 	rate   *rate.Limiter
 
-	mu      sync.Mutex
-	flights map[flightKey]*flight
+	mu sync.Mutex
+	// pulls has those that can be joined, by the image's full name, oldest first.
+	pulls map[string][]*sharedPull
+	// clock counts the beginnings and ends of pulls, to put them in order.
+	clock uint64
 }
 
-// flightKey is what pulls must have in common to be shared. It has the credential
+// pullKey is what pulls must have in common to be shared. It has the credential
 // so that no pod gets an image on the strength of another's, and the namespace
 // because a runtime may have a signature policy for each.
-type flightKey struct {
+type pullKey struct {
 	image, runtimeHandler, namespace string
 	credential                       credential
 }
 
-// flight is a pull that is under way or waits its turn.
-type flight struct {
-	waiters int // guarded by puller.mu
-	cancel  context.CancelFunc
-	done    chan struct{}
-	pulled  pulled
-	err     error
+// sharedPull is a pull that is under way or waits its turn.
+type sharedPull struct {
+	fullName string
+	key      pullKey
+	cancel   context.CancelFunc
+
+	// These are guarded by puller.mu until done is closed.
+	waiters int
+	// begunAt and endedAt are readings of puller.clock, from just before and just
+	// after the call to the runtime. They are zero until then.
+	begunAt, endedAt uint64
+
+	// done is closed once the outcome is set.
+	done   chan struct{}
+	pulled pulled
+	err    error
 }
 
 type pulled struct {
@@ -47,7 +60,7 @@ type pulled struct {
 }
 
 func newPuller(images runtimeapi.ImageServiceClient, options Options) *puller {
-	p := &puller{images: images, rate: rate.NewLimiter(rate.Inf, 0), flights: map[flightKey]*flight{}}
+	p := &puller{images: images, rate: rate.NewLimiter(rate.Inf, 0), pulls: map[string][]*sharedPull{}}
 	if options.MaxParallelPulls > 0 {
 		p.slots = make(chan struct{}, options.MaxParallelPulls)
 	}
@@ -57,80 +70,153 @@ func newPuller(images runtimeapi.ImageServiceClient, options Options) *puller {
 	return p
 }
 
-// pull tries each credential until one works. Its error is fit for users to read.
-func (p *puller) pull(ctx context.Context, spec *runtimeapi.ImageSpec, sandbox *runtimeapi.PodSandboxConfig, credentials iter.Seq[credential]) (pulled, error) {
-	var failures []string
-	for c := range credentials {
-		key := flightKey{spec.GetImage(), spec.GetRuntimeHandler(), sandbox.GetMetadata().GetNamespace(), c}
-		result, err := p.share(ctx, key, &runtimeapi.PullImageRequest{Image: spec, SandboxConfig: sandbox, Auth: c.authConfig()})
-		if err == nil || ctx.Err() != nil {
+// pull pulls with one credential. For the policy Always, the tag is resolved after
+// this call began.
+func (p *puller) pull(ctx context.Context, r *request, c credential) (pulled, error) {
+	var outdated []*sharedPull
+	if r.policy == v1.PullAlways && !r.name.isDigest() {
+		p.mu.Lock()
+		outdated = p.underWay(r.name.full)
+		p.mu.Unlock()
+	}
+	for {
+		shared := p.join(ctx, r, c)
+		result, err := p.wait(ctx, shared)
+		if err != nil || !shared.mayHaveImageOf(ctx, outdated) {
 			return result, err
 		}
-		if message := c.redact(status.Convert(err).Message()); !slices.Contains(failures, message) {
-			failures = append(failures, message)
-		}
 	}
-	return pulled{}, errors.New(strings.Join(failures, "; "))
 }
 
-// share joins the flight for key, or begins it. The last to leave cancels it.
-func (p *puller) share(ctx context.Context, key flightKey, request *runtimeapi.PullImageRequest) (pulled, error) {
-	p.mu.Lock()
-	f := p.flights[key]
-	if f == nil {
-		flightCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-		f = &flight{cancel: cancel, done: make(chan struct{})}
-		p.flights[key] = f
-		go func() {
-			f.pulled, f.err = p.call(flightCtx, request)
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			p.retire(key, f)
-			close(f.done)
-		}()
-	}
-	f.waiters++
-	p.mu.Unlock()
+// mayHaveImageOf reports whether a pull that is done may have been given the image
+// of one of the others, rather than the one that it resolved. containerd answers
+// with whatever the tag points to at the end of a pull, and another pull may have
+// just pointed it back. Two pulls that wait for one layer do end together.
+func (s *sharedPull) mayHaveImageOf(ctx context.Context, others []*sharedPull) bool {
+	ctx, cancel := context.WithTimeout(ctx, overlapTime)
+	defer cancel()
+	return slices.ContainsFunc(others, func(other *sharedPull) bool {
+		return other.endsWithin(ctx) && other.endedAt > s.begunAt && other.pulled.ref == s.pulled.ref
+	})
+}
 
+// endsWithin reports whether the pull is done by the time that ctx is.
+func (s *sharedPull) endsWithin(ctx context.Context) bool {
 	select {
-	case <-f.done:
-		return f.pulled, f.err
+	case <-s.done:
+		return true
+	case <-ctx.Done():
+	}
+	select {
+	case <-s.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// underWay returns the pulls of a name that have begun. The caller holds p.mu.
+func (p *puller) underWay(fullName string) []*sharedPull {
+	return slices.DeleteFunc(slices.Clone(p.pulls[fullName]), func(s *sharedPull) bool { return s.begunAt == 0 })
+}
+
+// join adds a waiter to a pull that serves the request, starting one if need be.
+func (p *puller) join(ctx context.Context, r *request, c credential) *sharedPull {
+	call := &runtimeapi.PullImageRequest{Image: r.imageSpec(r.name.tagged), SandboxConfig: r.sandboxConfig(), Auth: c.authConfig()}
+	key := pullKey{
+		image:          r.name.tagged,
+		runtimeHandler: r.sandbox.RuntimeHandler,
+		namespace:      call.GetSandboxConfig().GetMetadata().GetNamespace(),
+		credential:     c.shown(),
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, shared := range p.pulls[r.name.full] {
+		// A pull that has begun may have resolved a tag that has moved since.
+		tooOld := r.policy == v1.PullAlways && shared.begunAt != 0
+		if shared.key == key && !tooOld {
+			shared.waiters++
+			return shared
+		}
+	}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	shared := &sharedPull{fullName: r.name.full, key: key, cancel: cancel, waiters: 1, done: make(chan struct{})}
+	p.pulls[shared.fullName] = append(p.pulls[shared.fullName], shared)
+	go p.run(ctx, shared, call)
+	return shared
+}
+
+// wait returns the outcome of a pull that was joined. The last to leave cancels it.
+func (p *puller) wait(ctx context.Context, shared *sharedPull) (pulled, error) {
+	select {
+	case <-shared.done:
+		return shared.pulled, shared.err
 	case <-ctx.Done():
 	}
 	p.mu.Lock()
-	f.waiters--
-	last := f.waiters == 0
+	shared.waiters--
+	last := shared.waiters == 0
 	if last {
-		p.retire(key, f)
+		p.retire(shared)
 	}
 	p.mu.Unlock()
 	if last {
-		<-f.done
+		<-shared.done
 	}
 	return pulled{}, ctx.Err()
 }
 
-// retire ends a flight, so that none can join it. The caller holds p.mu.
-func (p *puller) retire(key flightKey, f *flight) {
-	f.cancel()
-	if p.flights[key] == f {
-		delete(p.flights, key)
+// retire ends a pull, so that none can join it. The caller holds p.mu.
+func (p *puller) retire(shared *sharedPull) {
+	shared.cancel()
+	others := slices.DeleteFunc(p.pulls[shared.fullName], func(s *sharedPull) bool { return s == shared })
+	if len(others) == 0 {
+		delete(p.pulls, shared.fullName)
+	} else {
+		p.pulls[shared.fullName] = others
 	}
 }
 
-func (p *puller) call(ctx context.Context, request *runtimeapi.PullImageRequest) (pulled, error) {
+// run makes the call when its turn has come.
+func (p *puller) run(ctx context.Context, shared *sharedPull, call *runtimeapi.PullImageRequest) {
+	release, err := p.awaitTurn(ctx)
+	if err == nil {
+		// The next pull gets its turn only when this one has ended.
+		defer release()
+		p.mu.Lock()
+		p.clock++
+		shared.begunAt = p.clock
+		p.mu.Unlock()
+
+		began := time.Now()
+		var response *runtimeapi.PullImageResponse
+		response, err = p.images.PullImage(ctx, call)
+		shared.pulled = pulled{ref: response.GetImageRef(), took: time.Since(began)}
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.clock++
+	shared.endedAt = p.clock
+	shared.err = err
+	p.retire(shared)
+	close(shared.done)
+}
+
+// awaitTurn waits until the limits allow one more pull.
+func (p *puller) awaitTurn(ctx context.Context) (release func(), err error) {
+	release = func() {}
 	if p.slots != nil {
 		select {
 		case p.slots <- struct{}{}:
-			defer func() { <-p.slots }()
+			release = func() { <-p.slots }
 		case <-ctx.Done():
-			return pulled{}, ctx.Err()
+			return nil, ctx.Err()
 		}
 	}
 	if err := p.rate.Wait(ctx); err != nil {
-		return pulled{}, err
+		release()
+		return nil, err
 	}
-	began := time.Now()
-	response, err := p.images.PullImage(ctx, request)
-	return pulled{response.GetImageRef(), time.Since(began)}, err
+	return release, nil
 }

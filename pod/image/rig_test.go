@@ -59,11 +59,16 @@ func newRig(t *testing.T, options Options) *rig {
 		r.pulls = append(r.pulls, request)
 		return nil
 	})
+	r.restart(options)
+	return r
+}
+
+// restart replaces the manager, as if the agent had been killed.
+func (r *rig) restart(options Options) {
 	options.Recorder = r
 	var err error
 	r.Manager, err = New("node", r.runtime.Client(), options)
-	check.Must(t, err)
-	return r
+	check.Must(r.t, err)
 }
 
 // withRig runs a test on a fake clock.
@@ -112,8 +117,8 @@ func (r *rig) takeUsers() (users []string) {
 }
 
 func (r *rig) run() {
-	done := make(chan error)
-	go func() { done <- r.Run(r.ctx) }()
+	done, manager := make(chan error), r.Manager
+	go func() { done <- manager.Run(r.ctx) }()
 	r.t.Cleanup(func() { check.Must(r.t, <-done) })
 	synctest.Wait()
 }
@@ -140,11 +145,11 @@ func (r *rig) pull(pod *v1.Pod, image string) error {
 	return err
 }
 
-// begin starts a pull, and lets it come as far as it can.
+// begin asks for an image that is absent, and lets its pull come as far as it can.
 func (r *rig) begin(ctx context.Context, pod *v1.Pod, image string) <-chan error {
 	result := make(chan error, 1)
 	go func() {
-		_, err := r.configure(ctx, pod, image, v1.PullAlways)
+		_, err := r.configure(ctx, pod, image, v1.PullIfNotPresent)
 		result <- err
 	}()
 	synctest.Wait()

@@ -57,12 +57,13 @@ func (m *Manager) keepSandboxImage(ctx context.Context) {
 	}
 }
 
+// ensureSandboxImage verifies no credentials: the runtime would use the image anyway.
 func (m *Manager) ensureSandboxImage(ctx context.Context) error {
-	spec := &runtimeapi.ImageSpec{Image: m.sandbox.name.tagged, UserSpecifiedImage: m.opts.SandboxImage}
-	if response, err := m.client.ImageService().ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: spec}); err != nil || response.GetImage() != nil {
+	r := &request{name: m.sandbox.name}
+	if image, err := m.lookUp(ctx, r, r.name.tagged); err != nil || image != nil {
 		return err
 	}
-	_, err := m.puller.pull(ctx, spec, nil, m.keychain.credentials(ctx, nil, m.sandbox.name.repository))
+	_, _, err := m.pull(ctx, r)
 	return err
 }
 
@@ -85,12 +86,11 @@ func (m *Manager) sandboxImages(ctx context.Context) (map[string]bool, error) {
 		if err != nil {
 			continue // There is none.
 		}
-		spec := &runtimeapi.ImageSpec{Image: name.tagged, UserSpecifiedImage: image}
-		response, err := m.client.ImageService().ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: spec})
+		found, err := m.lookUp(ctx, &request{name: name}, name.tagged)
 		if err != nil {
 			return nil, err
 		}
-		ids[response.GetImage().GetId()] = true
+		ids[found.GetId()] = true
 	}
 	return ids, nil
 }

@@ -89,6 +89,14 @@ func (u *usage) hold(ctx context.Context, pod types.UID, h holder, id string, re
 	return true, nil
 }
 
+// isHeld reports whether that is the image that the holder was last given.
+func (u *usage) isHeld(pod types.UID, h holder, id string) bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	held, ok := u.holds[pod][h]
+	return ok && held == id
+}
+
 func (u *usage) release(pod types.UID) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
