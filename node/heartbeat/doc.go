@@ -27,4 +27,10 @@
 // handlers and features. Everything else survives: others' labels, taints,
 // conditions and extended resources, and volumesInUse. As with the kubelet, the
 // labels and taints in [Options] apply only when the Node is created.
+//
+// # Amending the Node
+//
+// Other parts add to the Node through an [Amender]. When what it would add changes,
+// [Heartbeat.Wake] has that written at once, and [Heartbeat.Await] also waits until
+// the API server has it.
 package heartbeat

@@ -24,8 +24,8 @@ import (
 
 var errNotChecked = errors.New("the container runtime has not been checked yet")
 
-// A Heartbeat keeps one Node up to date. It is safe for concurrent use, and none
-// of its methods but Run blocks.
+// A Heartbeat keeps one Node up to date. It is safe for concurrent use, and only
+// the methods that take a context block.
 type Heartbeat struct {
 	name    string
 	runtime Runtime
@@ -36,16 +36,20 @@ type Heartbeat struct {
 	nodes  corev1.NodeInterface
 	leases coordinationv1.LeaseInterface
 
-	mu    sync.Mutex
-	facts facts
+	mu       sync.Mutex
+	facts    facts
+	amenders []Amender
 	// stored is the API server's latest copy, or nil before the first.
 	stored *v1.Node
-	view   atomic.Pointer[view]
+	// confirmed is stored, or nil if that has been deleted or a write may yet change it.
+	confirmed *v1.Node
+	view      atomic.Pointer[view]
 }
 
 // view is what readers see of one moment.
 type view struct {
 	node       *v1.Node
+	confirmed  *v1.Node
 	hostIPs    []netip.Addr
 	networkErr error
 	settling   bool
@@ -164,6 +168,7 @@ func (h *Heartbeat) update(change func()) {
 	node := h.desiredLocked(old)
 	next := &view{
 		node:       node,
+		confirmed:  h.confirmed,
 		hostIPs:    hostIPs(node.Status.Addresses, h.facts.ips),
 		networkErr: h.facts.networkErr,
 		settling:   h.facts.settling,
@@ -175,7 +180,8 @@ func (h *Heartbeat) update(change func()) {
 		return
 	}
 	affectsPods := !slices.Equal(old.hostIPs, next.hostIPs) || message(old.networkErr) != message(next.networkErr)
-	if affectsPods || old.settling != next.settling || !equality.Semantic.DeepEqual(old.node, next.node) {
+	affectsWriter := old.settling != next.settling || !equality.Semantic.DeepEqual(old.node, next.node)
+	if affectsPods || affectsWriter || old.confirmed != next.confirmed {
 		h.view.Store(next)
 		close(old.outdated)
 	}
@@ -196,8 +202,16 @@ func (h *Heartbeat) desiredLocked(old *view) *v1.Node {
 	if node == nil {
 		node = newNode(h.name, h.opts)
 	}
-	h.facts.apply(node, h.opts, known, time.Now())
+	h.completeLocked(node, known)
 	return node
+}
+
+// completeLocked lays the facts and the amendments over a Node.
+func (h *Heartbeat) completeLocked(node *v1.Node, known []v1.NodeCondition) {
+	now := time.Now()
+	before := slices.Concat(node.Status.Conditions, known)
+	h.facts.apply(node, h.opts, known, now)
+	amend(node, h.amenders, before, now)
 }
 
 func message(err error) string {

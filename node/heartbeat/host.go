@@ -13,16 +13,15 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 // measureCapacity reads the host's resources from the file system at root.
 func measureCapacity(root fs.FS, opts Options) (v1.ResourceList, error) {
-	memory := readKibibytes(root, "MemTotal")
-	if memory == 0 {
-		return nil, errors.New("/proc/meminfo has no MemTotal")
+	memory, err := totalMemory(root)
+	if err != nil {
+		return nil, err
 	}
 	// The agent may itself be confined to a few CPUs, so NumCPU is a last resort.
 	cpus := cmp.Or(countCPUs(readLine(root, "sys/devices/system/cpu/online")), int64(runtime.NumCPU()))
@@ -61,12 +60,11 @@ func measureCapacity(root fs.FS, opts Options) (v1.ResourceList, error) {
 
 // fileSystemSize returns the size of the file system that dir is or will be on.
 func fileSystemSize(dir string) (int64, error) {
-	var stat unix.Statfs_t
-	err := unix.Statfs(dir, &stat)
+	size, err := diskSize(dir)
 	if parent := filepath.Dir(dir); errors.Is(err, fs.ErrNotExist) && parent != dir {
 		return fileSystemSize(parent)
 	}
-	return int64(stat.Blocks * uint64(stat.Frsize)), err
+	return size, err
 }
 
 // systemInfo describes the host. What can't be read stays empty.

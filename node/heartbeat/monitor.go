@@ -13,11 +13,11 @@ import (
 	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	netutils "k8s.io/utils/net"
+
+	"github.com/nodekit/nodekit/internal/backoff"
 )
 
 const (
-	// While something is wrong, checks start fast and slow down to once a second.
-	firstRecheck, lastRecheck = 25 * time.Millisecond, time.Second
 	// runtimeTimeout bounds each call, and runtimeGrace is how long the runtime may
 	// be silent, as when it restarts, before the node is not ready.
 	runtimeTimeout, runtimeGrace = 10 * time.Second, 30 * time.Second
@@ -31,6 +31,9 @@ const (
 	imageInterval    = 30 * time.Second
 	maxNamesPerImage = 5
 )
+
+// rechecks paces the checks while something is wrong.
+var rechecks = backoff.Policy{Initial: 25 * time.Millisecond, Max: time.Second}
 
 // monitor gathers the facts that change. Only the goroutine of Run uses it.
 type monitor struct {
@@ -51,20 +54,21 @@ func (h *Heartbeat) monitor(ctx context.Context) {
 			m.log.Info("The node IP is not on any of the host's interfaces", "ip", ip)
 		}
 	}
-	recheck := firstRecheck
+	var recheck time.Duration
 	for {
 		cidrs := m.podCIDRs()
 		wait := h.opts.UpdateInterval
 		if m.check(ctx, cidrs) {
-			recheck = firstRecheck
+			recheck = 0
 		} else {
-			wait, recheck = min(wait, recheck), min(recheck*3/2, lastRecheck)
+			recheck = rechecks.Next(recheck)
+			wait = min(wait, recheck)
 		}
 		if !m.pause(ctx, wait, cidrs) {
 			return
 		}
 		if !slices.Equal(cidrs, m.podCIDRs()) {
-			recheck = firstRecheck
+			recheck = 0
 		}
 	}
 }

@@ -5,16 +5,15 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodekit/nodekit/internal/background"
+	"github.com/nodekit/nodekit/internal/backoff"
 )
 
-const (
-	requestTimeout = 10 * time.Second
-	// The longest wait is well within the time that the node controller allows.
-	firstRetry, lastRetry = 100 * time.Millisecond, 5 * time.Second
-)
+const requestTimeout = 10 * time.Second
+
+// retries has its longest wait well within the time that the node controller allows.
+var retries = backoff.Policy{Initial: 100 * time.Millisecond, Max: 5 * time.Second}
 
 // retrier paces the attempts of one loop, and logs a lasting failure only once.
 type retrier struct {
@@ -33,6 +32,7 @@ func (r *retrier) wait(ctx context.Context, err error) bool {
 	if err != nil && err.Error() != r.lastErr {
 		logr.FromContextOrDiscard(ctx).Error(err, "Failed, and will keep trying", "task", r.task)
 	}
-	r.delay, r.lastErr = min(max(2*r.delay, firstRetry), lastRetry), message(err)
-	return background.Sleep(ctx, wait.Jitter(r.delay, 0.2)) == nil
+	r.lastErr = message(err)
+	r.delay = retries.Next(r.delay)
+	return background.Sleep(ctx, backoff.Jitter(r.delay)) == nil
 }

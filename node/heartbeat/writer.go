@@ -29,7 +29,7 @@ const (
 )
 
 // writer makes the API server's Node agree with the facts. One goroutine both
-// watches and writes, so it never has to order two sources of news.
+// watches and writes, so it never has to order two sources of updates.
 type writer struct {
 	*Heartbeat
 	// node is the API server's copy, or nil if it has none.
@@ -38,6 +38,8 @@ type writer struct {
 	// refused is the part of the last write that the server didn't keep, such as
 	// a field that it doesn't know. Sending it again would never end.
 	refused string
+	// inDoubt holds from the start of a write until it is known whether it was applied.
+	inDoubt bool
 	// pace slows down a fight with another writer of the same fields.
 	pace *rate.Limiter
 }
@@ -146,12 +148,17 @@ func (w *writer) handle(e watch.Event) error {
 func (w *writer) observe(node *v1.Node) {
 	w.node = node
 	if node == nil {
+		w.update(w.confirmLocked)
 		return
 	}
 	node.ManagedFields = nil
-	var before *v1.Node
-	w.update(func() { before, w.stored = w.stored, node })
-	if was := before != nil && before.Spec.Unschedulable; was != node.Spec.Unschedulable {
+	var wasUnschedulable bool
+	w.update(func() {
+		wasUnschedulable = w.stored != nil && w.stored.Spec.Unschedulable
+		w.stored = node
+		w.confirmLocked()
+	})
+	if wasUnschedulable != node.Spec.Unschedulable {
 		state := "NodeSchedulable"
 		if node.Spec.Unschedulable {
 			state = "NodeNotSchedulable"
@@ -160,19 +167,40 @@ func (w *writer) observe(node *v1.Node) {
 	}
 }
 
+// confirmLocked shows the server's copy to those who wait for it, unless it is in doubt.
+func (w *writer) confirmLocked() {
+	w.confirmed = w.node
+	if w.inDoubt {
+		w.confirmed = nil
+	}
+}
+
 // nextWrite returns a channel that fires when the Node is due to be registered or
-// patched. It is nil if only news can make it so.
+// patched. It is nil if only a change can make it so.
 func (w *writer) nextWrite() <-chan time.Time {
-	if w.node == nil && w.opts.SkipRegistration || w.node != nil && w.holding() {
+	if w.node == nil && w.opts.SkipRegistration {
+		return nil
+	}
+	if w.node != nil && w.holding() {
 		return nil
 	}
 	delay := time.Duration((1 - w.pace.Tokens()) * float64(writeInterval))
-	if w.node != nil {
-		if patch, err := mergePatch(w.node, w.Node()); err == nil && (patch == nil || string(patch) == w.refused) {
-			delay = max(delay, time.Until(w.reportDue))
-		}
+	if w.upToDate() {
+		delay = max(delay, time.Until(w.reportDue))
 	}
 	return time.After(delay)
+}
+
+// upToDate reports whether the API server is known to have all that it will take.
+func (w *writer) upToDate() bool {
+	if w.node == nil || w.inDoubt {
+		return false
+	}
+	patch, err := mergePatch(w.node, w.Node())
+	if err != nil {
+		return false
+	}
+	return patch == nil || string(patch) == w.refused
 }
 
 // holding reports whether a Ready Node is left alone because the agent has just
@@ -192,10 +220,14 @@ func (w *writer) write(ctx context.Context) error {
 	requestCtx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	before := w.node
+	w.inDoubt = true
+	w.update(w.confirmLocked)
 	sent, answer, err := request(requestCtx)
 	if err != nil {
 		return err
 	}
+	// An earlier write that is still on its way names a resource version that has passed.
+	w.inDoubt = false
 	w.scheduleReport()
 	w.observe(answer)
 	if before == nil {
@@ -219,7 +251,7 @@ func (w *writer) scheduleReport() {
 func (w *writer) register(ctx context.Context) (sent, answer *v1.Node, err error) {
 	sent = newNode(w.name, w.opts)
 	w.mu.Lock()
-	w.facts.apply(sent, w.opts, nil, time.Now())
+	w.completeLocked(sent, nil)
 	w.mu.Unlock()
 	sent = stamped(sent, time.Now())
 	answer, err = w.nodes.Create(ctx, sent, metav1.CreateOptions{})
