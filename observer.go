@@ -1,0 +1,56 @@
+package nodekit
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Observer sees every step in a pod's life, every call of a hook, and every call to
+// a CRI runtime. Metrics and traces are built on it.
+//
+// Its methods are called concurrently, on the goroutine that does the work, so they
+// must not block.
+type Observer interface {
+	// Begin is called before an operation, and returns the context for it. The
+	// operations that are part of this one begin with that context.
+	Begin(ctx context.Context, op Operation) context.Context
+	// End is called after the operation, with the context that Begin returned.
+	End(ctx context.Context, op Operation, result OperationResult)
+}
+
+// Operation is a piece of work that an [Observer] sees.
+type Operation struct {
+	Kind OperationKind
+	// Name is the step's name, such as "StartContainer", or else the method's.
+	Name string
+	// Hook is the [Hook.HookName] of the hook that is called, or that makes the call.
+	Hook string
+	// Pod is zero if the work is not for one pod, as when all containers are listed.
+	Pod PodRef
+	// Container is the container's name, if the work is for one container.
+	Container string
+}
+
+// OperationKind tells the levels of work apart.
+type OperationKind string
+
+// The kinds of operation. A step calls hooks and the runtime, and so may a hook.
+const (
+	OperationStep OperationKind = "Step"
+	OperationHook OperationKind = "Hook"
+	OperationCRI  OperationKind = "CRI"
+)
+
+// OperationResult is how an operation ended.
+type OperationResult struct {
+	Duration time.Duration
+	Err      error
+}
+
+// PodRef names a pod. An orphan may be known by its UID alone.
+type PodRef struct {
+	UID             types.UID
+	Namespace, Name string
+}
