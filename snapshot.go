@@ -5,11 +5,20 @@ import v1 "k8s.io/api/core/v1"
 // PodSource says where a pod's spec comes from.
 type PodSource string
 
-// The sources that nodekit ships. Pods of any source but SourceAPI are static.
+// The kubelet's sources. A vendor's own may have any other name.
 const (
 	SourceAPI  PodSource = "api"
 	SourceFile PodSource = "file"
+	SourceHTTP PodSource = "http"
 )
+
+// Mirrored reports whether the source's pods are the node's own, and so show in the
+// API server only as mirror pods. The empty source is unknown, and is not.
+func (s PodSource) Mirrored() bool { return s != "" && s != SourceAPI }
+
+// Static reports whether the source's pods are static: mirrored, and also critical.
+// Those of a vendor's source are critical only by their priority.
+func (s PodSource) Static() bool { return s == SourceFile || s == SourceHTTP }
 
 // The kubelet's annotations on pods.
 const (

@@ -1,37 +1,38 @@
 package lifecycle
 
 import (
+	"errors"
 	"time"
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/podspec"
 )
 
-// verb is a kind of action.
-type verb string
+// step is a kind of action. A [nodekit.Observer] sees these names.
+type step string
 
-// The verbs, in the order of a pod's life.
+// The steps, in the order of a pod's life.
 const (
-	admit          verb = "admit"
-	prepare        verb = "prepare"
-	update         verb = "update"
-	resize         verb = "resize"
-	runSandbox     verb = "run sandbox"
-	startContainer verb = "start container" // configure, create, start, postStart
-	preStop        verb = "run preStop handler"
-	stopContainer  verb = "stop container"
-	stopSandbox    verb = "stop sandbox"
-	removeGarbage  verb = "remove garbage"
-	release        verb = "release"
-	cleanUp        verb = "clean up"
-	purge          verb = "purge"
+	admit          step = "Admit"
+	prepare        step = "Prepare"
+	update         step = "Update"
+	resize         step = "Resize"
+	runSandbox     step = "RunSandbox"
+	startContainer step = "StartContainer" // configure, create, start, postStart
+	preStop        step = "PreStop"
+	stopContainer  step = "StopContainer"
+	stopSandbox    step = "StopSandbox"
+	removeGarbage  step = "RemoveGarbage"
+	release        step = "Release"
+	cleanUp        step = "CleanUp"
+	purge          step = "Purge"
 
-	saveCheckpoint verb = "save checkpoint"
+	saveCheckpoint step = "SaveCheckpoint"
 )
 
 // changesState reports whether the pod must be observed after such an action.
-func (v verb) changesState() bool {
-	switch v {
+func (s step) changesState() bool {
+	switch s {
 	case resize, runSandbox, startContainer, stopContainer, stopSandbox, removeGarbage:
 		return true
 	default:
@@ -39,9 +40,14 @@ func (v verb) changesState() bool {
 	}
 }
 
-// task identifies an action. A pod never has two of one task under way.
+// targetsID reports whether such an action's target is the ID of an instance or sandbox.
+func (s step) targetsID() bool {
+	return s == preStop || s == stopContainer || s == stopSandbox
+}
+
+// task identifies an action. A pod never has two actions of one task under way.
 type task struct {
-	verb verb
+	step step
 	// target is the container's name for startContainer, and the ID of what is
 	// stopped for preStop, stopContainer and stopSandbox.
 	target string
@@ -60,7 +66,7 @@ type action struct {
 
 	// For startContainer:
 	restartCount int32
-	crashDelay   time.Duration // that follows the new instance's exit
+	crashDelay   time.Duration // the back-off that will follow the new instance's exit
 
 	// instance is the one to stop. For startContainer it is usually zero. If it is
 	// not, the instance runs already and lacks only its postStart handler.
@@ -69,12 +75,23 @@ type action struct {
 	// For preStop and stopContainer:
 	cause    stopCause
 	deadline time.Time
-	announce bool // this is the first step of the stop
+	announce bool // this action begins the stop, and so records the Killing event
 
 	// For removeGarbage and purge:
 	garbage Garbage
 	// reclamation takes the place of garbage if the removal was asked for through [Control].
 	reclamation *reclamation
+}
+
+// podAction returns the action for a step that needs no arguments.
+func podAction(s step) action { return action{task: task{step: s}} }
+
+// containerName is empty if the action is for the pod as a whole.
+func (a action) containerName() string {
+	if a.container.Container == nil {
+		return ""
+	}
+	return a.container.Name
 }
 
 // stopCause is why an instance is stopped. Checkpoints hold these values.
@@ -91,3 +108,32 @@ const (
 	startupFailed   stopCause = "StartupFailed"
 	postStartFailed stopCause = "PostStartFailed"
 )
+
+// outcome is how an action ended.
+type outcome struct {
+	err error
+	// cancelled means that the plan withdrew the action, so err is no fault.
+	cancelled bool
+	// These describe err, as in [nodekit.WaitError].
+	reason     string
+	retryAfter time.Duration
+	quiet      bool
+	// started is the instance that startContainer started, even if its handler then failed.
+	started nodekit.ContainerID
+}
+
+// outcomeOf describes an error, with the given reason unless it has its own.
+func outcomeOf(reason string, err error) outcome {
+	if err == nil {
+		return outcome{}
+	}
+	o := outcome{err: err, reason: reason}
+	if wait, ok := errors.AsType[*nodekit.WaitError](err); ok {
+		o.retryAfter = wait.RetryAfter
+		o.quiet = wait.Quiet
+		if wait.Reason != "" {
+			o.reason = wait.Reason
+		}
+	}
+	return o
+}

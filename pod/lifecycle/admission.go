@@ -66,7 +66,9 @@ func (a *admission) admit(ctx context.Context, pod *v1.Pod) error {
 // for another.
 func (a *admission) propose(ctx context.Context, pod *v1.Pod) error {
 	ask := func(args nodekit.ProposeArgs) error {
-		return each(a.hooks.proposers, func(h nodekit.Proposer) error { return h.ProposePod(ctx, args) })
+		return a.hooks.proposers.call(ctx, "ProposePod", func(ctx context.Context, hook nodekit.Proposer) error {
+			return hook.ProposePod(ctx, args)
+		})
 	}
 	if err := ask(nodekit.ProposeArgs{Pod: pod}); err != nil {
 		return err
@@ -79,7 +81,9 @@ func (a *admission) propose(ctx context.Context, pod *v1.Pod) error {
 
 func (a *admission) commit(ctx context.Context, pod *v1.Pod) error {
 	args := nodekit.AdmitArgs{Pod: pod, Active: a.pods.others(pod.UID, nil)}
-	return each(a.hooks.admitters, func(h nodekit.Admitter) error { return h.AdmitPod(ctx, args) })
+	return a.hooks.admitters.call(ctx, "AdmitPod", func(ctx context.Context, hook nodekit.Admitter) error {
+		return hook.AdmitPod(ctx, args)
+	})
 }
 
 // waitForRoom decides about a pod that can't be admitted now. It returns a refusal
@@ -88,8 +92,10 @@ func (a *admission) waitForRoom(ctx context.Context, pod *v1.Pod, obstacle error
 	future := a.pods.forecast(pod)
 	critical := nodekit.IsCritical(pod)
 	var victims []types.UID
-	if critical && a.hooks.preemptor != nil {
-		victims = a.hooks.preemptor.ChooseVictims(ctx, future.ProposeArgs)
+	if critical {
+		a.hooks.preemptors.notify(ctx, "ChooseVictims", func(ctx context.Context, hook nodekit.Preemptor) {
+			victims = hook.ChooseVictims(ctx, future.ProposeArgs)
+		})
 		future.leaveOut(victims)
 	}
 	if err := a.check(ctx, future); err != nil {
@@ -102,9 +108,9 @@ func (a *admission) waitForRoom(ctx context.Context, pod *v1.Pod, obstacle error
 		return errors.Join(wait, a.rollBack(ctx, pod.UID))
 	}
 	a.pods.keepRoom(pod.UID, victims)
-	if a.hooks.preemptor != nil {
-		a.hooks.preemptor.Preempt(ctx, nodekit.PreemptArgs{Pod: pod, Victims: victims})
-	}
+	a.hooks.preemptors.notify(ctx, "Preempt", func(ctx context.Context, hook nodekit.Preemptor) {
+		hook.Preempt(ctx, nodekit.PreemptArgs{Pod: pod, Victims: victims})
+	})
 	return &nodekit.WaitError{Err: wait, Quiet: len(victims) > 0}
 }
 
@@ -112,7 +118,7 @@ func (a *admission) waitForRoom(ctx context.Context, pod *v1.Pod, obstacle error
 // Those that are not Proposers may reserve something.
 func (a *admission) check(ctx context.Context, future forecast) error {
 	args := nodekit.AdmitArgs{Pod: future.Pod, Active: a.pods.others(future.Pod.UID, future.Leaving)}
-	return each(a.hooks.admitters, func(h nodekit.Admitter) error {
+	return a.hooks.admitters.call(ctx, "CheckAdmission", func(ctx context.Context, h nodekit.Admitter) error {
 		if proposer, ok := h.(nodekit.Proposer); ok {
 			return proposer.ProposePod(ctx, future.ProposeArgs)
 		}
@@ -136,9 +142,9 @@ func isRefusal(err error) bool {
 func (a *admission) restore(ctx context.Context, pod *v1.Pod) {
 	a.deciding.Lock()
 	defer a.deciding.Unlock()
-	for _, h := range a.hooks.restorers {
-		h.RestorePod(ctx, nodekit.RestoreArgs{Pod: a.hooks.allocate(ctx, pod, nil).Pod})
-	}
+	a.hooks.restorers.notify(ctx, "RestorePod", func(ctx context.Context, hook nodekit.Restorer) {
+		hook.RestorePod(ctx, nodekit.RestoreArgs{Pod: a.hooks.allocate(ctx, pod, nil).Pod})
+	})
 	a.pods.admit(pod.UID)
 }
 
@@ -148,7 +154,7 @@ func (a *admission) expectRelease(uid types.UID) { a.pods.markEnding(uid) }
 
 // release gives back what an ended pod holds, and offers it to the pods that wait.
 func (a *admission) release(ctx context.Context, uid types.UID) error {
-	if err := a.callReleasers(ctx, uid); err != nil {
+	if err := a.hooks.release(ctx, uid); err != nil {
 		return err
 	}
 	for _, waiting := range a.pods.release(uid) {
@@ -159,9 +165,5 @@ func (a *admission) release(ctx context.Context, uid types.UID) error {
 
 // rollBack gives back what hooks have reserved for a pod that is not admitted.
 func (a *admission) rollBack(ctx context.Context, uid types.UID) error {
-	return a.callReleasers(context.WithoutCancel(ctx), uid)
-}
-
-func (a *admission) callReleasers(ctx context.Context, uid types.UID) error {
-	return each(a.hooks.releasers, func(h nodekit.Releaser) error { return h.ReleasePod(ctx, nodekit.EndArgs{UID: uid}) })
+	return a.hooks.release(context.WithoutCancel(ctx), uid)
 }

@@ -24,7 +24,7 @@ type door struct {
 
 func newDoor() *door {
 	d := &door{Store: podstore.New(), decide: func() error { return nil }}
-	d.admission.init(d, &hooks{admitters: []nodekit.Admitter{d}}, func(types.UID) {})
+	d.admission.init(d, &hooks{admitters: chain[nodekit.Admitter]{hooks: []link[nodekit.Admitter]{{hook: d}}}}, func(types.UID) {})
 	return d
 }
 

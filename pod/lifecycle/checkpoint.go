@@ -25,16 +25,16 @@ type checkpoint struct {
 	// Starts has the last instance that the runtime was asked to start, for each
 	// container that must not run twice.
 	Starts map[string]startRecord `json:"starts,omitempty"`
-	// PostStarts is [memory.postStarts].
+	// PostStarts is [progress.postStarts].
 	PostStarts map[string]instanceID `json:"postStarts,omitempty"`
 	// Stops says why the node stops, or has stopped, a container's newest instance.
 	Stops map[string]stopRecord `json:"stops,omitempty"`
-	// BackOffs is [memory.crashDelays], in order.
+	// BackOffs is [progress.crashDelays], in order.
 	BackOffs []backOffRecord `json:"backOffs,omitempty"`
 	// Exits are those that the API server may not have seen yet, and that would be
 	// missed if the runtime lost the instance or the pod's files were cleaned up.
 	Exits map[string]exitRecord `json:"exits,omitempty"`
-	// Reclaimed is [memory.reclaimed].
+	// Reclaimed is [progress.reclaimed].
 	Reclaimed []reclaimedRecord `json:"reclaimed,omitempty"`
 }
 
@@ -81,10 +81,10 @@ type exitRecord struct {
 
 // makeCheckpoint returns what must outlive the agent. It leaves out Starts, which
 // each start adds for itself at the last moment.
-func makeCheckpoint(f facts, mem *memory) checkpoint {
+func makeCheckpoint(f facts, progress *progress) checkpoint {
 	var c checkpoint
 	// A static pod has no controller to replace it, so the next agent gives it another chance.
-	if end := mem.ending; end != nil && end.failure != nil && !nodekit.IsStatic(f.pod) {
+	if end := progress.termination; end.failure != nil && !nodekit.IsStatic(f.pod) {
 		c.Termination = &terminationRecord{
 			Reason:     end.failure.Reason,
 			Message:    end.failure.Message,
@@ -92,17 +92,17 @@ func makeCheckpoint(f facts, mem *memory) checkpoint {
 			Grace:      metav1.Duration{Duration: end.grace},
 		}
 	}
-	for name, id := range mem.postStarts {
+	for name, id := range progress.postStarts {
 		put(&c.PostStarts, name, instanceID(id))
 	}
-	for key, delay := range mem.crashDelays {
+	for key, delay := range progress.crashDelays {
 		c.BackOffs = append(c.BackOffs, backOffRecord{key.name, key.restartCount, metav1.Duration{Duration: delay}})
 	}
 	slices.SortFunc(c.BackOffs, func(a, b backOffRecord) int {
 		return cmp.Or(cmp.Compare(a.Container, b.Container), cmp.Compare(a.RestartCount, b.RestartCount))
 	})
-	for i := range mem.reclaimed {
-		c.Reclaimed = append(c.Reclaimed, reclaimedRecordOf(&mem.reclaimed[i]))
+	for i := range progress.reclaimed {
+		c.Reclaimed = append(c.Reclaimed, reclaimedRecordOf(&progress.reclaimed[i]))
 	}
 	for spec := range podspec.All(f.pod) {
 		instance := f.state.Newest(spec.Name)
@@ -110,10 +110,10 @@ func makeCheckpoint(f facts, mem *memory) checkpoint {
 			continue
 		}
 		// That the pod ends is known from its source, its status or Termination.
-		if s, stopped := mem.stops[instance.ID]; stopped && s.cause != podEnding {
+		if s, stopped := progress.stops[instance.ID]; stopped && s.cause != podEnding {
 			put(&c.Stops, spec.Name, stopRecord{instanceID(instance.ID), s.cause})
 		}
-		if exitMatters(f.pod, spec, instance, mem) {
+		if exitMatters(f.pod, spec, instance, progress) {
 			put(&c.Exits, spec.Name, exitRecordOf(instance))
 		}
 	}
@@ -121,26 +121,15 @@ func makeCheckpoint(f facts, mem *memory) checkpoint {
 }
 
 // exitMatters reports whether a checkpoint must hold the exit of an instance.
-func exitMatters(pod *v1.Pod, c podspec.Container, instance *nodekit.ContainerState, mem *memory) bool {
+func exitMatters(pod *v1.Pod, c podspec.Container, instance *nodekit.ContainerState, progress *progress) bool {
 	if instance.Phase != nodekit.ContainerExited {
 		return false
 	}
 	// The message's file goes when the pod is cleaned up.
-	if mem.ending != nil && instance.Message != "" {
+	if progress.stage.isEnding() && instance.Message != "" {
 		return true
 	}
 	return runsToCompletion(pod, c) && !c.Restarts(pod, instance)
-}
-
-// runsOnce reports whether a container must not be run again unless it is certain
-// that it has not run.
-func runsOnce(pod *v1.Pod, c podspec.Container) bool {
-	return c.Kind == podspec.Ephemeral || c.Policy(pod) == v1.RestartPolicyNever
-}
-
-// runsToCompletion reports whether a container must not be run again once it has succeeded.
-func runsToCompletion(pod *v1.Pod, c podspec.Container) bool {
-	return runsOnce(pod, c) || c.Policy(pod) == v1.RestartPolicyOnFailure
 }
 
 // needsCheckpoint reports whether a pod has a checkpoint even while it is empty. An
@@ -186,22 +175,23 @@ func (r exitRecord) instance(name string) nodekit.ContainerState {
 }
 
 // restore takes up where an earlier agent left off. A stop begins again with its
-// preStop handler and its whole grace period, for it is unknown how far it came.
-func (m *memory) restore(c checkpoint, now time.Time) {
+// preStop handler and its whole grace period, because it is unknown how far it came.
+func (p *progress) restore(c checkpoint, now time.Time) {
 	if t := c.Termination; t != nil {
-		m.end(endWithin(t.Grace.Duration, now, &status.Failure{Reason: t.Reason, Message: t.Message, Disruption: t.Disruption}))
+		failure := &status.Failure{Reason: t.Reason, Message: t.Message, Disruption: t.Disruption}
+		p.terminate(terminateWithin(t.Grace.Duration, now, failure))
 	}
 	for name, id := range c.PostStarts {
-		m.postStarts[name] = nodekit.ContainerID(id)
+		p.postStarts[name] = nodekit.ContainerID(id)
 	}
 	for _, s := range c.Stops {
-		m.stops[nodekit.ContainerID(s.Instance)] = stop{cause: s.Cause}
+		p.stops[nodekit.ContainerID(s.Instance)] = containerStop{cause: s.Cause}
 	}
 	for _, b := range c.BackOffs {
-		m.crashDelays[instanceKey{b.Container, b.RestartCount}] = b.Delay.Duration
+		p.crashDelays[instanceKey{b.Container, b.RestartCount}] = b.Delay.Duration
 	}
 	for _, r := range c.Reclaimed {
-		m.reclaimed = append(m.reclaimed, r.instance())
+		p.reclaimed = append(p.reclaimed, r.instance())
 	}
 }
 

@@ -1,7 +1,6 @@
 package lifecycle
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -47,7 +46,8 @@ func (d *checkpointDir) load(log logr.Logger) error {
 		// A file that was set aside, or never completed, also names its pod.
 		name, _, ours := strings.Cut(strings.TrimPrefix(entry.Name(), "."), checkpointExtension)
 		uid := types.UID(name)
-		if _, seen := d.inherited[uid]; seen || !ours {
+		_, seen := d.inherited[uid]
+		if seen || !ours {
 			continue
 		}
 		if d.inherited[uid], err = d.fileOf(uid).Load(log); err != nil {
@@ -61,11 +61,11 @@ func (d *checkpointDir) fileOf(uid types.UID) statefile.File[*checkpoint] {
 	return statefile.File[*checkpoint]{Path: filepath.Join(d.path, string(uid)+checkpointExtension), Version: checkpointVersion}
 }
 
-// ListLeftovers implements [nodekit.LeftoverLister].
-func (d *checkpointDir) ListLeftovers(context.Context) ([]types.UID, error) {
+// unclaimed returns the pods that have an earlier agent's checkpoint and no worker.
+func (d *checkpointDir) unclaimed() []types.UID {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return slices.Collect(maps.Keys(d.inherited)), nil
+	return slices.Collect(maps.Keys(d.inherited))
 }
 
 // open returns the checkpoint for one life of a pod. It does no I/O.

@@ -29,14 +29,14 @@ type Control struct {
 // once whatever has failed. It does not block, and ignores an unknown pod.
 func (c *Control) Wake(uid types.UID) {
 	if w := c.worker(uid); w != nil {
-		w.post(func(n *news) { n.retry = true })
+		w.inbox.requestRetry()
 	}
 }
 
 // WakeAll wakes every pod. Call it when the node's addresses or the readiness of
 // its network change.
 func (c *Control) WakeAll() {
-	c.postAll(func(n *news) { n.retry = true })
+	c.tellAll((*inbox).requestRetry)
 }
 
 // EndPod makes a pod end as Failed, and waits until it has stopped and been
@@ -48,7 +48,7 @@ func (c *Control) EndPod(ctx context.Context, uid types.UID, t nodekit.Terminati
 	if w == nil {
 		return c.errIfUnmanaged(uid)
 	}
-	w.post(func(n *news) { n.terminations = append(n.terminations, t) })
+	w.inbox.addTermination(t)
 	return w.awaitCleanUp(ctx)
 }
 
@@ -62,13 +62,13 @@ func (c *Control) errIfUnmanaged(uid types.UID) error {
 
 func (w *worker) awaitCleanUp(ctx context.Context) error {
 	select {
-	case <-w.cleaned:
+	case <-w.cleanedUp:
 	case <-w.exited:
 	case <-ctx.Done():
 	}
 	// Several of those may have happened, and only the first is a success.
 	select {
-	case <-w.cleaned:
+	case <-w.cleanedUp:
 		return nil
 	default:
 		return cmp.Or(ctx.Err(), ErrStopped)
@@ -94,11 +94,11 @@ func (c *Control) worker(uid types.UID) *worker {
 	return c.workers[uid]
 }
 
-func (c *Control) postAll(add func(*news)) {
+func (c *Control) tellAll(tell func(*inbox)) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	for _, w := range c.workers {
-		w.post(add)
+		tell(&w.inbox)
 	}
 }
 

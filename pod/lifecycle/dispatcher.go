@@ -3,49 +3,47 @@ package lifecycle
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"sync"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/background"
+	"github.com/nodekit/nodekit/internal/observe"
 )
 
-// maxOrphanWorkers keeps a backlog of orphans from crowding out live pods.
-const maxOrphanWorkers = 16
-
-// dispatcher gives a worker to each new life in the store and to each orphan, in
-// the order that admission needs.
+// dispatcher gives a worker to each new pod in the store and to each orphan, in the
+// order that admission needs. It does the work of the kubelet's HandlePodAdditions
+// and HandlePodCleanups.
 type dispatcher struct {
-	m      *Manager
-	signal chan struct{}
-	// awaited are the sources whose sync will signal. Only run uses it.
-	awaited map[nodekit.PodSource]bool
+	m    *Manager
+	wake chan struct{}
+	// awaited are the store's channels whose closing will wake the dispatcher. Only
+	// the goroutine of run uses it.
+	awaited sets.Set[<-chan struct{}]
 
 	mu sync.Mutex
 	// inherited are the pods of the runtime's first report that have had no worker
 	// yet. It is nil until that report.
-	inherited map[types.UID]bool
-	// newPods and suspects wait for a worker. A suspect exists on the node, and is
-	// an orphan if its source turns out not to have it. The static ones are kept apart,
-	// and never queue, because their successors may be waiting for them.
-	newPods                  map[types.UID]bool
-	suspects, staticSuspects map[types.UID]FoundPod
-	// staticNames counts the static pods of each name that may be running.
-	staticNames   map[types.NamespacedName]int
-	orphanWorkers int
+	inherited sets.Set[types.UID]
+	// newPods are in the store, and wait for a worker.
+	newPods sets.Set[types.UID]
+	orphans orphanQueue
+	// namesInUse counts the mirrored pods of each name that may be running. A manifest
+	// that changes makes a new pod of the same name, which must wait for the old one.
+	namesInUse map[types.NamespacedName]int
 }
 
 func (d *dispatcher) init(m *Manager) {
 	d.m = m
-	d.signal = make(chan struct{}, 1)
-	d.awaited = map[nodekit.PodSource]bool{}
-	d.newPods = map[types.UID]bool{}
-	d.suspects, d.staticSuspects = map[types.UID]FoundPod{}, map[types.UID]FoundPod{}
-	d.staticNames = map[types.NamespacedName]int{}
+	d.wake = make(chan struct{}, 1)
+	d.awaited = sets.New[<-chan struct{}]()
+	d.newPods = sets.New[types.UID]()
+	d.orphans.init()
+	d.namesInUse = map[types.NamespacedName]int{}
 }
 
 // change edits the dispatcher's state and has it look again.
@@ -53,63 +51,31 @@ func (d *dispatcher) change(edit func()) {
 	d.mu.Lock()
 	edit()
 	d.mu.Unlock()
-	background.Notify(d.signal)
+	background.Notify(d.wake)
 }
 
 func (d *dispatcher) addPod(uid types.UID) {
-	d.change(func() { d.newPods[uid] = true })
+	d.change(func() { d.newPods.Insert(uid) })
 }
 
 func (d *dispatcher) addReport(report Report) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.inherited == nil {
-		d.inherited = map[types.UID]bool{}
+		d.inherited = sets.New[types.UID]()
 		for _, found := range report.Found {
-			d.inherited[found.UID] = true
+			d.inherited.Insert(found.UID)
 		}
-		background.Notify(d.signal)
+		background.Notify(d.wake)
 	}
 	if report.Partial {
 		return
 	}
 	for _, found := range report.Found {
-		if d.m.opts.Control.worker(found.UID) != nil {
-			continue
+		if !d.hasWorker(found.UID) {
+			d.orphans.add(found)
+			background.Notify(d.wake)
 		}
-		d.dropSuspect(found.UID)
-		if isStatic(found.Source) {
-			d.staticSuspects[found.UID] = found
-		} else {
-			d.suspects[found.UID] = found
-		}
-		background.Notify(d.signal)
-	}
-}
-
-// findLeftovers adds the pods for which only hooks hold something.
-func (d *dispatcher) findLeftovers(ctx context.Context) {
-	select {
-	case <-d.m.store.Synced(""):
-	case <-ctx.Done():
-		return
-	}
-	for _, h := range d.m.hooks.leftoverListers {
-		uids, err := h.ListLeftovers(ctx)
-		for ; err != nil; uids, err = h.ListLeftovers(ctx) {
-			logr.FromContextOrDiscard(ctx).Error(err, "Could not list what earlier pods left behind")
-			if background.Sleep(ctx, maxRetryDelay) != nil {
-				return
-			}
-		}
-		d.change(func() {
-			for _, uid := range uids {
-				_, static := d.staticSuspects[uid]
-				if _, known := d.suspects[uid]; !known && !static {
-					d.suspects[uid] = FoundPod{UID: uid}
-				}
-			}
-		})
 	}
 }
 
@@ -118,143 +84,150 @@ func (d *dispatcher) run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-d.signal:
+		case <-d.wake:
+			d.start(ctx, d.takeWorkers(ctx))
 		}
-		// No adopted pod may grow before all have been counted.
-		restored := make(chan struct{})
-		allRestored := sync.OnceFunc(func() { close(restored) })
-		for _, w := range d.takeReady(ctx) {
-			ctx := logr.NewContext(ctx, logr.FromContextOrDiscard(ctx).WithValues("pod", w.name.String(), "podUID", w.uid))
-			if !w.adopted && !w.orphan {
-				allRestored()
-			}
-			w.enter(ctx)
-			d.m.goroutines.Go(func() { <-restored; w.run(ctx) })
-		}
-		allRestored()
 	}
 }
 
-// takeReady makes the workers that can start now. Pods that already run come
-// before new ones, and the older before the younger.
-func (d *dispatcher) takeReady(ctx context.Context) []*worker {
+// start has the workers enter the node one by one, and then run side by side.
+func (d *dispatcher) start(ctx context.Context, workers []*worker) {
+	// A resize of one adopted pod must not take room that the next one holds, so none
+	// runs until all have been restored.
+	restored := make(chan struct{})
+	allRestored := sync.OnceFunc(func() { close(restored) })
+	defer allRestored()
+
+	for _, w := range workers {
+		log := logr.FromContextOrDiscard(ctx).WithValues("pod", w.name.String(), "podUID", w.uid)
+		ctx := logr.NewContext(ctx, log)
+		ctx = observe.For(ctx, nodekit.PodRef{UID: w.uid, Namespace: w.name.Namespace, Name: w.name.Name}, "")
+		if w.origin == originNew {
+			allRestored()
+		}
+		w.enter(ctx)
+		d.m.goroutines.Go(func() {
+			<-restored
+			w.run(ctx)
+		})
+	}
+}
+
+// takeWorkers makes the workers that can start now. Orphans come first, then the pods
+// that already run, and then new ones.
+func (d *dispatcher) takeWorkers(ctx context.Context) []*worker {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.inherited == nil {
 		return nil
 	}
-	// One answer for each source, or an orphan could be passed over and its
-	// successor started a moment later.
-	answers := map[nodekit.PodSource]bool{}
-	synced := func(source nodekit.PodSource) bool {
-		if _, ok := answers[source]; !ok {
-			answers[source] = d.synced(ctx, source)
-		}
-		return answers[source]
-	}
-	workers := d.takeOrphans(synced)
-
-	var ready []*nodekit.PodSnapshot
-	for _, uid := range slices.Collect(maps.Keys(d.newPods)) {
-		switch snapshot := d.m.store.Get(uid); {
-		case snapshot == nil:
-			delete(d.newPods, uid)
-		case synced(snapshot.Source) && d.m.opts.Control.worker(uid) == nil:
-			ready = append(ready, snapshot)
-		}
-	}
-	rank := func(s *nodekit.PodSnapshot) int {
-		if d.adopts(s) {
-			return 0
-		}
-		return 1
-	}
-	slices.SortFunc(ready, func(a, b *nodekit.PodSnapshot) int {
-		return cmp.Or(rank(a)-rank(b), a.Pod.CreationTimestamp.Compare(b.Pod.CreationTimestamp.Time), cmp.Compare(a.Life, b.Life))
-	})
-	for _, snapshot := range ready {
-		w := newWorker(d.m, snapshot.Pod, snapshot.Source)
-		w.adopted = d.adopts(snapshot)
-		if w.static() && !w.adopted && !snapshot.Removed && d.staticNames[w.name] > 0 {
+	workers := d.takeOrphans(ctx)
+	for _, snapshot := range d.startablePods(ctx) {
+		w := newWorker(d.m, snapshot.Pod, snapshot.Source, d.originOf(snapshot))
+		wouldStart := w.origin == originNew && !snapshot.Removed
+		if wouldStart && w.isMirrored() && d.isNameTaken(w) {
 			continue
 		}
-		delete(d.newPods, w.uid)
-		workers = append(workers, d.enrol(w))
+		d.newPods.Delete(w.uid)
+		workers = append(workers, d.register(w))
 	}
 	return workers
 }
 
-// adopts reports whether an earlier agent admitted the pod.
-func (d *dispatcher) adopts(s *nodekit.PodSnapshot) bool {
-	return d.inherited[s.Pod.UID] || s.Source == nodekit.SourceAPI && s.Pod.Status.StartTime != nil
-}
-
-func (d *dispatcher) takeOrphans(synced func(nodekit.PodSource) bool) []*worker {
-	orphaned := func(found FoundPod) bool {
-		// The source is asked first: once it has synced, the store has all its pods.
-		sourceSynced := synced(found.Source)
-		if d.m.store.Get(found.UID) != nil || d.m.opts.Control.worker(found.UID) != nil {
-			d.dropSuspect(found.UID)
-			return false
-		}
-		return sourceSynced
-	}
-	var workers []*worker
-	for _, found := range d.staticSuspects {
-		if orphaned(found) {
-			workers = append(workers, d.enrol(newOrphanWorker(d.m, found)))
+// startablePods returns the new pods whose sources let them start: those that already
+// run first, and the older before the younger.
+func (d *dispatcher) startablePods(ctx context.Context) []*nodekit.PodSnapshot {
+	mayStart := d.askOnce(ctx, d.m.store.Synced)
+	var adopted, others []*nodekit.PodSnapshot
+	for uid := range d.newPods {
+		snapshot := d.m.store.Get(uid)
+		switch {
+		case snapshot == nil:
+			d.newPods.Delete(uid)
+		case !mayStart(snapshot.Source):
+		case d.hasWorker(uid):
+			// An orphan or an earlier life with this UID is still being removed.
+		case d.originOf(snapshot) == originAdopted:
+			adopted = append(adopted, snapshot)
+		default:
+			others = append(others, snapshot)
 		}
 	}
-	for _, found := range d.suspects {
-		if d.orphanWorkers >= maxOrphanWorkers {
-			break
-		}
-		if orphaned(found) {
-			w := newOrphanWorker(d.m, found)
-			d.orphanWorkers++
-			w.leaveQueue = sync.OnceFunc(func() { d.change(func() { d.orphanWorkers-- }) })
-			workers = append(workers, d.enrol(w))
-		}
+	slices.SortFunc(adopted, byAge)
+	slices.SortFunc(others, byAge)
+	return append(adopted, others...)
+}
+
+func byAge(a, b *nodekit.PodSnapshot) int {
+	return cmp.Or(a.Pod.CreationTimestamp.Compare(b.Pod.CreationTimestamp.Time), cmp.Compare(a.Life, b.Life))
+}
+
+// originOf says whether an earlier agent admitted a pod of the store.
+func (d *dispatcher) originOf(s *nodekit.PodSnapshot) origin {
+	if d.inherited.Has(s.Pod.UID) {
+		return originAdopted
 	}
-	return workers
+	// After a reboot the runtime may have nothing, but the status still tells.
+	if s.Source == nodekit.SourceAPI && s.Pod.Status.StartTime != nil {
+		return originAdopted
+	}
+	return originNew
 }
 
-func (d *dispatcher) dropSuspect(uid types.UID) {
-	delete(d.suspects, uid)
-	delete(d.staticSuspects, uid)
+// isNameTaken reports whether another mirrored pod of the worker's name may be running.
+// That includes one of its own source which can't be judged an orphan yet.
+func (d *dispatcher) isNameTaken(w *worker) bool {
+	return d.namesInUse[w.name] > 0 || d.orphans.hasMirrored(w.source, w.name)
 }
 
-func (d *dispatcher) enrol(w *worker) *worker {
-	delete(d.inherited, w.uid)
-	d.dropSuspect(w.uid)
-	if w.static() {
-		d.staticNames[w.name]++
-		w.freeName = sync.OnceFunc(func() {
-			d.change(func() {
-				if d.staticNames[w.name]--; d.staticNames[w.name] == 0 {
-					delete(d.staticNames, w.name)
-				}
-			})
-		})
+func (d *dispatcher) hasWorker(uid types.UID) bool { return d.m.opts.Control.worker(uid) != nil }
+
+// register makes a worker the one for its UID and, if its pod is mirrored, for its name.
+func (d *dispatcher) register(w *worker) *worker {
+	d.inherited.Delete(w.uid)
+	d.orphans.remove(w.uid)
+	if w.isMirrored() {
+		d.namesInUse[w.name]++
+		w.freeName = sync.OnceFunc(func() { d.freeName(w.name) })
 	}
 	d.m.opts.Control.register(w)
 	return w
 }
 
-// synced reports whether a source has synced. If not, the dispatcher looks again when it has.
-func (d *dispatcher) synced(ctx context.Context, source nodekit.PodSource) bool {
-	done := d.m.store.Synced(source)
+func (d *dispatcher) freeName(name types.NamespacedName) {
+	d.change(func() {
+		d.namesInUse[name]--
+		if d.namesInUse[name] == 0 {
+			delete(d.namesInUse, name)
+		}
+	})
+}
+
+// askOnce returns a function that reports whether a source's channel is closed. It
+// keeps to its first answer, so that all pods of a source are judged alike.
+func (d *dispatcher) askOnce(ctx context.Context, channelOf func(nodekit.PodSource) <-chan struct{}) func(nodekit.PodSource) bool {
+	answers := map[nodekit.PodSource]bool{}
+	return func(source nodekit.PodSource) bool {
+		if _, asked := answers[source]; !asked {
+			answers[source] = d.isClosed(ctx, channelOf(source))
+		}
+		return answers[source]
+	}
+}
+
+// isClosed reports whether a channel is closed. If not, the dispatcher looks again when it is.
+func (d *dispatcher) isClosed(ctx context.Context, done <-chan struct{}) bool {
 	select {
 	case <-done:
 		return true
 	default:
 	}
-	if !d.awaited[source] {
-		d.awaited[source] = true
+	if !d.awaited.Has(done) {
+		d.awaited.Insert(done)
 		d.m.goroutines.Go(func() {
 			select {
 			case <-done:
-				background.Notify(d.signal)
+				background.Notify(d.wake)
 			case <-ctx.Done():
 			}
 		})

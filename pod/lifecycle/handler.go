@@ -12,6 +12,7 @@ import (
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/httpaction"
+	"github.com/nodekit/nodekit/internal/podspec"
 )
 
 const (
@@ -21,7 +22,7 @@ const (
 )
 
 // runHandler runs a postStart or preStop handler until it ends or is cancelled.
-func (w *worker) runHandler(ctx context.Context, h *v1.LifecycleHandler, a action, id nodekit.ContainerID, f facts) error {
+func (w *worker) runHandler(ctx context.Context, h *v1.LifecycleHandler, c podspec.Container, id nodekit.ContainerID, f facts) error {
 	switch {
 	case h.Exec != nil:
 		execer, ok := w.m.runtime.(nodekit.Execer)
@@ -42,7 +43,7 @@ func (w *worker) runHandler(ctx context.Context, h *v1.LifecycleHandler, a actio
 			ip = f.state.IPs[0]
 		}
 		// Any answer is a success, as with the kubelet: the handler only notifies.
-		if _, err := httpaction.Get(ctx, httpaction.Request{Action: h.HTTPGet, Container: a.container.Container, PodIP: ip, UserAgent: handlerUserAgent}); err != nil {
+		if _, err := httpaction.Get(ctx, httpaction.Request{Action: h.HTTPGet, Container: c.Container, PodIP: ip, UserAgent: handlerUserAgent}); err != nil {
 			return fmt.Errorf("HTTP handler failed: %w", err)
 		}
 		return nil

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/methods"
 	"github.com/nodekit/nodekit/prober"
 )
 
@@ -53,6 +54,8 @@ type Options struct {
 	Prober Prober
 	// Recorder gets the pods' events.
 	Recorder nodekit.EventRecorder
+	// Observer sees every step, and every call of a hook.
+	Observer nodekit.Observer
 
 	// HostIPs returns the node's addresses, the primary first. It must not block.
 	HostIPs func() []netip.Addr
@@ -91,6 +94,10 @@ type Manager struct {
 }
 
 // New returns a manager. Nothing happens until [Manager.Run].
+//
+// It returns an error if a hook or the runtime seems meant to have an optional method
+// that would never be called: one that is misspelt, has the wrong signature, or is
+// hidden by a wrapper.
 func New(store Store, runtime Runtime, statuses StatusWriter, opts Options) (*Manager, error) {
 	if store == nil || runtime == nil || statuses == nil {
 		return nil, errors.New("lifecycle: a store, a runtime and a status writer are required")
@@ -98,9 +105,12 @@ func New(store Store, runtime Runtime, statuses StatusWriter, opts Options) (*Ma
 	if opts.CrashBackOff.Initial < 0 || opts.CrashBackOff.Max < 0 {
 		return nil, errors.New("lifecycle: Options.CrashBackOff must not be negative")
 	}
-	hooks, err := sortHooks(opts.Hooks)
+	if err := methods.Check(runtime, methods.Of[nodekit.Execer]()); err != nil {
+		return nil, fmt.Errorf("lifecycle: the runtime: %w", err)
+	}
+	hooks, err := sortHooks(opts.Hooks, opts.Observer)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("lifecycle: %w", err)
 	}
 	opts.CrashBackOff.Initial = cmp.Or(opts.CrashBackOff.Initial, 10*time.Second)
 	opts.CrashBackOff.Max = cmp.Or(opts.CrashBackOff.Max, 5*time.Minute)
@@ -118,7 +128,6 @@ func New(store Store, runtime Runtime, statuses StatusWriter, opts Options) (*Ma
 	if opts.RootDir != "" {
 		m.checkpoints.path = filepath.Join(opts.RootDir, "nodekit", "pods")
 	}
-	m.hooks.leftoverListers = append(m.hooks.leftoverListers, &m.checkpoints)
 	opts.Control.attach(store)
 	m.admission.init(store, &m.hooks, opts.Control.Wake)
 	m.dispatcher.init(m)
@@ -128,7 +137,7 @@ func New(store Store, runtime Runtime, statuses StatusWriter, opts Options) (*Ma
 // Run runs pods until ctx ends, and then returns nil and leaves them running. It first
 // gives the runtime up to a minute to finish starting containers; see [Manager.Drain].
 //
-// It ends early only with an error of [Observer.Watch], or if a checkpoint is
+// It ends early only with an error of [Runtime.Watch], or if a checkpoint is
 // unreadable or from a later release. Call it once.
 func (m *Manager) Run(ctx context.Context) error {
 	if err := m.checkpoints.load(logr.FromContextOrDiscard(ctx)); err != nil {
@@ -154,23 +163,23 @@ func (m *Manager) Run(ctx context.Context) error {
 func (m *Manager) podChanged(old, current *nodekit.PodSnapshot) {
 	switch {
 	case current == nil:
+		// Its worker had the store forget it.
 	case old == nil:
 		m.dispatcher.addPod(current.Pod.UID)
 	case old.Pod != current.Pod || old.Removed != current.Removed:
 		if w := m.opts.Control.worker(current.Pod.UID); w != nil {
-			w.post(func(*news) {})
+			w.inbox.podChanged()
 		}
 	}
 }
 
 func (m *Manager) runtimeChanged(report Report) {
-	stale := func(n *news) { n.stale = true }
 	if report.Partial {
-		m.opts.Control.postAll(stale)
+		m.opts.Control.tellAll((*inbox).runtimeChanged)
 	}
 	for _, uid := range report.Changed {
 		if w := m.opts.Control.worker(uid); w != nil {
-			w.post(stale)
+			w.inbox.runtimeChanged()
 		}
 	}
 	m.dispatcher.addReport(report)

@@ -1,28 +1,30 @@
 package lifecycle
 
 import (
+	"net/netip"
 	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/podspec"
 )
 
-// facts are all that is known of a pod at one moment, apart from its memory.
+// facts are all that is known of a pod at one moment, apart from its progress.
 type facts struct {
-	// pod has the resources that were allocated, and resize says what they still take.
-	pod    *v1.Pod
-	resize nodekit.Allocation
+	// pod has the resources that were allocated to it, and allocation says what it
+	// still takes to apply them.
+	pod        *v1.Pod
+	allocation nodekit.Allocation
 	// removed means that the pod has left its source.
 	removed bool
-	// state has been completed by package podstate.
+	// state is what the runtime has, and what it has forgotten. See [worker.completeState].
 	state    *nodekit.PodState
 	verdicts nodekit.Verdicts
 	// status is the last one published, or nil.
 	status  *v1.PodStatus
+	hostIPs []netip.Addr
 	backOff CrashBackOff
 	now     time.Time
 }
@@ -38,10 +40,10 @@ type plan struct {
 	next time.Time
 }
 
-// planner builds one plan. It changes neither the facts nor the memory.
+// planner builds one plan. It changes neither the facts nor the progress.
 type planner struct {
 	facts
-	mem *memory
+	progress *progress
 	plan
 	// sandbox is the one that containers may run in, or nil.
 	sandbox *nodekit.SandboxState
@@ -49,69 +51,59 @@ type planner struct {
 	startUnderWay bool
 }
 
-func newPlanner(f facts, mem *memory) *planner {
-	p := &planner{facts: f, mem: mem}
-	if s, host := f.state.ReadySandbox(), f.pod.Spec.HostNetwork; s != nil && s.HostNetwork == host && (host || len(f.state.IPs) > 0) {
-		p.sandbox = s
-	}
-	return p
+func newPlanner(f facts, progress *progress) *planner {
+	return &planner{facts: f, progress: progress, sandbox: usableSandbox(f.pod, f.state)}
 }
 
-// makePlan decides what to do for a pod. It does no I/O and reads no clock. The
-// state must be no older than the end of any action that memory shows finished.
-func makePlan(f facts, mem *memory) plan {
-	p := newPlanner(f, mem)
-	switch {
-	case mem.ending != nil:
-		p.tearDown()
-	case !mem.admitted:
-		p.want(action{task: task{verb: admit}})
-	default:
+// usableSandbox returns the newest sandbox if it is ready and has the network that
+// the pod asks for, or else nil.
+func usableSandbox(pod *v1.Pod, state *nodekit.PodState) *nodekit.SandboxState {
+	sandbox := state.ReadySandbox()
+	if sandbox == nil || sandbox.HostNetwork != pod.Spec.HostNetwork {
+		return nil
+	}
+	if !sandbox.HostNetwork && len(state.IPs) == 0 {
+		return nil
+	}
+	return sandbox
+}
+
+// makePlan decides what to do for a pod. It is the kubelet's computePodActions, but
+// does no I/O and reads no clock. The state must be no older than the end of any
+// action that the progress shows as finished.
+func makePlan(f facts, progress *progress) plan {
+	p := newPlanner(f, progress)
+	switch progress.stage {
+	case stageAdmitting:
+		p.want(podAction(admit))
+	case stagePreparing, stageRunning:
 		p.keepAlive()
+	default:
+		p.tearDown()
 	}
 	return p.plan
 }
 
-// want plans an action unless it is under way or backing off, and reports whether it did.
-func (p *planner) want(a action) bool {
-	if p.mem.busy(a.task) {
-		return false
-	}
-	if at := p.mem.retries[a.task].at; p.now.Before(at) {
-		p.wakeAt(at)
-		return false
-	}
-	p.actions = append(p.actions, a)
-	return true
-}
-
-func (p *planner) wakeAt(t time.Time) { p.next = earlier(p.next, t) }
-
-func (p *planner) cancelAll(verbs ...verb) {
-	for t := range p.mem.running {
-		if slices.Contains(verbs, t.verb) {
-			p.cancel = append(p.cancel, t)
-		}
-	}
-}
-
+// keepAlive gives an admitted pod its sandbox and its containers.
 func (p *planner) keepAlive() {
+	isPrepared := p.progress.stage.isPrepared()
 	p.wakeAt(p.activeDeadline())
 	p.expectSuccessors()
 	p.keepHooksCurrent()
-	if p.mem.prepared && p.resize.Pending {
-		p.want(action{task: task{verb: resize}})
+	if isPrepared && p.allocation.Pending {
+		p.want(podAction(resize))
 	}
-	if p.mem.busyWith(runSandbox) {
+	if p.progress.busyWith(runSandbox) {
 		return // A sandbox that is being made looks like one that died.
 	}
 	if p.sandbox == nil {
 		p.replaceSandbox()
 		return
 	}
-	p.stopSandboxes(p.sandbox.ID)
+	p.stopOtherSandboxes(p.sandbox.ID)
 	p.collectGarbage()
-	if p.mem.prepared { // Until then, a container that is stopped could have no successor.
+	// Until the pod is prepared, a container that is stopped could have no successor.
+	if isPrepared {
 		p.stopUnwanted()
 		p.startContainers()
 	}
@@ -119,24 +111,27 @@ func (p *planner) keepAlive() {
 
 // keepHooksCurrent has the hooks prepare the pod, and then tells them of its changes.
 func (p *planner) keepHooksCurrent() {
-	if !p.mem.prepared {
-		p.want(action{task: task{verb: prepare}})
-	} else if p.mem.podChanged {
-		p.want(action{task: task{verb: update}})
+	if !p.progress.stage.isPrepared() {
+		p.want(podAction(prepare))
+	} else if p.progress.hooksOutdated {
+		p.want(podAction(update))
 	}
 }
 
 // replaceSandbox stops what is left of earlier sandboxes, and then runs a new one.
 func (p *planner) replaceSandbox() {
 	p.cancelAll(startContainer)
-	if !p.stopAll(sandboxLost, p.now.Add(specGrace(p.pod))) || !p.stopSandboxes("") {
+	if done := p.stopContainers(sandboxLost, p.now.Add(specGrace(p.pod))); !done {
 		return
 	}
-	p.collectGarbage() // A sandbox that fails again and again must not pile up.
-	if !p.mem.prepared {
+	if done := p.stopSandboxes(); !done {
 		return
 	}
-	next := action{task: task{verb: runSandbox}}
+	p.collectGarbage() // Sandboxes that fail again and again must not pile up.
+	if !p.progress.stage.isPrepared() {
+		return
+	}
+	next := podAction(runSandbox)
 	if len(p.state.Sandboxes) > 0 {
 		next.sandbox.Attempt = p.state.Sandboxes[0].Attempt + 1
 	}
@@ -147,98 +142,60 @@ func (p *planner) replaceSandbox() {
 func (p *planner) tearDown() {
 	p.cancelAll(admit, resize, runSandbox, startContainer)
 	// A container needs its tokens and files for as long as it runs, however long its grace period.
-	if p.mem.admitted && p.anyLive() {
+	if p.progress.stage.holdsResources() && p.anyLive() {
 		p.keepHooksCurrent()
 	} else {
 		p.cancelAll(prepare, update)
 	}
-	if !p.stopAll(podEnding, p.mem.ending.deadline) || p.mem.busyWith(runSandbox) || !p.stopSandboxes("") {
+
+	if done := p.stopContainers(podEnding, p.progress.termination.deadline); !done {
 		return
 	}
-	switch {
-	case len(p.mem.running) > 0:
-	case !p.mem.released:
-		p.want(action{task: task{verb: release}})
-	case !p.mem.cleaned:
-		p.want(action{task: task{verb: cleanUp}})
-	case !p.removed:
-		// The newest instances stay for their logs, and as the record of how the pod ended.
-		p.collectGarbage()
-	case !p.mem.purged:
-		p.want(action{task: task{verb: purge}, garbage: everything(p.pod.UID, p.state)})
+	if p.progress.busyWith(runSandbox) {
+		return // It may yet leave a sandbox to stop.
+	}
+	if done := p.stopSandboxes(); !done {
+		return
+	}
+	if len(p.progress.running) > 0 {
+		return // Hooks are promised that their other calls for the pod have returned.
+	}
+
+	switch p.progress.stage {
+	case stageReleased:
+		p.want(podAction(cleanUp))
+	case stageCleanedUp:
+		p.removeRemains()
+	default:
+		p.want(podAction(release))
 	}
 }
 
-// stopSandboxes stops each sandbox but keep as soon as nothing runs in it, and
-// reports whether all are stopped. One that died still holds its network.
-func (p *planner) stopSandboxes(keep nodekit.SandboxID) bool {
-	occupied := map[nodekit.SandboxID]bool{}
-	for instance := range p.liveInstances() {
-		occupied[instance.Sandbox] = true
+// want plans an action unless it is under way or backing off, and reports whether it did.
+func (p *planner) want(a action) bool {
+	if p.progress.busy(a.task) {
+		return false
 	}
-	stopped := true
-	for _, s := range p.state.Sandboxes {
-		if s.ID == keep || p.mem.stoppedSandboxes[s.ID] {
-			continue
-		}
-		stopped = false
-		if !occupied[s.ID] {
-			p.want(action{task: task{stopSandbox, string(s.ID)}, sandbox: s})
-		}
+	if at := p.progress.retries[a.task].at; p.now.Before(at) {
+		p.wakeAt(at)
+		return false
 	}
-	return stopped
+	p.actions = append(p.actions, a)
+	return true
 }
 
-// keptInstances is how many instances of a container stay in the runtime: one
-// for its state, and one for its last state and `kubectl logs --previous`.
-const keptInstances = 2
+func (p *planner) wakeAt(t time.Time) { p.next = earlier(p.next, t) }
 
-// collectGarbage removes old instances, instances whose start was abandoned, and
-// old sandboxes that hold nothing.
-func (p *planner) collectGarbage() {
-	garbage := Garbage{UID: p.pod.UID}
-	seen := map[string]int{}
-	inUse := map[nodekit.SandboxID]bool{}
-	for i := range p.state.Containers {
-		instance := &p.state.Containers[i]
-		if recalled(instance) {
-			continue
+func (p *planner) cancelAll(steps ...step) {
+	for t := range p.progress.running {
+		if slices.Contains(steps, t.step) {
+			p.cancel = append(p.cancel, t)
 		}
-		keep := p.mem.busy(starting(instance.Name))
-		if instance.Phase != nodekit.ContainerCreated {
-			seen[instance.Name]++
-			keep = seen[instance.Name] <= keptInstances || live(instance) || p.beingStopped(instance)
-		}
-		if keep {
-			inUse[instance.Sandbox] = true
-		} else {
-			garbage.Containers = append(garbage.Containers, instance.ID)
-		}
-	}
-	for i, s := range p.state.Sandboxes {
-		if i > 0 && !inUse[s.ID] && p.mem.stoppedSandboxes[s.ID] {
-			garbage.Sandboxes = append(garbage.Sandboxes, s.ID)
-		}
-	}
-	if len(garbage.Containers)+len(garbage.Sandboxes) > 0 {
-		p.want(action{task: task{verb: removeGarbage}, garbage: garbage})
 	}
 }
 
-func everything(uid types.UID, state *nodekit.PodState) Garbage {
-	garbage := Garbage{UID: uid, Final: true}
-	for i := range state.Containers {
-		if instance := &state.Containers[i]; !recalled(instance) {
-			garbage.Containers = append(garbage.Containers, instance.ID)
-		}
-	}
-	for _, s := range state.Sandboxes {
-		garbage.Sandboxes = append(garbage.Sandboxes, s.ID)
-	}
-	return garbage
-}
-
-// specOf returns the spec of an instance, or one with only its name.
+// specOf returns the spec of an instance. If the pod has none, it returns false and
+// a spec with only the name.
 func (p *planner) specOf(instance *nodekit.ContainerState) (podspec.Container, bool) {
 	c, ok := podspec.Find(p.pod, instance.Name)
 	if !ok {

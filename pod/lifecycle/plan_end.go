@@ -17,34 +17,39 @@ var deadlineExceeded = &status.Failure{
 	Message: "Pod was active on the node longer than the specified deadline",
 }
 
-// decideEnd says whether the facts end the pod, and how. Like makePlan, it does
-// no I/O. The result goes into the memory before the plan is made.
-func decideEnd(f facts, mem *memory) (ending, bool) {
-	p := newPlanner(f, mem)
+// decideTermination says whether the facts end the pod, and how. Like makePlan, it does
+// no I/O. The result goes into the progress before the plan is made.
+func decideTermination(f facts, progress *progress) (t termination, ends bool) {
 	grace := specGrace(f.pod)
 	if deletionGrace := f.pod.DeletionGracePeriodSeconds; deletionGrace != nil {
 		grace = seconds(*deletionGrace)
 	}
-	end := endWithin(grace, f.now, nil)
+	t = terminateWithin(grace, f.now, nil)
+
+	// A deletion counts even for a pod that is ending, because it may shorten the grace period.
 	if f.removed || f.pod.DeletionTimestamp != nil {
-		return end, true
+		return t, true
 	}
-	if mem.ending != nil {
-		return end, false
+	if progress.stage.isEnding() {
+		return t, false
 	}
 	// Others may end a pod too, by writing a terminal phase.
-	if terminal(&f.pod.Status) || terminal(f.status) {
-		end.finished = true
-		return end, true
+	if isTerminal(&f.pod.Status) || isTerminal(f.status) {
+		t.finished = true
+		return t, true
 	}
+
+	p := newPlanner(f, progress)
+	t.finished = p.finished()
+	// A pod that finished in time has met its deadline, however late that is noticed.
 	activeUntil := f.now
-	if end.finished = p.finished(); end.finished {
+	if t.finished {
 		activeUntil = p.lastAppExit()
 	}
-	if at := p.activeDeadline(); !at.IsZero() && !activeUntil.Before(at) {
-		end.failure = deadlineExceeded
+	if deadline := p.activeDeadline(); !deadline.IsZero() && !activeUntil.Before(deadline) {
+		t.failure = deadlineExceeded
 	}
-	return end, end.finished || end.failure != nil
+	return t, t.finished || t.failure != nil
 }
 
 func (p *planner) lastAppExit() (last time.Time) {
@@ -56,10 +61,6 @@ func (p *planner) lastAppExit() (last time.Time) {
 	return last
 }
 
-func terminal(s *v1.PodStatus) bool {
-	return s != nil && (s.Phase == v1.PodSucceeded || s.Phase == v1.PodFailed)
-}
-
 // activeDeadline is when the pod has run for too long, or zero.
 func (p *planner) activeDeadline() time.Time {
 	limit := p.pod.Spec.ActiveDeadlineSeconds
@@ -67,7 +68,7 @@ func (p *planner) activeDeadline() time.Time {
 	case limit == nil:
 		return time.Time{}
 	case p.status == nil || p.status.StartTime == nil:
-		// The status of this pass sets the start time, in whole seconds.
+		// The status of this sync sets the start time, in whole seconds.
 		return p.now.Truncate(time.Second).Add(seconds(*limit))
 	default:
 		return p.status.StartTime.Add(seconds(*limit))
@@ -114,7 +115,7 @@ func (p *planner) done(c podspec.Container, last *nodekit.ContainerState) bool {
 // had. A new one runs the init containers again, and is of use only to an app
 // container that may run again.
 func (p *planner) mayGetNewSandbox() bool {
-	anyHasRun, appMayRestart := false, false
+	var anyHasRun, appMayRestart bool
 	for c := range podspec.All(p.pod) {
 		hasRun := p.hasRun(c)
 		if hasRun && c.Kind == podspec.Init && p.initRunsOnce(c) {

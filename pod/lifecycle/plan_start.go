@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/backoff"
 	"github.com/nodekit/nodekit/internal/podspec"
 	"github.com/nodekit/nodekit/internal/podstate"
 )
@@ -17,18 +18,19 @@ const crashBackOffReset = 10 * time.Minute
 // startContainers starts what is due in the pod's sandbox.
 func (p *planner) startContainers() {
 	reached := p.initProgress()
-	initializing := false
+	// blocked is set once an init container or sidecar holds back those after it.
+	blocked := false
 	for c := range podspec.All(p.pod) {
 		switch {
 		case c.Kind == podspec.Ephemeral:
-			p.startUnderWay = false // Debugging waits for nothing.
+			p.startUnderWay = false // A debugging container waits for no other.
 			p.keepRunning(c)
-		case initializing:
+		case blocked:
 		case c.Kind == podspec.App:
 			p.keepRunning(c)
 		case c.Index >= reached:
 			p.keepRunning(c)
-			initializing = !p.letsNextStart(c)
+			blocked = !p.letsNextStart(c)
 		case c.Kind == podspec.Sidecar:
 			p.keepRunning(c)
 		}
@@ -58,7 +60,8 @@ func (p *planner) inSandbox(instance *nodekit.ContainerState) bool {
 	if !recalled(instance) {
 		return instance.Sandbox == p.sandbox.ID
 	}
-	// Nobody remembers its sandbox. But once such an init container has run, there is no other.
+	// The sandbox of a forgotten instance is unknown. But after an init container that
+	// runs only once, a pod gets no other sandbox, so it must be this one.
 	c, _ := p.specOf(instance)
 	return c.Kind == podspec.Init && p.initRunsOnce(c)
 }
@@ -66,13 +69,13 @@ func (p *planner) inSandbox(instance *nodekit.ContainerState) bool {
 // letsNextStart reports whether an init container has finished, or a sidecar started.
 func (p *planner) letsNextStart(c podspec.Container) bool {
 	instance := p.state.Newest(c.Name)
-	if !p.inSandbox(instance) || p.mem.busy(starting(c.Name)) {
+	if !p.inSandbox(instance) || p.progress.busy(starting(c.Name)) {
 		return false
 	}
 	if c.Kind == podspec.Init {
 		return instance.Phase == nodekit.ContainerExited && !instance.Failed() && !p.runsAgain(c, instance)
 	}
-	if instance.Phase != nodekit.ContainerRunning || p.mem.awaitsPostStart(c, instance) {
+	if instance.Phase != nodekit.ContainerRunning || p.progress.awaitsPostStart(c, instance) {
 		return false
 	}
 	_, mustStop := p.whyStop(instance)
@@ -83,47 +86,58 @@ func (p *planner) letsNextStart(c podspec.Container) bool {
 func (p *planner) keepRunning(c podspec.Container) {
 	start := action{task: starting(c.Name), container: c, sandbox: *p.sandbox}
 	last := p.state.Newest(c.Name)
-	underWay, busy := p.mem.running[start.task]
+	underWay, busy := p.progress.running[start.task]
 	if busy {
 		p.startUnderWay = true
 		if underWay.container.Image != c.Image {
 			p.cancel = append(p.cancel, start.task)
 		}
 	}
-	if last != nil && p.mem.awaitsPostStart(c, last) {
+	if last != nil && p.progress.awaitsPostStart(c, last) {
 		p.resumeStart(start, last)
 		return
 	}
 	if !p.due(c, last) {
 		return
 	}
-	if r := p.mem.retries[start.task]; r.waiting.Reason != "" {
-		p.wait(c.Name, r.waiting)
+	if failed := p.progress.retries[start.task].waiting; failed.Reason != "" {
+		p.wait(c.Name, failed)
 	}
 	if busy {
 		return
 	}
 	if last != nil {
 		delay := p.crashDelay(c, last)
-		if at := last.FinishedAt.Add(delay); delay > 0 && p.now.Before(at) {
-			p.wakeAt(at)
-			p.wait(c.Name, v1.ContainerStateWaiting{
-				Reason:  reasonCrashLoopBackOff,
-				Message: fmt.Sprintf("back-off %s restarting failed container=%s pod=%s", delay, c.Name, describe(p.pod)),
-			})
+		if p.backsOff(c, last, delay) {
 			return
 		}
 		start.restartCount = last.RestartCount + 1
-		start.crashDelay = min(max(2*delay, p.backOff.Initial), p.backOff.Max)
+		start.crashDelay = backoff.Policy(p.backOff).Next(delay)
 	}
 	// A sandbox's containers first start one at a time, which lets a postStart
 	// handler hold back the rest. A restart waits for no other container.
-	if !p.inSandbox(last) && p.startUnderWay {
+	isFirstStart := !p.inSandbox(last)
+	if isFirstStart && p.startUnderWay {
 		return
 	}
 	if p.want(start) {
 		p.startUnderWay = true
 	}
+}
+
+// backsOff reports whether the delay after an instance's exit still runs. If so, the
+// container shows as in CrashLoopBackOff until then.
+func (p *planner) backsOff(c podspec.Container, ended *nodekit.ContainerState, delay time.Duration) bool {
+	over := ended.FinishedAt.Add(delay)
+	if delay == 0 || !p.now.Before(over) {
+		return false
+	}
+	p.wakeAt(over)
+	p.wait(c.Name, v1.ContainerStateWaiting{
+		Reason:  reasonCrashLoopBackOff,
+		Message: fmt.Sprintf("back-off %s restarting failed container=%s pod=%s", delay, c.Name, describe(p.pod)),
+	})
+	return true
 }
 
 // resumeStart runs the postStart handler of an instance whose start was interrupted,
@@ -142,16 +156,14 @@ func (p *planner) due(c podspec.Container, last *nodekit.ContainerState) bool {
 	if last == nil {
 		return true
 	}
-	for instance := range p.liveInstances() {
-		if instance.Name == c.Name {
-			return false
-		}
+	if p.anyLiveWith(func(instance *nodekit.ContainerState) bool { return instance.Name == c.Name }) {
+		return false
 	}
 	switch {
 	case last.Phase == nodekit.ContainerCreated:
 		return false // It is being started, or else removed as garbage.
 	case c.Kind == podspec.Init && !p.inSandbox(last):
-		return true
+		return true // Each sandbox needs its init containers.
 	default:
 		return p.runsAgain(c, last)
 	}
@@ -165,7 +177,7 @@ func (p *planner) runsAgain(c podspec.Container, ended *nodekit.ContainerState) 
 	if c.Restarts(p.pod, ended) {
 		return true
 	}
-	switch p.mem.stops[ended.ID].cause {
+	switch p.progress.stops[ended.ID].cause {
 	case specChanged, resized:
 		// The pod's owner asked for a new instance.
 		return true
@@ -182,7 +194,10 @@ func (p *planner) runsAgain(c podspec.Container, ended *nodekit.ContainerState) 
 func (p *planner) expectSuccessors() {
 	for c := range podspec.All(p.pod) {
 		last := p.state.Newest(c.Name)
-		if last != nil && last.Phase == nodekit.ContainerExited && !c.Restarts(p.pod, last) && p.runsAgain(c, last) {
+		if last == nil || last.Phase != nodekit.ContainerExited {
+			continue
+		}
+		if !c.Restarts(p.pod, last) && p.runsAgain(c, last) {
 			p.wait(c.Name, v1.ContainerStateWaiting{})
 		}
 	}
@@ -198,7 +213,7 @@ func (p *planner) crashDelay(c podspec.Container, ended *nodekit.ContainerState)
 		return 0
 	}
 	// An earlier agent may have had a higher limit.
-	return min(p.mem.crashDelays[instanceKey{c.Name, ended.RestartCount}], p.backOff.Max)
+	return min(p.progress.crashDelays[instanceKey{c.Name, ended.RestartCount}], p.backOff.Max)
 }
 
 func (p *planner) wait(name string, why v1.ContainerStateWaiting) {
@@ -206,9 +221,4 @@ func (p *planner) wait(name string, why v1.ContainerStateWaiting) {
 		p.waiting = map[string]v1.ContainerStateWaiting{}
 	}
 	p.waiting[name] = why
-}
-
-// describe names a pod as the kubelet's messages do.
-func describe(pod *v1.Pod) string {
-	return fmt.Sprintf("%s_%s(%s)", pod.Name, pod.Namespace, pod.UID)
 }

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/podspec"
 )
@@ -16,31 +14,34 @@ func live(instance *nodekit.ContainerState) bool {
 	return instance.Phase == nodekit.ContainerRunning || instance.Phase == nodekit.ContainerUnknown
 }
 
-func (p *planner) anyLive() bool {
-	for range p.liveInstances() {
-		return true
-	}
-	return false
-}
-
 func (p *planner) liveInstances() iter.Seq[*nodekit.ContainerState] {
 	return func(yield func(*nodekit.ContainerState) bool) {
 		for i := range p.state.Containers {
-			if instance := &p.state.Containers[i]; live(instance) && !yield(instance) {
+			instance := &p.state.Containers[i]
+			if live(instance) && !yield(instance) {
 				return
 			}
 		}
 	}
 }
 
-func (p *planner) beingStopped(instance *nodekit.ContainerState) bool {
-	return p.mem.busy(task{stopContainer, instance.ID.ID})
+func (p *planner) anyLive() bool {
+	return p.anyLiveWith(func(*nodekit.ContainerState) bool { return true })
+}
+
+func (p *planner) anyLiveWith(match func(*nodekit.ContainerState) bool) bool {
+	for instance := range p.liveInstances() {
+		if match(instance) {
+			return true
+		}
+	}
+	return false
 }
 
 // whyStop says whether a live instance must stop although its pod goes on.
 func (p *planner) whyStop(instance *nodekit.ContainerState) (stopCause, bool) {
-	if s, ok := p.mem.stops[instance.ID]; ok {
-		return s.cause, true
+	if stop, ok := p.progress.stops[instance.ID]; ok {
+		return stop.cause, true
 	}
 	c, inSpec := p.specOf(instance)
 	verdicts := p.verdicts[instance.ID]
@@ -53,7 +54,7 @@ func (p *planner) whyStop(instance *nodekit.ContainerState) (stopCause, bool) {
 		return unknownState, true
 	case c.Kind != podspec.Ephemeral && c.Outdated(instance):
 		return specChanged, true
-	case slices.Contains(p.resize.Restart, instance.ID):
+	case slices.Contains(p.allocation.Restart, instance.ID):
 		return resized, true
 	case verdicts.Liveness == nodekit.Failing:
 		return livenessFailed, true
@@ -64,124 +65,135 @@ func (p *planner) whyStop(instance *nodekit.ContainerState) (stopCause, bool) {
 	}
 }
 
+// stopRequest asks for an instance to be stopped.
+type stopRequest struct {
+	instance *nodekit.ContainerState
+	cause    stopCause
+	deadline time.Time
+	// waitForOthers holds back the signal until the deadline, but not the preStop handler.
+	waitForOthers bool
+}
+
 // stopUnwanted stops single containers of a pod that goes on.
 func (p *planner) stopUnwanted() {
 	p.cancelSpentPreStops()
 	for instance := range p.liveInstances() {
-		if cause, ok := p.whyStop(instance); ok {
-			c, _ := p.specOf(instance)
-			p.stop(c, instance, cause, p.now.Add(containerGrace(p.pod, c, cause)), false)
+		cause, mustStop := p.whyStop(instance)
+		if !mustStop {
+			continue
 		}
+		c, _ := p.specOf(instance)
+		p.stop(stopRequest{instance: instance, cause: cause, deadline: p.now.Add(containerGrace(p.pod, c, cause))})
 	}
 }
 
-// stopAll stops every container, and reports whether that is done. The preStop
+// stopContainers stops every container, and reports whether that is done. The preStop
 // handlers begin together. Sidecars are signalled last, one at a time in reverse
 // order, until the deadline ends all waiting.
-func (p *planner) stopAll(cause stopCause, deadline time.Time) bool {
+func (p *planner) stopContainers(cause stopCause, deadline time.Time) (done bool) {
 	p.cancelSpentPreStops()
-	othersLive, lastSidecar := p.mem.busyWith(startContainer), -1
+	const none = -1
+	lastSidecar := none
+	othersLive := p.progress.busyWith(startContainer)
 	for instance := range p.liveInstances() {
 		if c, _ := p.specOf(instance); c.Kind == podspec.Sidecar {
 			lastSidecar = max(lastSidecar, c.Index)
 		} else {
 			othersLive = true
 		}
-		if s := p.mem.stops[instance.ID]; s.cause == cause {
-			deadline = earlier(deadline, s.deadline)
+		// All share the deadline of the first that was stopped for this cause.
+		if stop := p.progress.stops[instance.ID]; stop.cause == cause {
+			deadline = earlier(deadline, stop.deadline)
 		}
 	}
 	for instance := range p.liveInstances() {
-		c, _ := p.specOf(instance)
-		p.stop(c, instance, cause, deadline, c.Kind == podspec.Sidecar && (othersLive || c.Index < lastSidecar))
+		request := stopRequest{instance: instance, cause: cause, deadline: deadline}
+		if c, _ := p.specOf(instance); c.Kind == podspec.Sidecar {
+			request.waitForOthers = othersLive || c.Index < lastSidecar
+		}
+		p.stop(request)
 	}
-	return !othersLive && lastSidecar < 0
+	return !othersLive && lastSidecar == none
 }
 
-// stop takes the next step in stopping an instance. If held, the signal waits
-// for the deadline.
-func (p *planner) stop(c podspec.Container, instance *nodekit.ContainerState, cause stopCause, deadline time.Time, held bool) {
-	if p.mem.busy(starting(c.Name)) {
+// stop takes the next step in stopping an instance: its preStop handler, or the signal.
+func (p *planner) stop(request stopRequest) {
+	instance := request.instance
+	if p.progress.busy(starting(instance.Name)) {
 		return // The start ends first, by itself or by being cancelled.
 	}
-	progress, begun := p.mem.stops[instance.ID]
-	if begun {
-		cause, deadline = progress.cause, earlier(progress.deadline, deadline)
+	c, _ := p.specOf(instance)
+	next := action{container: c, instance: instance.ID, cause: request.cause, deadline: request.deadline}
+	stop, known := p.progress.stops[instance.ID]
+	if known {
+		next.cause = stop.cause
+		next.deadline = earlier(stop.deadline, request.deadline)
 	}
-	handler, signal := task{preStop, instance.ID.ID}, task{stopContainer, instance.ID.ID}
-	next := action{container: c, instance: instance.ID, cause: cause, deadline: deadline, announce: !progress.preStopDone}
+	next.announce = !stop.begun
 
-	if underWay, ok := p.mem.running[signal]; ok {
-		// Past its deadline, a stop is within minStopGrace of the kill anyway.
-		if deadline.Before(underWay.deadline) && p.now.Add(minStopGrace).Before(underWay.deadline) {
-			p.cancel = append(p.cancel, signal)
-		}
+	handler := task{preStop, instance.ID.ID}
+	signal := task{stopContainer, instance.ID.ID}
+	if underWay, ok := p.progress.running[signal]; ok {
+		p.hasten(underWay, next.deadline)
 		return
 	}
-	if p.now.Before(deadline) {
-		if !progress.preStopDone && instance.Phase == nodekit.ContainerRunning && c.Lifecycle != nil && c.Lifecycle.PreStop != nil {
+
+	if p.now.Before(next.deadline) {
+		handlerIsDue := !stop.begun && hasPreStop(c) && instance.Phase == nodekit.ContainerRunning
+		if handlerIsDue {
 			next.task = handler
 			p.want(next)
-			held = true
 		}
-		if held || p.mem.busy(handler) {
-			p.wakeAt(deadline)
+		if handlerIsDue || p.progress.busy(handler) || request.waitForOthers {
+			p.wakeAt(next.deadline)
 			return
 		}
 	}
-	if p.mem.busy(handler) {
+	if p.progress.busy(handler) {
 		p.cancel = append(p.cancel, handler)
 	}
 	next.task = signal
 	p.want(next)
 }
 
+// hasten cancels a stop whose deadline has come closer, so that it is made again.
+func (p *planner) hasten(underWay action, deadline time.Time) {
+	// A new stop would take minStopGrace too.
+	wouldEndSooner := p.now.Add(minStopGrace).Before(underWay.deadline)
+	if deadline.Before(underWay.deadline) && wouldEndSooner {
+		p.cancel = append(p.cancel, underWay.task)
+	}
+}
+
 // cancelSpentPreStops cancels the handlers of containers that have exited.
 func (p *planner) cancelSpentPreStops() {
-	for t, a := range p.mem.running {
-		if t.verb != preStop {
-			continue
-		}
-		spent := true
-		for instance := range p.liveInstances() {
-			spent = spent && instance.ID != a.instance
-		}
-		if spent {
+	for t, a := range p.progress.running {
+		isItsInstance := func(instance *nodekit.ContainerState) bool { return instance.ID == a.instance }
+		if t.step == preStop && !p.anyLiveWith(isItsInstance) {
 			p.cancel = append(p.cancel, t)
 		}
 	}
 }
 
-// minStopGrace is the least time between the signal and the kill, even when a
-// preStop handler has used up the grace period.
-const minStopGrace = 2 * time.Second
+// stopSandboxes stops every sandbox, and reports whether that is done.
+func (p *planner) stopSandboxes() (done bool) { return p.stopOtherSandboxes("") }
 
-// seconds converts a period of the API. It is at least a second, and is capped
-// where it would overflow.
-func seconds(n int64) time.Duration {
-	const century = 100 * 365 * 24 * 60 * 60
-	return time.Duration(min(max(n, 1), century)) * time.Second
-}
-
-func specGrace(pod *v1.Pod) time.Duration {
-	if grace := pod.Spec.TerminationGracePeriodSeconds; grace != nil {
-		return seconds(*grace)
+// stopOtherSandboxes stops each sandbox but one as soon as nothing runs in it. Even a
+// sandbox that has died must be stopped, because it still holds its network.
+func (p *planner) stopOtherSandboxes(keep nodekit.SandboxID) (done bool) {
+	occupied := map[nodekit.SandboxID]bool{}
+	for instance := range p.liveInstances() {
+		occupied[instance.Sandbox] = true
 	}
-	return seconds(v1.DefaultTerminationGracePeriodSeconds)
-}
-
-// containerGrace is the pod's grace period, unless the probe that failed has its own.
-func containerGrace(pod *v1.Pod, c podspec.Container, cause stopCause) time.Duration {
-	var probe *v1.Probe
-	switch cause {
-	case livenessFailed:
-		probe = c.LivenessProbe
-	case startupFailed:
-		probe = c.StartupProbe
-	default:
+	done = true
+	for _, sandbox := range p.state.Sandboxes {
+		if sandbox.ID == keep || p.progress.stoppedSandboxes[sandbox.ID] {
+			continue
+		}
+		done = false
+		if !occupied[sandbox.ID] {
+			p.want(action{task: task{stopSandbox, string(sandbox.ID)}, sandbox: sandbox})
+		}
 	}
-	if probe != nil && probe.TerminationGracePeriodSeconds != nil {
-		return seconds(*probe.TerminationGracePeriodSeconds)
-	}
-	return specGrace(pod)
+	return done
 }

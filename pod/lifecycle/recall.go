@@ -10,7 +10,6 @@ import (
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/podspec"
 	"github.com/nodekit/nodekit/internal/podstate"
-	"github.com/nodekit/nodekit/internal/podstatus"
 )
 
 // The messages for instances whose exit nobody saw.
@@ -23,11 +22,12 @@ const (
 // know. The planner and the status judge only the result.
 func (w *worker) completeState(hostIPs []netip.Addr) *nodekit.PodState {
 	saved, _ := w.checkpoint.get()
-	state := new(*w.observed.state)
-	state.Containers = slices.Clone(state.Containers)
+	state := cloneState(w.observed.state)
 
-	// The witnesses come in order of how much they know about an instance's end.
-	w.mem.recallReclaimed(state)
+	// The first record of an instance counts, so they come in order of how much they
+	// know about its end: a reclaimed instance, a saved exit, the last status, and a
+	// saved start.
+	w.progress.recallReclaimed(state)
 	for _, name := range slices.Sorted(maps.Keys(saved.Exits)) {
 		recall(state, saved.Exits[name].instance(name))
 	}
@@ -42,7 +42,7 @@ func (w *worker) completeState(hostIPs []netip.Addr) *nodekit.PodState {
 	}
 
 	for i := range state.Containers {
-		settleExit(w.pod, &state.Containers[i], w.mem)
+		settleExit(w.pod, &state.Containers[i], w.progress)
 	}
 	return state
 }
@@ -55,7 +55,8 @@ func recall(state *nodekit.PodState, exited nodekit.ContainerState) {
 		return
 	}
 	for i := range state.Containers {
-		if instance := &state.Containers[i]; instance.ID == exited.ID && len(exited.Message) > len(instance.Message) {
+		instance := &state.Containers[i]
+		if instance.ID == exited.ID && len(exited.Message) > len(instance.Message) {
 			instance.Message = exited.Message
 		}
 	}
@@ -74,8 +75,8 @@ func markLost(instance *nodekit.ContainerState, message string) {
 }
 
 // settleExit corrects the end of an instance by what the node itself did to it.
-func settleExit(pod *v1.Pod, instance *nodekit.ContainerState, mem *memory) {
-	stop := mem.stops[instance.ID]
+func settleExit(pod *v1.Pod, instance *nodekit.ContainerState, progress *progress) {
+	stop := progress.stops[instance.ID]
 	if instance.Phase == nodekit.ContainerUnknown && stop.done {
 		markLost(instance, lostStateMessage)
 	}
@@ -87,44 +88,8 @@ func settleExit(pod *v1.Pod, instance *nodekit.ContainerState, mem *memory) {
 		markLost(instance, lostStateMessage)
 	}
 	// A new image replaces a container that runs. It does not revive one that finished by itself.
-	if c, ok := podspec.Find(pod, instance.Name); ok && stop.cause != specChanged && !c.Restarts(pod, instance) {
+	c, inSpec := podspec.Find(pod, instance.Name)
+	if inSpec && stop.cause != specChanged && !c.Restarts(pod, instance) {
 		instance.SpecHash = 0
 	}
-}
-
-// inherit decides what an earlier agent may have left half done. It is given the
-// first observation of the pod.
-func (w *worker) inherit(state *nodekit.PodState) {
-	_, hasCheckpoint := w.checkpoint.get()
-	for c := range podspec.All(w.pod) {
-		instance := state.Newest(c.Name)
-		if instance == nil {
-			continue
-		}
-		// A runtime that loses an exit can show the instance as created. Only a
-		// checkpoint that lacks the start proves that there was none.
-		if instance.Phase == nodekit.ContainerCreated && runsOnce(w.pod, c) && !hasCheckpoint {
-			w.checkpoint.setStart(c.Name, startRecord{instanceID(instance.ID), instance.RestartCount})
-		}
-		if hasPostStart(c) && instance.Phase != nodekit.ContainerCreated && w.inheritsPostStart(instance) {
-			w.mem.postStarts[c.Name] = instance.ID
-		}
-	}
-}
-
-// inheritsPostStart reports whether an instance's postStart handler counts as done
-// although no checkpoint may say so.
-func (w *worker) inheritsPostStart(instance *nodekit.ContainerState) bool {
-	if w.published.adopted == nil {
-		// A static pod without a mirror may be a kubelet's, and have run for months.
-		_, recorded := w.mem.postStarts[instance.Name]
-		return !recorded
-	}
-	// Neither this agent nor a kubelet shows an instance as running before then.
-	for status := range podstatus.Containers(w.published.adopted) {
-		if status.ContainerID == instance.ID.String() && status.State.Running != nil {
-			return true
-		}
-	}
-	return false
 }

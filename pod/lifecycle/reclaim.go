@@ -74,7 +74,7 @@ func (c *Control) reclaim(ctx context.Context, uid types.UID, scope reclaimScope
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	request := reclaimRequest{scope: scope, abandoned: ctx.Done(), reply: make(chan reclaimReply, 1)}
-	w.post(func(n *news) { n.reclaims = append(n.reclaims, request) })
+	w.inbox.addReclaim(request)
 
 	var reply reclaimReply
 	select {
@@ -103,16 +103,16 @@ func (r reclaimRequest) isAbandoned() bool {
 // It adds that to the plan, and records the instances that will go.
 func (w *worker) planReclaim(f facts, p *plan) {
 	// The runtime must not get two calls for one instance.
-	removes := func(a action) bool { return a.verb == removeGarbage || a.verb == purge }
-	if w.mem.busyWith(removeGarbage) || w.mem.busyWith(purge) || slices.ContainsFunc(p.actions, removes) {
+	removes := func(a action) bool { return a.step == removeGarbage || a.step == purge }
+	if w.progress.busyWith(removeGarbage) || w.progress.busyWith(purge) || slices.ContainsFunc(p.actions, removes) {
 		return
 	}
 	for len(w.reclaims) > 0 {
 		request := w.reclaims[0]
 		w.reclaims = w.reclaims[1:]
 
-		planner := newPlanner(f, w.mem)
-		r := &reclamation{reclaimRequest: request, podEnded: w.mem.ending != nil && !planner.anyLive()}
+		planner := newPlanner(f, w.progress)
+		r := &reclamation{reclaimRequest: request, podEnded: w.progress.stage.isEnding() && !planner.anyLive()}
 		for _, instance := range planner.deadInstances(w.observed.state, request.scope) {
 			switch {
 			case planner.isExpendable(instance):
@@ -122,10 +122,10 @@ func (w *worker) planReclaim(f facts, p *plan) {
 			default:
 				continue
 			}
-			w.mem.recordReclaimed(*instance)
+			w.progress.recordReclaimed(*instance)
 		}
 		if len(r.expendable)+len(r.onceSaved) > 0 {
-			p.actions = append(p.actions, action{task: task{verb: removeGarbage}, reclamation: r})
+			p.actions = append(p.actions, action{task: task{step: removeGarbage}, reclamation: r})
 			return
 		}
 		request.reply <- reclaimReply{podEnded: r.podEnded}
@@ -142,11 +142,11 @@ func (p *planner) deadInstances(observed *nodekit.PodState, scope reclaimScope) 
 	var dead []*nodekit.ContainerState
 	for i := range p.state.Containers {
 		instance := &p.state.Containers[i]
-		if !exited[instance.ID] || p.beingStopped(instance) {
+		if !exited[instance.ID] || p.progress.busy(task{stopContainer, instance.ID.ID}) {
 			continue
 		}
 		if p.state.Newest(instance.Name) == instance {
-			if p.mem.busy(starting(instance.Name)) {
+			if p.progress.busy(starting(instance.Name)) {
 				continue // The call that started it may not have returned.
 			}
 			if scope == finishedInstances && p.awaitsRestart(instance) {
@@ -160,13 +160,13 @@ func (p *planner) deadInstances(observed *nodekit.PodState, scope reclaimScope) 
 
 func (p *planner) awaitsRestart(last *nodekit.ContainerState) bool {
 	c, inSpec := p.specOf(last)
-	return inSpec && p.mem.ending == nil && p.runsAgain(c, last)
+	return inSpec && !p.progress.stage.isEnding() && p.runsAgain(c, last)
 }
 
 // isExpendable reports whether an exited instance may go even if the disk is too
 // full for a checkpoint.
 func (p *planner) isExpendable(instance *nodekit.ContainerState) bool {
-	if p.removed || terminal(&p.pod.Status) {
+	if p.removed || isTerminal(&p.pod.Status) {
 		return true
 	}
 	if successors(p.state, instance) > 0 {
@@ -175,7 +175,7 @@ func (p *planner) isExpendable(instance *nodekit.ContainerState) bool {
 	// An evicted server's files must go whatever the API server knows. It has no
 	// work that could be done twice.
 	c, _ := p.specOf(instance)
-	evicted := p.mem.ending != nil && p.mem.ending.failure != nil
+	evicted := p.progress.termination.failure != nil
 	return evicted && c.Policy(p.pod) == v1.RestartPolicyAlways
 }
 
@@ -211,17 +211,17 @@ func (w *worker) performReclaim(ctx context.Context, r *reclamation) error {
 }
 
 // recordReclaimed keeps an instance that is about to be removed.
-func (m *memory) recordReclaimed(instance nodekit.ContainerState) {
-	m.reclaimed = slices.DeleteFunc(m.reclaimed, func(other nodekit.ContainerState) bool { return other.ID == instance.ID })
-	m.reclaimed = append(m.reclaimed, instance)
-	slices.SortStableFunc(m.reclaimed, func(a, b nodekit.ContainerState) int { return cmp.Compare(b.RestartCount, a.RestartCount) })
+func (p *progress) recordReclaimed(instance nodekit.ContainerState) {
+	p.reclaimed = slices.DeleteFunc(p.reclaimed, func(other nodekit.ContainerState) bool { return other.ID == instance.ID })
+	p.reclaimed = append(p.reclaimed, instance)
+	slices.SortStableFunc(p.reclaimed, func(a, b nodekit.ContainerState) int { return cmp.Compare(b.RestartCount, a.RestartCount) })
 }
 
 // recallReclaimed puts the reclaimed instances back into a state. It forgets those
 // that would have been collected as garbage by now.
-func (m *memory) recallReclaimed(state *nodekit.PodState) {
+func (p *progress) recallReclaimed(state *nodekit.PodState) {
 	var kept []nodekit.ContainerState
-	for _, instance := range m.reclaimed {
+	for _, instance := range p.reclaimed {
 		if successors(state, &instance) >= keptInstances {
 			continue
 		}
@@ -236,7 +236,7 @@ func (m *memory) recallReclaimed(state *nodekit.PodState) {
 		}
 		state.Containers = slices.Insert(state.Containers, place, instance)
 	}
-	m.reclaimed = kept
+	p.reclaimed = kept
 }
 
 // reclaimedRecord is all that is known of a reclaimed instance, in a checkpoint.

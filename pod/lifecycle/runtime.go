@@ -21,16 +21,6 @@ import (
 // A runtime that is also a [nodekit.Execer] can run exec handlers. With any other,
 // they fail.
 type Runtime interface {
-	Observer
-	SandboxRunner
-	ContainerRunner
-
-	// RemoveGarbage deletes what has stopped, logs included.
-	RemoveGarbage(ctx context.Context, garbage Garbage) error
-}
-
-// Observer tells what a runtime has.
-type Observer interface {
 	// Watch calls report until ctx ends, one call at a time; report does not block.
 	// The first report must list the pods found, if any: nothing runs before it.
 	// Later ones must name each pod that changed other than by a call to the
@@ -43,9 +33,32 @@ type Observer interface {
 	// ObservePod returns the pod's present state, which is empty if nothing of it
 	// exists. The caller keeps the result, so the runtime must not change it later.
 	ObservePod(ctx context.Context, uid types.UID) (*nodekit.PodState, error)
+
+	// RunSandbox makes a ready sandbox. Unless the pod is on the host's network,
+	// the sandbox must have an IP, or it is replaced. A runtime that has no such
+	// thing as a sandbox just keeps a record of each.
+	RunSandbox(ctx context.Context, spec SandboxSpec) error
+	// StopSandbox kills what still runs in the sandbox and frees its network. The
+	// sandbox stays, no longer ready, until it is removed.
+	StopSandbox(ctx context.Context, id nodekit.SandboxID) error
+
+	// CreateContainer makes an instance that does not run yet. An error may be a
+	// [*nodekit.WaitError], to choose the container's waiting reason.
+	CreateContainer(ctx context.Context, spec ContainerSpec) (nodekit.ContainerID, error)
+	// StartContainer starts a created instance. If the program can't be run, the
+	// instance should show as exited with a non-zero code, so that the restart
+	// policy applies. One that stays created is removed and made again, except
+	// under the policy Never: it may have run, so there it counts as failed.
+	StartContainer(ctx context.Context, id nodekit.ContainerID) error
+	// StopContainer signals the instance, kills it after grace, and returns once it
+	// has exited. When a grace period shrinks, the call is cancelled and made again.
+	StopContainer(ctx context.Context, id nodekit.ContainerID, grace time.Duration) error
+
+	// RemoveGarbage deletes what has stopped, logs included.
+	RemoveGarbage(ctx context.Context, garbage Garbage) error
 }
 
-// Report is news from a runtime.
+// Report says what a runtime has, or what has changed in it.
 type Report struct {
 	// Changed are the pods that need to be observed again.
 	Changed []types.UID
@@ -65,37 +78,11 @@ type FoundPod struct {
 	Source nodekit.PodSource
 }
 
-// SandboxRunner starts and stops sandboxes. A runtime that has no such thing
-// just keeps a record of each.
-type SandboxRunner interface {
-	// RunSandbox makes a ready sandbox. Unless the pod is on the host's network,
-	// the sandbox must have an IP, or it is replaced.
-	RunSandbox(ctx context.Context, spec SandboxSpec) error
-	// StopSandbox kills what still runs in the sandbox and frees its network. The
-	// sandbox stays, no longer ready, until it is removed.
-	StopSandbox(ctx context.Context, id nodekit.SandboxID) error
-}
-
 // SandboxSpec describes a sandbox.
 type SandboxSpec struct {
 	Pod     *v1.Pod
 	Attempt uint32
 	Options *nodekit.SandboxOptions
-}
-
-// ContainerRunner starts and stops containers.
-type ContainerRunner interface {
-	// CreateContainer makes an instance that does not run yet. An error may be a
-	// [*nodekit.WaitError], to choose the container's waiting reason.
-	CreateContainer(ctx context.Context, spec ContainerSpec) (nodekit.ContainerID, error)
-	// StartContainer starts a created instance. If the program can't be run, the
-	// instance should show as exited with a non-zero code, so that the restart
-	// policy applies. One that stays created is removed and made again, except
-	// under the policy Never: it may have run, so there it counts as failed.
-	StartContainer(ctx context.Context, id nodekit.ContainerID) error
-	// StopContainer signals the instance, kills it after grace, and returns once it
-	// has exited. When a grace period shrinks, the call is cancelled and made again.
-	StopContainer(ctx context.Context, id nodekit.ContainerID, grace time.Duration) error
 }
 
 // ContainerSpec describes an instance of a container.
