@@ -1,6 +1,13 @@
 package nodekit
 
-import "time"
+import (
+	"errors"
+	"time"
+)
+
+// ErrRuntimeUnavailable, wrapped by an [Execer], says that the runtime was down or gave
+// no answer. A postStart or preStop handler is then run again, where any other error fails it.
+var ErrRuntimeUnavailable = errors.New("the container runtime did not answer")
 
 // RefusalError says that a pod will never run on this node. Returned from
 // [Admitter.AdmitPod], it makes the pod Failed.

@@ -18,11 +18,24 @@ type SandboxOptions struct {
 	RuntimeHandler string
 	// CgroupParent is the path of the pod's cgroup, in the form of the cgroup driver.
 	CgroupParent string
+	// UserNamespace maps the IDs of a pod with hostUsers: false. Such a pod does not
+	// start without it.
+	UserNamespace *IDMappings
 	// Resources are the sum of the containers' and Overhead is the pod's own,
 	// for runtimes that size a virtual machine.
 	Resources, Overhead *CgroupValues
 	// Annotations are laid over the pod's. Hooks get a map that is not nil.
 	Annotations map[string]string
+}
+
+// IDMappings say which of the host's users and groups those of a user namespace are.
+type IDMappings struct {
+	UIDs, GIDs []IDRange
+}
+
+// IDRange maps consecutive IDs.
+type IDRange struct {
+	ContainerID, HostID, Length uint32
 }
 
 // DNSConfig is the content of a resolv.conf.
@@ -41,6 +54,8 @@ type ContainerOptions struct {
 	// Env is the environment, with each name once. It may hold secrets.
 	Env    []EnvVar
 	Mounts []Mount
+	// Devices are device nodes, such as block volumes and those of device plugins.
+	Devices []Device
 	// CDIDevices are fully qualified CDI names, such as "vendor.com/gpu=0".
 	CDIDevices []string
 	// Annotations are for the runtime. Hooks get a map that is not nil.
@@ -80,6 +95,13 @@ type Mount struct {
 	Propagation v1.MountPropagationMode
 	// SELinuxRelabel has the runtime give the files the container's label.
 	SELinuxRelabel bool
+}
+
+// Device makes a device node of the host usable in a container.
+type Device struct {
+	ContainerPath, HostPath string
+	// Permissions has one or more of r, w and m, for read, write and mknod.
+	Permissions string
 }
 
 // CgroupValues are the resource controls of a container or pod. A zero field

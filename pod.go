@@ -65,9 +65,17 @@ func QOSClass(pod *v1.Pod) v1.PodQOSClass {
 func resourceClass(r *v1.ResourceRequirements) v1.PodQOSClass {
 	asked, guaranteed := false, true
 	for _, name := range []v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory} {
-		request, limit := r.Requests[name], r.Limits[name]
-		asked = asked || request.Sign() > 0 || limit.Sign() > 0
-		guaranteed = guaranteed && limit.Sign() > 0 && request.Cmp(limit) == 0
+		limit := r.Limits[name]
+		request, ok := r.Requests[name]
+		if !ok {
+			request = limit // as an API server would have set it
+		}
+		if request.Sign() > 0 || limit.Sign() > 0 {
+			asked = true
+		}
+		if limit.Sign() <= 0 || request.Cmp(limit) != 0 {
+			guaranteed = false
+		}
 	}
 	switch {
 	case guaranteed:

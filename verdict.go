@@ -51,8 +51,13 @@ func (v ContainerVerdicts) Ready(c *v1.Container) bool {
 // Execer runs commands in containers, for probes and lifecycle handlers.
 type Execer interface {
 	// Exec runs command to its end. A non-zero exit is a result, not an error.
-	// When ctx's deadline passes, Exec kills the command and returns an error
-	// that wraps [context.DeadlineExceeded]. It is called concurrently.
+	// So is a command that the container lacks or may not run, with the exit
+	// code that a shell would give. It is called concurrently.
+	//
+	// The time until ctx's deadline is the command's. When it is up, Exec kills
+	// the command and returns an error that wraps [context.DeadlineExceeded]. No
+	// other error may wrap that, because it counts against the container. See
+	// also [ErrRuntimeUnavailable].
 	Exec(ctx context.Context, id ContainerID, command []string) (ExecResult, error)
 }
 

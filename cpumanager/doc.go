@@ -33,6 +33,20 @@
 // The state file has the format of kubelet 1.34, so either agent can take over from
 // the other. A later kubelet's is read too, unless it gives CPUs to a pod as a whole.
 //
+// Package pod/lifecycle tells the manager what has become of the file's pods. Without it,
+// do so yourself after a restart, before admitting new pods:
+//
+//	for _, pod := range stillWanted {
+//		manager.RestorePod(ctx, nodekit.RestoreArgs{Pod: pod})
+//	}
+//	gone, err := manager.ListLeftovers(ctx)
+//	for _, uid := range gone {
+//		err = manager.ReleasePod(ctx, nodekit.EndArgs{UID: uid})
+//	}
+//
+// Until then, a pod of the file keeps its CPUs while it has a live container, and a new
+// pod that needs them is told to wait. One with none loses them to that pod.
+//
 // The file never needs editing. After a change of policy or reservation, or a CPU
 // going offline, every assignment that is still valid stays. The other containers, and
 // all after damage to the file, get new CPUs, or else share, under their quota, until

@@ -25,10 +25,13 @@ var _ interface {
 func (*Manager) HookName() string { return "cpumanager" }
 
 // AdmitPod assigns and saves all of a pod's exclusive CPUs, or none. A refusal says
-// what was asked for and what was free. While pods from before a restart hold CPUs
-// and may turn out to be gone, the pod is made to wait instead.
+// what was asked for and what was free. While pods from before a restart run on CPUs
+// of their own and may turn out to be unwanted, the pod is made to wait instead.
 func (m *Manager) AdmitPod(ctx context.Context, args nodekit.AdmitArgs) error {
 	log, pod, l := logr.FromContextOrDiscard(ctx), args.Pod, &m.ledger
+	if err := m.reclaimFromDeadPods(ctx, pod); err != nil {
+		return err
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err := m.catchUp(log, pod); err != nil {
@@ -138,5 +141,5 @@ func (m *Manager) ListLeftovers(ctx context.Context) ([]types.UID, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	err := m.load(logr.FromContextOrDiscard(ctx))
-	return m.ledger.find((*account).isStranger), err
+	return m.ledger.find((*account).isUnclaimed), err
 }

@@ -39,8 +39,8 @@ type account struct {
 	opened uint64
 }
 
-// isStranger reports whether the pod holds CPUs, but was neither admitted nor restored.
-func (a *account) isStranger() bool { return a.pod == nil && len(a.assigned) > 0 }
+// isUnclaimed reports whether the pod holds CPUs, but was neither admitted nor restored.
+func (a *account) isUnclaimed() bool { return a.pod == nil && len(a.assigned) > 0 }
 
 // isWanting reports whether the pod is known, and lacks CPUs.
 func (a *account) isWanting() bool { return a.pod != nil && (a.short || len(a.revoked) > 0) }

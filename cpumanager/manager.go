@@ -16,10 +16,8 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/background"
+	"github.com/nodekit/nodekit/internal/backoff"
 )
-
-// firstRetryDelay doubles with each failure, up to the reconcile period.
-const firstRetryDelay = 250 * time.Millisecond
 
 // Options configure a [Manager]. The zero value works on Linux.
 type Options struct {
@@ -104,6 +102,7 @@ func (m *Manager) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	retryBackOff := backoff.Policy{Initial: 250 * time.Millisecond, Max: m.opts.ReconcilePeriod}
 	var retryDelay time.Duration
 	for {
 		var next <-chan time.Time
@@ -111,7 +110,7 @@ func (m *Manager) Run(ctx context.Context) error {
 			if retryDelay == 0 {
 				log.Error(err, "Could not bring CPU sets up to date, and will keep trying")
 			}
-			retryDelay = min(max(2*retryDelay, firstRetryDelay), m.opts.ReconcilePeriod)
+			retryDelay = retryBackOff.Next(retryDelay)
 			next = time.After(retryDelay)
 		} else if retryDelay = 0; !idle {
 			next = time.After(m.opts.ReconcilePeriod)

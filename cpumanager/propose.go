@@ -7,6 +7,7 @@ import (
 
 	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodekit/nodekit"
 )
@@ -16,6 +17,9 @@ var _ nodekit.Proposer = (*Manager)(nil)
 // ProposePod says whether a pod could have its exclusive CPUs once the leaving pods
 // have given theirs back and the arriving pods have taken theirs. It assigns none to it.
 func (m *Manager) ProposePod(ctx context.Context, args nodekit.ProposeArgs) error {
+	if err := m.reclaimFromDeadPods(ctx, args.Pod); err != nil {
+		return err
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !m.ledger.wants(args.Pod) {
@@ -26,6 +30,45 @@ func (m *Manager) ProposePod(ctx context.Context, args nodekit.ProposeArgs) erro
 	}
 	_, err := m.ledger.forecast(args).proposeNew(args.Pod)
 	return err
+}
+
+// reclaimFromDeadPods takes back the CPUs of pods that only the state file tells of and
+// that run nothing, if a new pod lacks CPUs otherwise.
+func (m *Manager) reclaimFromDeadPods(ctx context.Context, pod *v1.Pod) error {
+	if needed, err := m.needsUnclaimedCPUs(logr.FromContextOrDiscard(ctx), pod); !needed {
+		return err
+	}
+	live, err := m.containers.LiveContainers(ctx)
+	if err != nil {
+		return fmt.Errorf("finding out which pods still need their CPUs: %w", err)
+	}
+	alive := sets.New(pod.UID)
+	for _, c := range live {
+		alive.Insert(c.PodUID)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, uid := range m.ledger.find((*account).isUnclaimed) {
+		if !alive.Has(uid) {
+			m.ledger.assign(m.ledger.pods[uid], nil)
+			delete(m.ledger.pods, uid)
+			m.wakeRun()
+		}
+	}
+	return nil
+}
+
+func (m *Manager) needsUnclaimedCPUs(log logr.Logger, pod *v1.Pod) (bool, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err := m.load(log); err != nil {
+		return false, err
+	}
+	if !m.ledger.wants(pod) || len(m.ledger.find((*account).isUnclaimed)) == 0 {
+		return false, nil
+	}
+	_, refusal := m.ledger.propose(pod)
+	return refusal != nil, nil
 }
 
 // catchUp brings the ledger up to date for a decision about a new pod.
@@ -49,9 +92,9 @@ func (l *ledger) proposeNew(pod *v1.Pod) (assignment, error) {
 	if refusal == nil {
 		return assigned, nil
 	}
-	for _, uid := range l.find((*account).isStranger) {
+	for _, uid := range l.find((*account).isUnclaimed) {
 		if uid != pod.UID {
-			return nil, fmt.Errorf("waiting to learn whether pod %s still needs its CPUs: %s", uid, refusal.Message)
+			return nil, fmt.Errorf("waiting for pod %s, which still runs, to be restored or released: %s", uid, refusal.Message)
 		}
 	}
 	return nil, refusal

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/podspec"
 )
 
 // The options of the static policy.
@@ -94,7 +95,7 @@ func (static) Demand(pod *v1.Pod, c *v1.Container) int {
 	if nodekit.QOSClass(pod) != v1.PodQOSGuaranteed || resourcehelper.IsPodLevelResourcesSet(pod) {
 		return 0
 	}
-	request := c.Resources.Requests.Cpu()
+	request := podspec.Requests(c)[v1.ResourceCPU]
 	if whole := request.Value(); whole*1000 == request.MilliValue() {
 		return int(whole)
 	}

@@ -14,6 +14,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/memorycgroup"
 )
 
 // Cgroups is whoever owns the cgroups of pods and those above them. A
@@ -30,6 +31,21 @@ type Cgroups interface {
 	SetMemoryQoS(ctx context.Context, path string, values nodekit.MemoryQoS) error
 }
 
+// Inspector is [Cgroups] that can also be read, as both of those can. With one, a
+// manager writes only what differs, and undoes only what a manager has set. Without,
+// it takes all three files of every cgroup for its own.
+type Inspector interface {
+	Cgroups
+	// ContainerPath names a running container's cgroup.
+	ContainerPath(pod *v1.Pod, id nodekit.ContainerID) (string, error)
+	// MemoryQoS reads the values of a cgroup.
+	MemoryQoS(path string) (nodekit.MemoryQoS, error)
+	// MemoryQoSMark returns the text that was last set, or "". It must last as long
+	// as the cgroup of all pods does.
+	MemoryQoSMark() (string, error)
+	SetMemoryQoSMark(mark string) error
+}
+
 // Files writes straight to cgroup v2 files, in the kubelet's cgroupfs layout:
 // kubepods/pod<uid>, kubepods/burstable/pod<uid> and kubepods/besteffort/pod<uid>.
 // It makes no cgroups. Don't use it on cgroups that systemd owns, which would undo
@@ -39,7 +55,7 @@ type Files struct {
 	Root string
 }
 
-var _ Cgroups = Files{}
+var _ Inspector = Files{}
 
 func (f Files) file(cgroup, name string) string {
 	return filepath.Join(cmp.Or(f.Root, "/sys/fs/cgroup"), cgroup, name)
@@ -65,6 +81,26 @@ func (f Files) PodPath(pod *v1.Pod) string {
 		return ""
 	}
 	return path.Join(f.QOSPath(nodekit.QOSClass(pod)), "pod"+string(pod.UID))
+}
+
+// ContainerPath implements [Inspector]. The cgroup is named after the container's ID.
+func (f Files) ContainerPath(pod *v1.Pod, id nodekit.ContainerID) (string, error) {
+	return path.Join(f.PodPath(pod), path.Base(id.ID)), nil
+}
+
+// MemoryQoS implements [Inspector].
+func (f Files) MemoryQoS(cgroup string) (nodekit.MemoryQoS, error) {
+	return memorycgroup.Read(f.file(cgroup, ""))
+}
+
+// MemoryQoSMark implements [Inspector], with an extended attribute of kubepods.
+func (f Files) MemoryQoSMark() (string, error) {
+	return memorycgroup.Mark(f.file(f.QOSPath(v1.PodQOSGuaranteed), ""))
+}
+
+// SetMemoryQoSMark implements [Inspector].
+func (f Files) SetMemoryQoSMark(mark string) error {
+	return memorycgroup.SetMark(f.file(f.QOSPath(v1.PodQOSGuaranteed), ""), mark)
 }
 
 // SetMemoryQoS writes the files of the cgroup at that path below Root. The error

@@ -39,7 +39,9 @@
 //
 // # Switching it off
 //
-// Run the manager with the zero Policy. It returns every level to neutral, and new
-// pods cost it nothing. It can't know what an earlier agent wrote, so under any policy
-// it updates each container that is running when it starts, once.
+// Run the manager with the zero Policy. It returns what a manager has set to neutral,
+// at every level, and new pods cost it nothing. Files that no policy has governed are
+// left to whoever else sets them. An extended attribute of kubepods says which those are.
+//
+// Under any policy, a restart writes only the values that differ.
 package memoryqos

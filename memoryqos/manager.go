@@ -9,6 +9,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/background"
@@ -28,8 +30,10 @@ type Options struct {
 type Manager struct {
 	policy  Policy
 	cgroups Cgroups // nil if there is nothing that could be written
-	opts    Options
-	wake    chan struct{}
+	// inspector is cgroups, or nil if they can't be read.
+	inspector Inspector
+	opts      Options
+	wake      chan struct{}
 
 	mu   sync.Mutex
 	pods map[types.UID]*record
@@ -39,6 +43,13 @@ type Manager struct {
 	listed    bool
 	// released are the pods that ended before listed was set.
 	released map[types.UID]bool
+
+	// unprepared are the pods of the list whose own cgroups have not been seen to.
+	unprepared sets.Set[types.UID]
+
+	// marking guards owned, which is nil until it has been read. See ownedFiles.
+	marking sync.Mutex
+	owned   *fileSet
 
 	// writing is held while the cgroups above the pods are written, and guards written.
 	writing sync.Mutex
@@ -85,7 +96,9 @@ func New(policy Policy, cgroups Cgroups, opts Options) (*Manager, error) {
 		cgroups = nil
 	}
 	opts.Reserved = maps.Clone(opts.Reserved)
+	inspector, _ := cgroups.(Inspector)
 	return &Manager{
+		inspector: inspector, unprepared: sets.New[types.UID](),
 		policy: policy, cgroups: cgroups, opts: opts, wake: make(chan struct{}, 1),
 		pods: map[types.UID]*record{}, inherited: map[types.UID][]nodekit.LiveContainer{},
 		listed: opts.Containers == nil || cgroups == nil, released: map[types.UID]bool{}, written: map[string]nodekit.MemoryQoS{},
@@ -137,12 +150,17 @@ func (m *Manager) PreparePod(ctx context.Context, args nodekit.PodArgs) error {
 	if m.writeAncestors(ctx) != nil {
 		m.wakeRun()
 	}
-	if err := m.write(ctx, m.cgroups.PodPath(pod), values); err != nil {
+	files := fileSet{min: true, low: true, high: resourcehelper.IsPodLevelResourcesSet(pod)}
+	if err := m.write(ctx, m.cgroups.PodPath(pod), values, files); err != nil {
 		return err
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	r.written = &values
+	if m.unprepared.Has(pod.UID) {
+		m.unprepared.Delete(pod.UID)
+		m.wakeRun()
+	}
 	return nil
 }
 
@@ -158,12 +176,12 @@ func (m *Manager) ConfigureCgroup(_ context.Context, args nodekit.CgroupArgs) er
 	if m.policy.isOff() {
 		return nil
 	}
-	files := filesOf(m.policy.Container(args.Pod, args.Container))
-	if m.policy.reserves() {
-		args.Values.Unified[minFile], args.Values.Unified[lowFile] = files[minFile], files[lowFile]
+	if args.Values.Unified == nil {
+		args.Values.Unified = map[string]string{}
 	}
-	if m.policy.ThrottlingFactor > 0 {
-		args.Values.Unified[highFile] = files[highFile]
+	contents := filesOf(m.policy.Container(args.Pod, args.Container))
+	for _, name := range m.policy.governed().names() {
+		args.Values.Unified[name] = contents[name]
 	}
 	return nil
 }
@@ -174,6 +192,7 @@ func (m *Manager) ReleasePod(_ context.Context, args nodekit.EndArgs) error {
 	defer m.mu.Unlock()
 	delete(m.pods, args.UID)
 	delete(m.inherited, args.UID)
+	m.unprepared.Delete(args.UID)
 	if !m.listed {
 		m.released[args.UID] = true
 	}

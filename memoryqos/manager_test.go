@@ -17,6 +17,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 	"pgregory.net/rapid"
 
@@ -28,10 +29,11 @@ func init() { _ = flag.Set("rapid.seed", "1") }
 
 // node is a kernel and a runtime, which outlast a manager. A container's ID is "pod/name".
 type node struct {
-	Files // for the paths
-	t     *testing.T
-	m     *Manager
-	stop  func()
+	Files  // for the paths
+	t      *testing.T
+	m      *Manager
+	kernel Cgroups
+	stop   func()
 
 	mu         sync.Mutex
 	cgroups    map[string]qos // containers too
@@ -44,6 +46,7 @@ type node struct {
 func onNode(t *testing.T, test func(*testing.T, *node)) {
 	synctest.Test(t, func(t *testing.T) {
 		n := &node{t: t, cgroups: map[string]qos{}, stop: func() {}, before: func(string) error { return nil }}
+		n.kernel = &inspected{node: n}
 		defer func() { n.stop() }()
 		test(t, n)
 	})
@@ -99,7 +102,7 @@ func (n *node) check(err error) {
 // start replaces the manager.
 func (n *node) start(policy Policy, running ...*v1.Pod) {
 	n.stop()
-	m, err := New(policy, n, Options{Containers: n, Reserved: map[string]int64{"/system": 9 * mi}})
+	m, err := New(policy, n.kernel, Options{Containers: n, Reserved: map[string]int64{"/system": 9 * mi}})
 	n.check(err)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
@@ -201,6 +204,73 @@ func TestEveryLevelIsSwitchedOnAndOff(t *testing.T) {
 
 		n.start(both, guaranteed, burstable, bestEffort)
 		n.expect(allThree())
+	})
+}
+
+// inspected is a node whose cgroups can be read.
+type inspected struct {
+	*node
+	mark string
+}
+
+func (*inspected) ContainerPath(_ *v1.Pod, id nodekit.ContainerID) (string, error) { return id.ID, nil }
+
+func (i *inspected) MemoryQoS(path string) (nodekit.MemoryQoS, error) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return i.cgroups[path], nil
+}
+
+func (i *inspected) MemoryQoSMark() (string, error) { return i.mark, nil }
+
+func (i *inspected) SetMemoryQoSMark(mark string) error {
+	i.mark = mark
+	return nil
+}
+
+func TestRestartWritesOnlyWhatDiffers(t *testing.T) {
+	for _, policy := range []Policy{{}, tiered, both} {
+		onNode(t, func(t *testing.T, n *node) {
+			n.start(policy)
+			n.run(guaranteed, burstable, bestEffort)
+			synctest.Wait()
+			n.writes = 0
+			n.start(policy, guaranteed, burstable, bestEffort)
+			if synctest.Wait(); n.writes > 0 {
+				t.Errorf("%+v: %d writes", policy, n.writes)
+			}
+		})
+	}
+}
+
+func TestOthersValuesStay(t *testing.T) {
+	onNode(t, func(_ *testing.T, n *node) {
+		n.start(tiered)
+		n.run(burstable)
+		synctest.Wait()
+		n.merge("b/app", map[string]string{highFile: "31457280"})
+		n.start(Policy{}, burstable)
+		n.expect(map[string]qos{"b/app": {High: 30 * mi}})
+
+		// With its own values gone, it has no claim on any file.
+		theirs := map[string]qos{"b/app": {Low: mi}, "/kubepods": {Min: mi}, "/kubepods/burstable/podb": {Low: mi}, "/system": {Min: mi}}
+		maps.Copy(n.cgroups, theirs)
+		n.start(Policy{}, burstable)
+		n.expect(theirs)
+	})
+}
+
+func TestZeroValuesAndLimitsOnly(t *testing.T) {
+	onNode(t, func(t *testing.T, n *node) {
+		n.start(tiered)
+		pod := guaranteed.DeepCopy()
+		pod.Status.QOSClass = ""
+		pod.Spec.Containers[0].Resources = v1.ResourceRequirements{Limits: v1.ResourceList{"cpu": resource.MustParse("1"), "memory": resource.MustParse("4Ki")}}
+		var values nodekit.CgroupValues
+		n.check(n.m.ConfigureCgroup(t.Context(), nodekit.CgroupArgs{Pod: pod, Container: &pod.Spec.Containers[0], Values: &values}))
+		if got := values.Unified[minFile]; got != "4096" {
+			t.Errorf("memory.min is %q", got)
+		}
 	})
 }
 

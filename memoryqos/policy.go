@@ -73,7 +73,8 @@ func (p Policy) validate() error {
 
 // Container returns the values for a container of a pod.
 func (p Policy) Container(pod *v1.Pod, c *v1.Container) nodekit.MemoryQoS {
-	request, limit := c.Resources.Requests.Memory().Value(), c.Resources.Limits.Memory().Value()
+	requests := podspec.Requests(c)
+	request, limit := requests.Memory().Value(), c.Resources.Limits.Memory().Value()
 	values := p.protection(pod, request)
 	// Under a pod-level limit, it is the pod that is throttled.
 	if limit > 0 || podLevelLimit(pod) == 0 {
@@ -89,7 +90,7 @@ func (p Policy) Pod(pod *v1.Pod) nodekit.MemoryQoS {
 	if p.isOff() {
 		return nodekit.MemoryQoS{}
 	}
-	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
+	requests := resourcehelper.PodRequests(podspec.WithRequests(pod), resourcehelper.PodResourcesOptions{})
 	values := p.protection(pod, requests.Memory().Value())
 	if resourcehelper.IsPodLevelResourcesSet(pod) && (podLevelLimit(pod) > 0 || allLimited(pod)) {
 		limits := resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{})

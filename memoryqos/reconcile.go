@@ -13,12 +13,13 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/backoff"
 	"github.com/nodekit/nodekit/internal/podspec"
 )
 
+var retryBackOff = backoff.Policy{Initial: 250 * time.Millisecond, Max: 30 * time.Second}
+
 const (
-	firstRetryDelay = 250 * time.Millisecond
-	maxRetryDelay   = 30 * time.Second
 	// parallelUpdates bounds the load on the runtime, which may fork for each update.
 	parallelUpdates = 4
 	// updateTimeout keeps a hung container from stalling the updates of the others for long.
@@ -36,13 +37,13 @@ func (m *Manager) Run(ctx context.Context) error {
 	var retryDelay time.Duration
 	for {
 		var retry <-chan time.Time
-		if err := errors.Join(m.listInherited(ctx), m.writeAncestors(ctx), m.updateInherited(ctx)); err == nil {
+		if err := m.reconcile(ctx); err == nil {
 			retryDelay = 0
 		} else if ctx.Err() == nil {
 			if retryDelay == 0 {
 				logr.FromContextOrDiscard(ctx).Error(err, "Could not apply memory QoS, and will keep trying")
 			}
-			retryDelay = min(max(2*retryDelay, firstRetryDelay), maxRetryDelay)
+			retryDelay = retryBackOff.Next(retryDelay)
 			retry = time.After(retryDelay)
 		}
 		select {
@@ -52,6 +53,23 @@ func (m *Manager) Run(ctx context.Context) error {
 		case <-retry:
 		}
 	}
+}
+
+func (m *Manager) reconcile(ctx context.Context) error {
+	owned, err := m.ownedFiles()
+	if err != nil {
+		return err
+	}
+	if owned == (fileSet{}) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.listed, m.released = true, nil // What runs is of no concern.
+		return nil
+	}
+	if err := errors.Join(m.listInherited(ctx), m.writeAncestors(ctx), m.updateInherited(ctx)); err != nil {
+		return err
+	}
+	return m.disownWhenUndone()
 }
 
 func (m *Manager) listInherited(ctx context.Context) error {
@@ -65,8 +83,12 @@ func (m *Manager) listInherited(ctx context.Context) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, c := range live {
-		if !m.released[c.PodUID] {
-			m.inherited[c.PodUID] = append(m.inherited[c.PodUID], c)
+		if m.released[c.PodUID] {
+			continue
+		}
+		m.inherited[c.PodUID] = append(m.inherited[c.PodUID], c)
+		if r := m.pods[c.PodUID]; r == nil || r.written == nil {
+			m.unprepared.Insert(c.PodUID)
 		}
 	}
 	m.listed, m.released = true, nil
@@ -102,12 +124,16 @@ func (m *Manager) updateContainer(ctx context.Context, c nodekit.LiveContainer) 
 	for m.inherited[c.PodUID] != nil {
 		r := m.pods[c.PodUID]
 		var values nodekit.MemoryQoS
+		var pod *v1.Pod
 		if r != nil {
+			pod = r.pod
 			if spec, ok := podspec.Find(r.pod, c.Name); ok {
 				values = m.policy.Container(r.pod, spec.Container)
 			}
 		}
-		if r != nil && !r.restored || applied != nil && *applied == values {
+		isNewPod := r != nil && !r.restored
+		isCurrent := applied != nil && *applied == values
+		if isNewPod || isCurrent {
 			m.inherited[c.PodUID] = slices.DeleteFunc(m.inherited[c.PodUID], func(other nodekit.LiveContainer) bool { return other == c })
 			if len(m.inherited[c.PodUID]) == 0 {
 				delete(m.inherited, c.PodUID)
@@ -115,7 +141,7 @@ func (m *Manager) updateContainer(ctx context.Context, c nodekit.LiveContainer) 
 			return nil
 		}
 		m.mu.Unlock()
-		err := m.opts.Containers.UpdateContainer(ctx, c.ID, nodekit.CgroupValues{Unified: filesOf(values)})
+		err := m.writeContainer(ctx, pod, c.ID, values)
 		m.mu.Lock()
 		if err != nil {
 			return fmt.Errorf("updating container %s of pod %s: %w", c.Name, c.PodUID, err)
@@ -129,7 +155,7 @@ func (m *Manager) updateContainer(ctx context.Context, c nodekit.LiveContainer) 
 func (m *Manager) writeAncestors(ctx context.Context) error {
 	m.writing.Lock()
 	defer m.writing.Unlock()
-	wanted := map[string]nodekit.MemoryQoS{m.cgroups.QOSPath(v1.PodQOSBestEffort): {}}
+	wanted := map[string]nodekit.MemoryQoS{}
 	if sum, complete := m.sum(); complete {
 		wanted[m.cgroups.QOSPath(v1.PodQOSGuaranteed)], wanted[m.cgroups.QOSPath(v1.PodQOSBurstable)] = ancestors(sum)
 	}
@@ -144,7 +170,8 @@ func (m *Manager) writeAncestors(ctx context.Context) error {
 			continue
 		}
 		delete(m.written, path)
-		if err := m.write(ctx, path, wanted[path]); err != nil {
+		_, reserved := m.opts.Reserved[path]
+		if err := m.write(ctx, path, wanted[path], fileSet{min: true, low: !reserved}); err != nil {
 			errs = append(errs, err)
 		} else {
 			m.written[path] = wanted[path]
@@ -170,14 +197,4 @@ func (m *Manager) sum() (sum nodekit.MemoryQoS, complete bool) {
 		sum = plus(sum, r.values)
 	}
 	return sum, m.listed
-}
-
-func (m *Manager) write(ctx context.Context, path string, v nodekit.MemoryQoS) error {
-	if path == "" {
-		return nil
-	}
-	if err := m.cgroups.SetMemoryQoS(ctx, path, v); err != nil {
-		return fmt.Errorf("setting memory QoS of cgroup %s: %w", path, err)
-	}
-	return nil
 }

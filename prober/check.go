@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/netip"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -24,7 +25,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit"
-	"github.com/nodekit/nodekit/internal/expand"
 	"github.com/nodekit/nodekit/internal/httpaction"
 )
 
@@ -34,6 +34,9 @@ const (
 	maxMessageBytes  = 10 << 10
 	// maxGRPCBytes bounds a health server's header, and its answer of two bytes.
 	maxGRPCBytes = 64 << 10
+	// bodyTimeout is how long an HTTP server may go on writing after its status line.
+	// The body decides nothing, but servers log an error if it is cut off.
+	bodyTimeout = 100 * time.Millisecond
 )
 
 // Request names a probe and the running container to try it on.
@@ -57,8 +60,8 @@ type Result struct {
 
 // Check makes one attempt within the probe's timeout, knowing nothing of delays,
 // periods or thresholds. An error means that three tries could not tell whether
-// the container is well, or that ctx ended. Of the options, it uses Execer, Dial
-// and UserAgent.
+// the container is well, or that ctx ended. Of the options, it uses all but
+// Recorder and OnChange.
 func Check(ctx context.Context, r Request, opts Options) (Result, error) {
 	if r.Probe == nil || r.Container == nil {
 		return Result{}, errors.New("the request needs a Probe and a Container")
@@ -66,9 +69,14 @@ func Check(ctx context.Context, r Request, opts Options) (Result, error) {
 	var err error
 	for range triesOnError {
 		var result Result
+		stalls := watchForStalls(timeout(r.Probe))
 		result, err = try(ctx, r, &opts)
+		stalled := stalls.stop()
 		if ctx.Err() != nil {
 			return Result{}, ctx.Err()
+		}
+		if stalled && !result.Passed {
+			err = cmp.Or(err, errStalled)
 		}
 		if err == nil {
 			result.Message = clip(result.Message)
@@ -83,11 +91,12 @@ func clip(message string) string {
 }
 
 func try(ctx context.Context, r Request, opts *Options) (Result, error) {
+	if r.Probe.Exec != nil {
+		return tryExec(ctx, r, opts)
+	}
 	ctx, cancel := context.WithTimeout(ctx, timeout(r.Probe))
 	defer cancel()
 	switch {
-	case r.Probe.Exec != nil:
-		return tryExec(ctx, r, opts)
 	case r.Probe.HTTPGet != nil:
 		return tryHTTP(ctx, r, opts)
 	case r.Probe.TCPSocket != nil:
@@ -103,57 +112,21 @@ func failure(format string, args ...any) (Result, error) {
 	return Result{Message: fmt.Sprintf(format, args...)}, nil
 }
 
-func tryExec(ctx context.Context, r Request, opts *Options) (Result, error) {
-	if opts.Execer == nil {
-		return Result{}, errors.New("this node can't run exec probes")
-	}
-	command, err := expandCommand(r.Probe.Exec.Command, r.Container.Env)
-	if err != nil {
+// connectionFailure is a failure, unless it is the node's own.
+func connectionFailure(err error) (Result, error) {
+	if isLocalShortage(err) {
 		return Result{}, err
 	}
-	result, err := opts.Execer.Exec(ctx, r.ID, command)
-	switch {
-	case err != nil && (errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil):
-		// The command is shown unexpanded, since events are more widely read than pods.
-		return failure("command timed out: %q timed out after %v", strings.Join(r.Probe.Exec.Command, " "), timeout(r.Probe))
-	case err != nil:
-		return Result{}, err
-	case result.ExitCode != 0:
-		return Result{Message: string(result.Output[:min(len(result.Output), maxMessageBytes)])}, nil
-	default:
-		return Result{Passed: true}, nil
-	}
-}
-
-// expandCommand gives each $(NAME) the value that the spec spells out, which for
-// valueFrom is empty.
-func expandCommand(command []string, env []v1.EnvVar) ([]string, error) {
-	values := make(map[string]string, len(env))
-	for _, variable := range env {
-		values[variable.Name] = variable.Value
-	}
-	lookup := func(name string) (string, bool) {
-		value, ok := values[name]
-		return value, ok
-	}
-	expanded, size := make([]string, len(command)), 0
-	for i, arg := range command {
-		var err error
-		expanded[i], err = expand.String(arg, lookup)
-		if size += len(expanded[i]); err != nil || size > expand.Limit {
-			return nil, fmt.Errorf("exec.command %w", expand.ErrTooLarge)
-		}
-	}
-	return expanded, nil
+	return failure("%v", err)
 }
 
 func tryHTTP(ctx context.Context, r Request, opts *Options) (Result, error) {
 	response, err := httpaction.Get(ctx, httpaction.Request{
 		Action: r.Probe.HTTPGet, Container: r.Container, PodIP: r.PodIP,
-		UserAgent: cmp.Or(opts.UserAgent, defaultUserAgent), Dial: opts.Dial,
+		UserAgent: cmp.Or(opts.UserAgent, defaultUserAgent), Dial: opts.Dial, BodyTimeout: bodyTimeout,
 	})
 	if _, ok := errors.AsType[*httpaction.NoAnswerError](err); ok {
-		return failure("%v", err)
+		return connectionFailure(err)
 	}
 	switch code := response.StatusCode; {
 	case err != nil:
@@ -174,7 +147,7 @@ func tryTCP(ctx context.Context, r Request, opts *Options) (Result, error) {
 	}
 	conn, err := httpaction.DialFunc(opts.Dial).Connect(ctx, address, httpaction.Graceful)
 	if err != nil {
-		return failure("%v", err)
+		return connectionFailure(err)
 	}
 	conn.Close()
 	return Result{Passed: true}, nil
@@ -190,6 +163,7 @@ func tryGRPC(ctx context.Context, r Request, opts *Options) (Result, error) {
 	if ptr.Deref(action.Mode, "") == v1.GRPCProbeModeTLS {
 		security = credentials.NewTLS(&tls.Config{InsecureSkipVerify: true}) // As for HTTPS.
 	}
+	var shortage atomic.Bool // gRPC passes on only the text of a dialer's error.
 	// The target is a URL, in which an IPv6 zone's percent sign needs escaping.
 	conn, err := grpc.NewClient("passthrough:///"+strings.ReplaceAll(address, "%", "%25"),
 		grpc.WithTransportCredentials(security),
@@ -198,7 +172,9 @@ func tryGRPC(ctx context.Context, r Request, opts *Options) (Result, error) {
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: 2 * timeout(r.Probe)}),
 		grpc.WithMaxHeaderListSize(maxGRPCBytes),
 		grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
-			return httpaction.DialFunc(opts.Dial).Connect(ctx, address, httpaction.Reset)
+			conn, err := httpaction.DialFunc(opts.Dial).Connect(ctx, address, httpaction.Reset)
+			shortage.Store(isLocalShortage(err))
+			return conn, err
 		}),
 	)
 	if err != nil {
@@ -208,6 +184,8 @@ func tryGRPC(ctx context.Context, r Request, opts *Options) (Result, error) {
 	request := &healthpb.HealthCheckRequest{Service: ptr.Deref(action.Service, "")}
 	response, err := healthpb.NewHealthClient(conn).Check(ctx, request, grpc.MaxCallRecvMsgSize(maxGRPCBytes))
 	switch {
+	case err != nil && shortage.Load():
+		return Result{}, err
 	case status.Code(err) == codes.Unimplemented:
 		return failure("this server does not implement the grpc health protocol (grpc.health.v1.Health): %v", err)
 	case status.Code(err) == codes.DeadlineExceeded:
@@ -227,6 +205,15 @@ func timeout(p *v1.Probe) time.Duration { return seconds(positiveOr(p.TimeoutSec
 func period(p *v1.Probe) time.Duration  { return seconds(positiveOr(p.PeriodSeconds, 10)) }
 func successesNeeded(p *v1.Probe) int32 { return positiveOr(p.SuccessThreshold, 1) }
 func failuresNeeded(p *v1.Probe) int32  { return positiveOr(p.FailureThreshold, 3) }
+
+// tolerance is how long after its start a container may fail a probe and live.
+func tolerance(p *v1.Probe) time.Duration {
+	const century = 100 * 365 * 24 * time.Hour
+	if time.Duration(failuresNeeded(p)) > century/period(p) {
+		return century
+	}
+	return seconds(max(p.InitialDelaySeconds, 0)) + time.Duration(failuresNeeded(p))*period(p)
+}
 
 func positiveOr(value, fallback int32) int32 { return cmp.Or(max(value, 0), fallback) }
 func seconds(n int32) time.Duration          { return time.Duration(n) * time.Second }

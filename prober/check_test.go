@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -250,9 +251,11 @@ func TestMisbehavingEndpointCostsOneTimeoutAndBoundedMemory(t *testing.T) {
 		gap, took  time.Duration
 		failure    string
 	}{
-		"hangs in the body": {ok + "\r\n", "x", time.Hour, time.Minute, "deadline exceeded"},
+		"hangs in the body": {ok + "\r\n", "x", time.Hour, 100 * ms, ""},
 		"drips the header":  {ok, "x", s, time.Minute, "deadline exceeded"},
-		"drips the body":    {ok + "\r\n", "x", s, time.Minute, "deadline exceeded"},
+		"drips the body":    {ok + "\r\n", "x", s, 100 * ms, ""},
+		"breaks the body":   {ok + "Content-Length: 9\r\n\r\nhalf", "", 0, 0, ""},
+		"streams an error":  {"HTTP/1.1 500 No\r\n\r\n", "x", s, 100 * ms, "statuscode: 500"},
 		"endless body":      {ok + "\r\n", lots, 0, 0, ""},
 		"endless chunks":    {ok + "Transfer-Encoding: chunked\r\n\r\n", "3e8\r\n" + lots + "\r\n", 0, 0, ""},
 		"endless line":      {"HTTP/1.1 200 ", lots, 0, 0, "header exceeds"},
@@ -317,11 +320,48 @@ func TestGRPCTimeoutMayExceedTheLibrarysOwn(t *testing.T) {
 	})
 }
 
-func TestBrokenBodyIsAnError(t *testing.T) {
-	var dials, sent atomic.Int64
-	_, err := prober.Check(t.Context(), patient(networkHandlers()["http"]), pipeTo("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf", "", 0, &dials, &sent))
-	equal(t, "is an unexpected EOF", errors.Is(err, io.ErrUnexpectedEOF), true)
-	equal(t, "dials", dials.Load(), 3)
+func TestNodeWithoutSocketsIsNoVerdict(t *testing.T) {
+	for name, handler := range networkHandlers() {
+		_, err := prober.Check(t.Context(), patient(handler), prober.Options{Dial: func(context.Context, string, string) (net.Conn, error) {
+			return nil, &net.OpError{Op: "dial", Err: syscall.EMFILE}
+		}})
+		if err == nil {
+			t.Errorf("%s: it counts against the container", name)
+		}
+	}
+}
+
+func TestTimeoutThatTheRuntimeReportsLateIsTriedAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		frozen := true
+		execer := execFunc(func(context.Context, nodekit.ContainerID, []string) (nodekit.ExecResult, error) {
+			if !frozen {
+				return nodekit.ExecResult{}, nil
+			}
+			frozen = false
+			time.Sleep(time.Hour)
+			return nodekit.ExecResult{}, context.DeadlineExceeded
+		})
+		expect(t, patient(scripted("true", v1.Probe{}).ProbeHandler), prober.Options{Execer: execer}, true, "")
+	})
+}
+
+func TestIgnoredExecTimeout(t *testing.T) {
+	for takes, passes := range map[time.Duration]bool{90 * s: true, time.Hour: false} {
+		synctest.Test(t, func(t *testing.T) {
+			execer := execFunc(func(ctx context.Context, _ nodekit.ContainerID, _ []string) (nodekit.ExecResult, error) {
+				select {
+				case <-time.After(takes):
+				case <-ctx.Done():
+				}
+				return nodekit.ExecResult{}, ctx.Err()
+			})
+			got, err := prober.Check(t.Context(), patient(scripted("slow", v1.Probe{}).ProbeHandler), prober.Options{Execer: execer, IgnoreExecTimeouts: true})
+			if got.Passed != passes || (err == nil) != passes {
+				t.Errorf("a command that takes %v gives %+v, %v", takes, got, err)
+			}
+		})
+	}
 }
 
 func TestRedirectElsewhereRaisesAWarning(t *testing.T) {

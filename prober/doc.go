@@ -12,11 +12,14 @@
 // A failure says that the container is unwell: it refused, timed out or gave a
 // bad answer. It counts towards the threshold and is not retried. An error says
 // that the probe could not be made: a named port is missing, the runtime
-// faulted, or an HTTP body broke off. It gets three tries in a row and never
-// counts. Both raise an Unhealthy event.
+// faulted or hung, the node ran out of sockets, or the agent itself was frozen. It
+// gets three tries in a row and never counts. Both raise an Unhealthy event.
 //
-// Counts and verdicts belong to a container ID, so a restarted container starts
-// afresh. Liveness and readiness wait until the startup probe has passed.
+// A command that the container lacks is a failure. So is one that outlasts its
+// timeout, which a CRI runtime counts from when the command has started.
+//
+// Counts and verdicts belong to one run of a container, so a restarted container
+// starts afresh, even under the same ID. Liveness and readiness wait until the startup probe has passed.
 //
 // # Timing
 //
@@ -24,7 +27,9 @@
 //
 // A probe's first attempt comes when its initial delay ends, where the kubelet
 // waits for the next tick of the period. With no initial delay that is as soon
-// as the container runs.
+// as the container runs. Trying early never kills early: a startup or liveness
+// verdict turns Failing no sooner than initialDelaySeconds + failureThreshold ×
+// periodSeconds after the container's start.
 //
 // Until a container first turns ready, readiness also gets extra tries, at gaps
 // that grow from 20 ms (exec: 100 ms) to the period. One that fails leaves no
@@ -43,8 +48,9 @@
 //
 // # On the wire
 //
-// An HTTP probe passes on a status from 200 to 399. It checks no certificate,
-// uses no proxy and reads at most 10 KiB of the body, which is never shown. It
+// An HTTP probe passes on a status from 200 to 399, whatever becomes of the body.
+// It checks no certificate, uses no proxy, and reads the body, which is never
+// shown, for at most 10 KiB or 100 ms. It
 // follows redirects within one host name; a redirect elsewhere passes with a
 // ProbeWarning event. HTTP and gRPC connections are reset once the answer is in,
 // which leaves no socket in TIME_WAIT. A TCP probe closes gracefully.

@@ -39,10 +39,13 @@ func Example() {
 	go probes.Run(ctx) //nolint:errcheck // It fails only if called twice.
 
 	job := nodekit.ContainerID{Runtime: "slurm", ID: "4711"}
-	probes.Update(prober.Target{Pod: pod, State: &nodekit.PodState{
+	err = probes.Update(prober.Target{Pod: pod, State: &nodekit.PodState{
 		IPs:        []netip.Addr{address.Addr()},
 		Containers: []nodekit.ContainerState{{ID: job, Name: "web", Phase: nodekit.ContainerRunning, StartedAt: time.Now()}},
 	}})
+	if err != nil {
+		log.Fatal(err)
+	}
 	fmt.Println("ready:", probes.Verdicts(<-changed)[job].Ready(&pod.Spec.Containers[0]))
 	// Output: ready: true
 }

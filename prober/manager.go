@@ -20,6 +20,9 @@ import (
 type Options struct {
 	// Execer runs exec probes. Without one, each is an error.
 	Execer nodekit.Execer
+	// IgnoreExecTimeouts lets a command outlast timeoutSeconds, as the kubelet's feature
+	// gate ExecProbeTimeout=false means to. One that still runs after two minutes is an error.
+	IgnoreExecTimeouts bool
 	// Dial opens the connections of HTTP, TCP and gRPC probes, for pods that the
 	// host's network doesn't reach. It must give up when ctx ends.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
@@ -38,8 +41,9 @@ type Options struct {
 type Target struct {
 	// Pod is known by its UID. It is kept, so don't change it afterwards.
 	Pod *v1.Pod
-	// State says which containers run. Its first IP is the one to probe, also for
-	// a pod on the host's network. Nil means that nothing runs.
+	// State says which containers run. Its first IP is the one to probe. If it has
+	// none, a pod on the host's network is probed at its status.hostIP, or else on
+	// loopback. Nil means that nothing runs.
 	State *nodekit.PodState
 	// Published, if not nil, is the status that an earlier agent left. A container
 	// that it shows as started or ready, under the same ID, begins so.
@@ -139,7 +143,15 @@ func (m *Manager) deliver() {
 // match the target. It never waits for a probe, and repeating it is cheap. It may
 // be called before Run. What it does to the verdicts is visible when it returns,
 // and is not announced through OnChange.
-func (m *Manager) Update(target Target) {
+//
+// It fails only for a target whose pod is nil or has no UID.
+func (m *Manager) Update(target Target) error {
+	if target.Pod == nil {
+		return errors.New("prober: Target.Pod is nil")
+	}
+	if target.Pod.UID == "" {
+		return fmt.Errorf("prober: pod %s/%s has no metadata.uid, by which pods are told apart", target.Pod.Namespace, target.Pod.Name)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p := m.pods[target.Pod.UID]
@@ -148,6 +160,7 @@ func (m *Manager) Update(target Target) {
 		m.pods[target.Pod.UID] = p
 	}
 	m.update(p, target, time.Now())
+	return nil
 }
 
 // Verdicts returns the verdicts on the newest instance of each of a pod's

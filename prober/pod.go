@@ -39,12 +39,13 @@ type container struct {
 	instance
 }
 
-// instance is what starts afresh with each container ID.
+// instance is what starts afresh each time that the container does.
 type instance struct {
-	id        nodekit.ContainerID
-	running   bool
-	startedAt time.Time
-	verdicts  nodekit.ContainerVerdicts
+	id           nodekit.ContainerID
+	phase        nodekit.ContainerPhase
+	restartCount int32
+	startedAt    time.Time
+	verdicts     nodekit.ContainerVerdicts
 	// established means that an earlier agent had it started and ready.
 	established bool
 	wasReady    bool
@@ -65,7 +66,7 @@ func (c *container) probe(kind Kind) (*v1.Probe, *nodekit.Verdict) {
 // needs reports whether the probe of a kind should be running.
 func (c *container) needs(kind Kind) bool {
 	probe, verdict := c.probe(kind)
-	if probe == nil || !c.running {
+	if probe == nil || c.phase != nodekit.ContainerRunning {
 		return false
 	}
 	switch kind {
@@ -102,10 +103,14 @@ func (m *Manager) update(p *pod, target Target, now time.Time) {
 		state = &nodekit.PodState{}
 	}
 	// A runtime may stop reporting the address before the containers have stopped.
-	moved := len(state.IPs) > 0 && state.IPs[0] != p.ip
-	if moved {
-		p.ip = state.IPs[0]
+	ip := p.ip
+	if len(state.IPs) > 0 {
+		ip = state.IPs[0]
+	} else if !ip.IsValid() && target.Pod.Spec.HostNetwork {
+		ip = hostAddress(target.Pod)
 	}
+	moved := ip != p.ip
+	p.ip = ip
 	p.spec, p.terminating = target.Pod, target.Terminating
 
 	stale := false
@@ -123,13 +128,21 @@ func (m *Manager) update(p *pod, target Target, now time.Time) {
 		if observed := state.Newest(spec.Name); observed != nil {
 			newest = *observed
 		}
-		if moved || newest.ID != c.id {
+		switch {
+		case newest.ID != c.id:
+			c.stopWorkers()
+			c.instance = seed(spec.Container, newest.ID, target.Published)
+			stale = true
+		case c.restartedAs(&newest):
+			c.stopWorkers()
+			c.instance = instance{id: newest.ID}
+			stale = true
+		case moved:
 			c.stopWorkers()
 		}
-		if newest.ID != c.id {
-			c.instance, stale = seed(spec.Container, newest.ID, target.Published), true
-		}
-		c.running, c.startedAt = newest.Phase == nodekit.ContainerRunning, newest.StartedAt
+		c.phase = newest.Phase
+		c.restartCount = newest.RestartCount
+		c.startedAt = newest.StartedAt
 		m.reconcile(c, now)
 	}
 	// No API server lets a pod lose a probe, but other sources of pods may.
@@ -143,6 +156,25 @@ func (m *Manager) update(p *pod, target Target, now time.Time) {
 	if stale {
 		p.publish()
 	}
+}
+
+// restartedAs reports whether a runtime has started the container again under the same ID.
+func (i *instance) restartedAs(observed *nodekit.ContainerState) bool {
+	if observed.Phase != nodekit.ContainerRunning {
+		return false
+	}
+	if i.phase == nodekit.ContainerExited || observed.RestartCount > i.restartCount {
+		return true
+	}
+	return !i.startedAt.IsZero() && observed.StartedAt.After(i.startedAt)
+}
+
+// hostAddress is where a pod on the host's network is reached if its runtime doesn't say.
+func hostAddress(pod *v1.Pod) netip.Addr {
+	if ip, err := netip.ParseAddr(pod.Status.HostIP); err == nil {
+		return ip
+	}
+	return netip.AddrFrom4([4]byte{127, 0, 0, 1})
 }
 
 func isProbed(c podspec.Container) bool {

@@ -94,6 +94,13 @@ func start(t testing.TB, options prober.Options) (m *prober.Manager, stop func()
 	return m, stop
 }
 
+// Update fails the test if the manager refuses the target.
+func (r *rig) Update(target prober.Target) {
+	if err := r.Manager.Update(target); err != nil {
+		panic(err)
+	}
+}
+
 func (r *rig) script(name string, outcomes ...outcome) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

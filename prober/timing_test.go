@@ -47,8 +47,8 @@ func TestUnsetFieldsHaveTheAPIDefaults(t *testing.T) {
 		r.script("live", hang)
 		r.Update(running("a", v1.Container{LivenessProbe: scripted("live", v1.Probe{PeriodSeconds: -1})}))
 		r.until(time.Hour)
-		equal(t, "attempts", r.tried("live"), times(0, 10*s, 20*s))
-		equal(t, "changes", r.announced(), times(21*s))
+		equal(t, "attempts", r.tried("live"), times(0, 10*s, 20*s, 30*s))
+		equal(t, "changes", r.announced(), times(31*s))
 	})
 }
 
@@ -62,7 +62,7 @@ func TestRepeatedUpdatesLeaveTheScheduleAlone(t *testing.T) {
 			target.Pod = target.Pod.DeepCopy()
 			r.Update(target)
 		}
-		equal(t, "attempts", r.tried("live"), times(2*s, 12*s, 22*s))
+		equal(t, "attempts", r.tried("live"), times(2*s, 12*s, 22*s, 32*s))
 	})
 }
 

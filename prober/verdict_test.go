@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -42,9 +43,72 @@ func TestEveryNewContainerGetsAllItsAttempts(t *testing.T) {
 		r.Update(running("b", c))
 		equal(t, "verdicts after a restart", r.Verdicts(uid), nil)
 		r.until(20 * s)
-		equal(t, "attempts", r.tried("live"), times(0, s, 2*s, 2500*ms, 3500*ms, 4500*ms, 5500*ms, 6500*ms, 10*s, 11*s, 12*s, 13*s, 14*s))
-		equal(t, "changes", r.announced(), times(6500*ms, 14*s))
+		equal(t, "attempts", r.tried("live"), times(0, s, 2*s, 2500*ms, 3500*ms, 4500*ms, 5500*ms, 6500*ms, 7500*ms, 10*s, 11*s, 12*s, 13*s, 14*s, 15*s))
+		equal(t, "changes", r.announced(), times(7500*ms, 15*s))
 	})
+}
+
+func TestTryingEarlyNeverKillsEarly(t *testing.T) {
+	for _, c := range []struct {
+		probe v1.Probe
+		want  time.Duration
+	}{
+		{v1.Probe{}, 30 * s},
+		{v1.Probe{FailureThreshold: 1}, 10 * s},
+		{v1.Probe{InitialDelaySeconds: 7, PeriodSeconds: 2, FailureThreshold: 2}, 11 * s},
+	} {
+		probe := scripted("probe", c.probe)
+		for _, container := range []v1.Container{{LivenessProbe: probe}, {StartupProbe: probe}} {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t)
+				r.script("probe", fail)
+				r.Update(running("a", container))
+				r.until(time.Hour)
+				equal(t, "changes", r.announced(), times(c.want))
+			})
+		}
+	}
+}
+
+func TestRestartUnderTheSameIDStartsAfresh(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.script("live", fail)
+		c := v1.Container{LivenessProbe: scripted("live", v1.Probe{})}
+		r.Update(running("a", c))
+		r.until(time.Minute)
+		r.Update(running("a", c))
+		equal(t, "verdict", r.verdicts("a").Liveness, nodekit.Undecided)
+		r.until(time.Hour)
+		equal(t, "changes", r.announced(), times(30*s, 90*s))
+	})
+}
+
+func TestHostNetworkPodNeedsNoIP(t *testing.T) {
+	for hostIP, want := range map[string]string{"": "127.0.0.1:80", "192.0.2.1": "192.0.2.1:80"} {
+		synctest.Test(t, func(t *testing.T) {
+			dialed := make(chan string, 1)
+			r := newRig(t, func(o *prober.Options) {
+				o.Dial = func(_ context.Context, _, address string) (net.Conn, error) {
+					dialed <- address
+					return nil, net.ErrClosed
+				}
+			})
+			target := running("a", v1.Container{LivenessProbe: &v1.Probe{ProbeHandler: v1.ProbeHandler{TCPSocket: &v1.TCPSocketAction{Port: intstr.FromInt(80)}}}})
+			target.Pod.Spec.HostNetwork, target.Pod.Status.HostIP, target.State.IPs = true, hostIP, nil
+			r.Update(target)
+			equal(t, "address", <-dialed, want)
+		})
+	}
+}
+
+func TestPodWithoutAUIDIsAnError(t *testing.T) {
+	m, _ := start(t, prober.Options{})
+	target := running("a", allThree())
+	target.Pod.UID = ""
+	if err := m.Update(target); err == nil || !strings.Contains(err.Error(), "default/web has no metadata.uid") {
+		t.Errorf("got %v", err)
+	}
 }
 
 // kubernetes#92464
@@ -54,9 +118,9 @@ func TestExecTimeoutIsAFailure(t *testing.T) {
 		r.script("live", hang)
 		r.Update(running("a", v1.Container{LivenessProbe: scripted("live", v1.Probe{TimeoutSeconds: 2, FailureThreshold: 1})}))
 		r.until(time.Minute)
-		equal(t, "attempts", r.tried("live"), times(0))
+		equal(t, "attempts", r.tried("live"), times(0, 10*s))
 		equal(t, "verdict", r.verdicts("a").Liveness, nodekit.Failing)
-		equal(t, "events", r.recorded(), []string{`spec.containers{main} Warning Unhealthy: Liveness probe failed: command timed out: "live" timed out after 2s`})
+		equal(t, "events", slices.Compact(r.recorded()), []string{`spec.containers{main} Warning Unhealthy: Liveness probe failed: command timed out: "live" timed out after 2s`})
 	})
 }
 
@@ -105,10 +169,10 @@ func TestLivenessAndReadinessWaitForStartup(t *testing.T) {
 func TestFailedStartupEndsAllProbingAndOutlastsTheExit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
-		r.script("up", fail, fail, fail, pass)
+		r.script("up", fail, fail, fail, fail, pass)
 		r.Update(running("a", allThree()))
 		r.until(time.Minute)
-		equal(t, "attempts", slices.Concat(r.tried("up"), r.tried("live"), r.tried("ready")), times(0, 10*s, 20*s))
+		equal(t, "attempts", slices.Concat(r.tried("up"), r.tried("live"), r.tried("ready")), times(0, 10*s, 20*s, 30*s))
 		exited := running("a", allThree())
 		exited.State.Containers[0].Phase = nodekit.ContainerExited
 		r.Update(exited)

@@ -34,6 +34,8 @@ type worker struct {
 	seat  *seat         // nil until the probe is steady
 
 	successes, failures int32 // in a row
+	// sparedUntil is when the first attempt may begin whose failure kills the container.
+	sparedUntil time.Time
 }
 
 func (m *Manager) startWorker(c *container, kind Kind, now time.Time) *worker {
@@ -45,10 +47,14 @@ func (m *Manager) startWorker(c *container, kind Kind, now time.Time) *worker {
 		w.gap = firstExecGap
 	}
 
-	wait := seconds(spec.InitialDelaySeconds)
+	var age time.Duration
 	if !c.startedAt.IsZero() {
-		wait -= max(now.Sub(c.startedAt), 0) // The runtime's clock may be ahead.
+		age = max(now.Sub(c.startedAt), 0) // The runtime's clock may be ahead.
 	}
+	if kind != Readiness {
+		w.sparedUntil = now.Add(tolerance(spec) - age)
+	}
+	wait := seconds(spec.InitialDelaySeconds) - age
 	w.due = now.Add(max(wait, 0))
 	if c.established && wait <= 0 {
 		// Otherwise a restarted agent would fire every probe of the node at once.
@@ -98,7 +104,7 @@ func (w *worker) attempt() {
 	quiet, verdictChanged := w.extra, false
 	if !w.extra || result.Passed {
 		w.count(result, err, now.Sub(began))
-		verdictChanged = err == nil && w.judge(result.Passed)
+		verdictChanged = err == nil && w.judge(result.Passed, began)
 	}
 	w.schedule(result.Passed, now)
 	m.mu.Unlock()
@@ -123,7 +129,7 @@ func (w *worker) count(result Result, err error, took time.Duration) {
 }
 
 // judge applies the thresholds, and reports whether the verdict changed.
-func (w *worker) judge(passed bool) bool {
+func (w *worker) judge(passed bool, began time.Time) bool {
 	c := w.container
 	_, verdict := c.probe(w.kind)
 	before := *verdict
@@ -135,7 +141,7 @@ func (w *worker) judge(passed bool) bool {
 	switch {
 	case w.successes == successesNeeded(w.probe):
 		*verdict = nodekit.Passing
-	case w.failures == failuresNeeded(w.probe):
+	case w.failures == failuresNeeded(w.probe) && !began.Before(w.sparedUntil):
 		*verdict = nodekit.Failing
 	}
 	if *verdict == before {

@@ -30,6 +30,9 @@
 // reboot undoes that. The proof is a user whose sandbox still runs (see
 // [Options.Runtime]). Without it the driver is asked again, which DRA requires to be safe.
 //
+// If the record is damaged or missing, its copy in <root>/nodekit stands in, so that
+// even a pod that was deleted meanwhile has its claims unprepared.
+//
 // # Not supported
 //
 // A pod whose claims stand in for CPU or memory is refused. One with a device that

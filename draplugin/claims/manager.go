@@ -3,7 +3,6 @@ package claims
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -57,7 +56,8 @@ type Manager struct {
 	drivers Drivers
 	opts    Options
 	file    stateFile
-	// recordsLost means that the file was damaged when the manager was made.
+	// recordsLost means that the file was damaged or missing, so that the records may be
+	// incomplete or out of date.
 	recordsLost bool
 
 	mu     sync.Mutex
@@ -130,12 +130,13 @@ func New(rootDir string, get Getter, drivers Drivers, opts Options) (*Manager, e
 	}
 	m := &Manager{
 		get: get, drivers: drivers, opts: opts,
-		file:   stateFile{path: filepath.Join(rootDir, "dra_manager_state")},
-		claims: map[types.NamespacedName]*claim{},
-		pods:   map[types.UID]*pod{},
+		file: stateFile{
+			path:     filepath.Join(rootDir, "dra_manager_state"),
+			copyPath: filepath.Join(rootDir, "nodekit", "dra_manager_state.copy"),
+		},
 	}
-	if err := m.load(); err != nil {
-		return nil, fmt.Errorf("claims: %w", err)
+	if err := m.Reload(); err != nil {
+		return nil, err
 	}
 	drivers.OnChange(m.driverChanged)
 	return m, nil

@@ -26,6 +26,9 @@ func (m *Manager) ReleasePod(ctx context.Context, args nodekit.EndArgs) error {
 	if !holds {
 		return nil
 	}
+	if err := m.checkNoUnrecordedUser(args.UID); err != nil {
+		return unprepareError(err)
+	}
 
 	// A pod that joins meanwhile waits for the call and prepares the claim again. If
 	// it has also left by then, there is another round.
@@ -44,6 +47,25 @@ func (m *Manager) ReleasePod(ctx context.Context, args nodekit.EndArgs) error {
 	}
 	if err != nil {
 		return unprepareError(err)
+	}
+	return nil
+}
+
+// checkNoUnrecordedUser returns an error while a running pod whose record was lost may
+// be using one of this pod's claims.
+func (m *Manager) checkNoUnrecordedUser(uid types.UID) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, other := range m.pods {
+		if other.unrecorded == nil {
+			continue
+		}
+		refs, _ := podReferences(other.unrecorded)
+		for _, ref := range refs {
+			if c := m.pods[uid].claim(ref.claim); c != nil && c.name.Namespace == other.unrecorded.Namespace {
+				return fmt.Errorf("waiting to learn whether pod %s still uses ResourceClaim %s", other.unrecorded.Name, ref.claim)
+			}
+		}
 	}
 	return nil
 }

@@ -96,7 +96,8 @@ func decodeState(content []byte) ([]claimRecord, error) {
 // stateFile is written outside the manager's lock, so that nobody waits for the
 // disk but those who must, and pods that start together share a write.
 type stateFile struct {
-	path string
+	// path is the kubelet's file, and copyPath has the same content.
+	path, copyPath string
 
 	mu       sync.Mutex
 	revision uint64 // what the disk has
@@ -116,18 +117,41 @@ func (f *stateFile) setAside(ctx context.Context) error {
 	return err
 }
 
-func (m *Manager) load() error {
-	content, err := os.ReadFile(m.file.path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
+// read returns the file's records or, if it is damaged or missing, those of the copy.
+// Only a record leads to the claims of a pod that was deleted while no agent ran.
+func (f *stateFile) read() (records []claimRecord, lost bool, err error) {
+	f.damage = nil
+	content, err := os.ReadFile(f.path)
+	if err == nil {
+		records, err = decodeState(content)
+		if errors.Is(err, statefile.ErrNewer) {
+			return nil, false, fmt.Errorf("%s: %w", f.path, err)
+		}
+		if err == nil {
+			return records, false, nil
+		}
+		f.damage = err
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return nil, false, err
 	}
-	records, err := decodeState(content)
-	if errors.Is(err, statefile.ErrNewer) {
-		return fmt.Errorf("%s: %w", m.file.path, err)
+	content, _ = os.ReadFile(f.copyPath) // Without a good copy, there are no records.
+	records, _ = decodeState(content)
+	return records, f.damage != nil || len(records) > 0, nil
+}
+
+// Reload reads the state file again, for a caller that could not lock the root
+// directory before [New]. It must come before the manager's first use as a hook.
+func (m *Manager) Reload() error {
+	records, lost, err := m.file.read()
+	if err != nil {
+		return fmt.Errorf("claims: %w", err)
 	}
-	m.file.damage, m.recordsLost = err, err != nil
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.recordsLost = lost
+	m.claims = map[types.NamespacedName]*claim{}
+	m.pods = map[types.UID]*pod{}
+	m.revision = 0 // Any record then makes the first save write both files.
 	for _, r := range records {
 		c := &claim{name: types.NamespacedName{Namespace: r.Namespace, Name: r.ClaimName}, uid: r.ClaimUID, users: map[types.UID]bool{}}
 		for _, driver := range slices.Sorted(maps.Keys(r.DriverState)) {
@@ -140,7 +164,6 @@ func (m *Manager) load() error {
 			m.join(c.uid, c) // No pod has that UID, so it is released as a leftover.
 		}
 	}
-	m.file.revision = m.revision
 	return nil
 }
 
@@ -156,6 +179,9 @@ func (m *Manager) save(ctx context.Context) error {
 		return nil
 	}
 	content, err := encodeState(records)
+	if err == nil {
+		err = statefile.Write(m.file.copyPath, content)
+	}
 	if err == nil {
 		err = statefile.Write(m.file.path, content)
 	}

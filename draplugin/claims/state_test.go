@@ -170,6 +170,19 @@ func TestPodThatEndsBeforeItsRecordIsRebuiltLeaksNoClaim(t *testing.T) {
 	r.expectNothingLeft()
 }
 
+func TestPodThatVanishesWithItsRecordLeaksNoClaim(t *testing.T) {
+	for _, damage := range []func(string) error{os.Remove, func(path string) error { return os.Truncate(path, 5) }} {
+		r := newRig(t)
+		r.claim("x", "gpu:g0:a")
+		check.Must(t, r.preparePod(r.newPod("pod", "x")))
+		check.Must(t, damage(r.file.path))
+		r.restart()
+		equal(t, "leftovers", len(r.leftovers()), 1)
+		check.Must(t, r.release("pod"))
+		r.expectNothingLeft()
+	}
+}
+
 func TestFileOfALaterReleaseIsLeftAlone(t *testing.T) {
 	r, content := newRig(t), sealed(`{"kind":"DRACheckpoint","apiVersion":"`+stateGroup+`v2","ClaimInfoStateList":7}`)
 	check.Must(t, os.WriteFile(r.file.path, content, 0o600))

@@ -20,8 +20,8 @@ func (a *agent) addEviction() {
 	options := eviction.Options{
 		MaxPodGracePeriod: time.Duration(cfg.EvictionMaxPodGracePeriod) * time.Second,
 		TransitionPeriod:  cfg.EvictionPressureTransitionPeriod.Duration, IgnoreStorageLimits: !*cfg.LocalStorageCapacityIsolation,
-		Notifier:         eviction.CgroupNotifier{Cgroup: a.cgroups.NodePath()},
-		RemoveContainers: eviction.ContainerRemover(a.pods, a.cri), RemoveImages: a.images.ReclaimUnused,
+		Notifier:   eviction.CgroupNotifier{Cgroup: a.cgroups.NodePath()},
+		Containers: a.control, RemoveImages: a.images.ReclaimUnused,
 		OnPressure: a.node.SetPressure, Recorder: a.recorder,
 	}
 	for _, t := range cfg.EvictionThresholds {

@@ -15,6 +15,7 @@ import (
 	"net/netip"
 	"net/url"
 	"strings"
+	"time"
 
 	"golang.org/x/net/http/httpguts"
 	v1 "k8s.io/api/core/v1"
@@ -36,6 +37,8 @@ type Request struct {
 	UserAgent string
 	// Dial is optional.
 	Dial DialFunc
+	// BodyTimeout, if positive, limits the time spent on the body.
+	BodyTimeout time.Duration
 }
 
 // Response is what the endpoint answered. The body is dropped, since it must
@@ -55,10 +58,12 @@ func (e *NoAnswerError) Error() string { return e.Err.Error() }
 // Unwrap returns Err.
 func (e *NoAnswerError) Unwrap() error { return e.Err }
 
-// Get makes the request and reads at most 10 KiB of the body. Only ctx limits
-// its time. Any status code is a response. An error is a [*NoAnswerError], unless
-// the action is unusable or the body broke off.
+// Get makes the request and reads at most 10 KiB of the body, until ctx ends. Any
+// status code is a response, whatever becomes of the body. An error is a
+// [*NoAnswerError], unless the action is unusable.
 func Get(ctx context.Context, r Request) (Response, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	request, err := r.build(ctx)
 	if err != nil {
 		return Response{}, err
@@ -72,12 +77,10 @@ func Get(ctx context.Context, r Request) (Response, error) {
 		return Response{}, &NoAnswerError{err}
 	}
 	defer response.Body.Close()
-	if _, err := io.Copy(io.Discard, io.LimitReader(response.Body, maxBodyBytes)); err != nil {
-		if ctx.Err() != nil {
-			return Response{}, &NoAnswerError{fmt.Errorf("reading the body of %q: %w", request.URL, ctx.Err())}
-		}
-		return Response{}, fmt.Errorf("reading the body of %q: %w", request.URL, err)
+	if r.BodyTimeout > 0 {
+		defer time.AfterFunc(r.BodyTimeout, cancel).Stop()
 	}
+	_, _ = io.Copy(io.Discard, io.LimitReader(response.Body, maxBodyBytes))
 	return Response{StatusCode: response.StatusCode, Location: response.Header.Get("Location")}, nil
 }
 

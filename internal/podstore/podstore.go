@@ -14,20 +14,19 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/podspec"
 )
 
 // Store holds the current snapshot of each pod. It is safe for concurrent use.
 type Store struct {
 	// writing is held from a change until its subscribers have returned, which
-	// orders the notifications. It guards all fields but pods.
+	// orders the notifications. It guards the fields next to it.
 	writing     sync.Mutex
 	revision    uint64
 	subscribers []*subscriber
 	nextLives   map[types.UID]nextLife
-	unsynced    map[nodekit.PodSource]bool
 
-	synced    map[nodekit.PodSource]chan struct{} // never written after New
-	allSynced chan struct{}
+	sources sources
 
 	reading sync.RWMutex
 	pods    map[types.UID]*nodekit.PodSnapshot
@@ -45,20 +44,8 @@ type nextLife struct {
 
 // New returns an empty store that waits for the given sources to sync.
 func New(sources ...nodekit.PodSource) *Store {
-	s := &Store{
-		nextLives: map[types.UID]nextLife{},
-		unsynced:  map[nodekit.PodSource]bool{},
-		synced:    map[nodekit.PodSource]chan struct{}{},
-		allSynced: make(chan struct{}),
-		pods:      map[types.UID]*nodekit.PodSnapshot{},
-	}
-	for _, source := range sources {
-		s.unsynced[source] = true
-		s.synced[source] = make(chan struct{})
-	}
-	if len(sources) == 0 {
-		close(s.allSynced)
-	}
+	s := &Store{nextLives: map[types.UID]nextLife{}, pods: map[types.UID]*nodekit.PodSnapshot{}}
+	s.sources.init(sources)
 	return s
 }
 
@@ -80,7 +67,7 @@ func (s *Store) put(source nodekit.PodSource, pod *v1.Pod) {
 		next, seen = *old, old.Pod.Annotations[nodekit.SeenAnnotation]
 	}
 	// The annotations are always overwritten: a pod can't claim to be static.
-	local := *pod
+	local := *podspec.WithRequests(pod)
 	local.Annotations = make(map[string]string, len(pod.Annotations)+2)
 	maps.Copy(local.Annotations, pod.Annotations)
 	local.Annotations[nodekit.SourceAnnotation] = string(next.Source)
@@ -191,28 +178,3 @@ func (s *Store) Subscribe(notify func(old, current *nodekit.PodSnapshot)) (cance
 		s.subscribers = slices.DeleteFunc(s.subscribers, func(other *subscriber) bool { return other == sub })
 	}
 }
-
-// MarkSynced is documented in pod/store.
-func (s *Store) MarkSynced(source nodekit.PodSource) {
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	if !s.unsynced[source] {
-		return
-	}
-	delete(s.unsynced, source)
-	close(s.synced[source])
-	if len(s.unsynced) == 0 {
-		close(s.allSynced)
-	}
-}
-
-// Synced is documented in pod/store.
-func (s *Store) Synced(source nodekit.PodSource) <-chan struct{} {
-	if synced, ok := s.synced[source]; ok {
-		return synced
-	}
-	return s.allSynced
-}
-
-// AllSynced is documented in pod/store.
-func (s *Store) AllSynced() <-chan struct{} { return s.allSynced }

@@ -27,9 +27,10 @@ const (
 
 type fakeCgroup struct {
 	controls
-	usage   int64
-	running bool
-	cpus    string
+	usage    int64
+	running  bool
+	oomGroup bool
+	cpus     string
 }
 
 // fakeKernel refuses a memory limit below usage, as cgroup v1 does.
@@ -52,6 +53,12 @@ func (k *fakeKernel) with(cgroup string, use func(*fakeCgroup)) error {
 	}
 	use(k.cgroups[cgroup])
 	return nil
+}
+
+func (*fakeKernel) dir(string, string) string { return "" }
+
+func (k *fakeKernel) groupOOMKills(cgroup string) error {
+	return k.with(cgroup, func(c *fakeCgroup) { c.oomGroup = true })
 }
 
 func (k *fakeKernel) exists(cgroup string) bool { return k.with(cgroup, func(*fakeCgroup) {}) == nil }

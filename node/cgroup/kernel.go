@@ -30,7 +30,11 @@ type kernel interface {
 	set(path string, values controls) error
 	// inheritCPUs gives a v1 cpuset the CPUs of its parent, and reports whether it lacked any.
 	inheritCPUs(path string) (bool, error)
+	// groupOOMKills sets memory.oom.group, unless it is set.
+	groupOOMKills(path string) error
 
+	// dir is the directory that has a controller's files.
+	dir(controller, path string) string
 	children(path string) ([]string, error)
 	hasProcesses(path string) (bool, error)
 	limitsSwap(path string) bool
@@ -170,6 +174,14 @@ func (k *cgroupFS) inheritCPUs(cgroup string) (bool, error) {
 		err = fs.ErrNotExist
 	}
 	return err == nil && have != want, err
+}
+
+func (k *cgroupFS) groupOOMKills(cgroup string) error {
+	const file = "memory.oom.group"
+	if grouped, err := k.number("memory", cgroup, file); err != nil || grouped == 1 {
+		return err
+	}
+	return cgroups.WriteFile(k.dir("memory", cgroup), file, "1")
 }
 
 func (k *cgroupFS) remove(cgroup string) error {

@@ -95,6 +95,7 @@ type Manager struct {
 	overLimit atomic.Bool
 	burstable burstableClass
 	cpusets   cpusetWatch
+	running   runningPods
 }
 
 // New returns a manager for a node of the given capacity, which needs cpu and memory
@@ -133,6 +134,7 @@ func newManager(capacity v1.ResourceList, opts Options, host host, kernel kernel
 	m := &Manager{
 		opts: opts, host: host, kernel: kernel, names: names, memory: amount(*capacity.Memory()),
 		burstable: burstableClass{requests: map[types.UID]int64{}},
+		running:   runningPods{pods: map[types.UID]runningPod{}},
 	}
 	return m, m.planNode(capacity)
 }

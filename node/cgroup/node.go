@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/memorycgroup"
 )
 
 const resourcePID v1.ResourceName = "pid"
@@ -155,11 +156,17 @@ func (m *Manager) setUp(ctx context.Context) error {
 	return m.inheritBurstable()
 }
 
-// Run makes up for two traits of cgroup v1. That refuses to lower the limit of kubepods
+// Run keeps the cgroups right until ctx ends, and then returns nil. It follows pods that
+// gain or lose exclusive CPUs, and restores memory.oom.group when systemd clears it.
+//
+// It also makes up for two traits of cgroup v1. That refuses to lower the limit of kubepods
 // while pods use more, as they may after a reservation was raised, and it leaves a CPU
-// that comes back online out of the cpusets. Run returns nil when ctx ends.
+// that comes back online out of the cpusets.
 func (m *Manager) Run(ctx context.Context) error {
-	var retryLimit, checkCPUs <-chan time.Time
+	var retryLimit, checkCPUs, repair <-chan time.Time
+	if m.opts.HasExclusiveCPUs != nil || m.losesOOMGroup() {
+		repair = time.Tick(repairInterval)
+	}
 	if m.losesCPUs() {
 		checkCPUs = time.Tick(cpusetInterval)
 	}
@@ -175,6 +182,8 @@ func (m *Manager) Run(ctx context.Context) error {
 			m.limitNodeMemory(ctx)
 		case <-checkCPUs:
 			m.widenCPUSets(ctx)
+		case <-repair:
+			m.repairPods(ctx)
 		}
 	}
 }
@@ -185,6 +194,31 @@ func (m *Manager) limitNodeMemory(ctx context.Context) {
 	if err != nil {
 		logr.FromContextOrDiscard(ctx).Error(err, "Pods are not yet held to the node's allocatable memory", "retryIn", limitRetryInterval)
 	}
+}
+
+// MemoryQoS reads memory.min, memory.low and memory.high of a cgroup on cgroup v2.
+func (m *Manager) MemoryQoS(path string) (nodekit.MemoryQoS, error) {
+	resolved, err := m.names.resolve(path)
+	if err != nil {
+		return nodekit.MemoryQoS{}, err
+	}
+	return memorycgroup.Read(m.kernel.dir("memory", resolved))
+}
+
+// MemoryQoSMark returns what [Manager.SetMemoryQoSMark] has stored, or "".
+func (m *Manager) MemoryQoSMark() (string, error) {
+	if m.opts.ContainersOnly {
+		return "", nil
+	}
+	return memorycgroup.Mark(m.kernel.dir("memory", m.NodePath()))
+}
+
+// SetMemoryQoSMark stores a short text for as long as kubepods exists.
+func (m *Manager) SetMemoryQoSMark(mark string) error {
+	if m.opts.ContainersOnly {
+		return nil
+	}
+	return memorycgroup.SetMark(m.kernel.dir("memory", m.NodePath()), mark)
 }
 
 // SetMemoryQoS writes memory.min, memory.low and memory.high. Zero is neutral for each.

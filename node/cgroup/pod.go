@@ -23,6 +23,7 @@ var _ interface {
 	nodekit.SandboxConfigurer
 	nodekit.ContainerConfigurer
 	nodekit.CgroupConfigurer
+	nodekit.StatusAmender
 	nodekit.Releaser
 	nodekit.Cleaner
 	nodekit.LeftoverLister
@@ -37,9 +38,11 @@ func (m *Manager) PreparePod(ctx context.Context, args nodekit.PodArgs) error {
 	if m.opts.ContainersOnly {
 		return nil
 	}
+	exclusive := m.hasExclusiveCPUs(args.Pod) // A change from here on is repaired.
 	if err := m.preparePod(args.Pod); err != nil {
 		return &nodekit.WaitError{Reason: "FailedCreatePodContainer", Err: err}
 	}
+	m.running.add(runningPod{pod: args.Pod, exclusive: exclusive})
 	logr.FromContextOrDiscard(ctx).V(2).Info("Prepared the pod's cgroup", "path", m.PodPath(args.Pod))
 	return nil
 }
@@ -111,6 +114,7 @@ func (m *Manager) ConfigureContainer(ctx context.Context, args nodekit.Container
 
 // ReleasePod implements [nodekit.Releaser]. It takes the pod out of its class's shares.
 func (m *Manager) ReleasePod(ctx context.Context, args nodekit.EndArgs) error {
+	m.running.remove(args.UID)
 	if !m.burstable.set(args.UID, 0) {
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -78,6 +79,16 @@ func TestCgroupFitsBeforeAContainerStarts(t *testing.T) {
 	check.Must(t, k.remove(podA))
 	check.Must(t, m.ConfigureContainer(t.Context(), nodekit.ContainerArgs{Pod: small}))
 	k.expect(t, podA, 256, 50*ms, 64*mi)
+}
+
+func TestQuotaFollowsExclusiveCPUs(t *testing.T) {
+	exclusive := false
+	m, k := start(t, v2Host, Options{HasExclusiveCPUs: func(*v1.Pod) bool { return exclusive }})
+	prepare(t, m, large)
+	for _, exclusive = range []bool{true, false} {
+		m.repairPods(t.Context())
+		k.expect(t, podA, 1024, map[bool]time.Duration{true: unlimited, false: 200 * ms}[exclusive], 256*mi)
+	}
 }
 
 func TestFittingPodCostsNoWrite(t *testing.T) {

@@ -50,6 +50,9 @@ func (m *Manager) ConfigureCgroup(_ context.Context, args nodekit.CgroupArgs) er
 	values.HugePageLimits = m.hugePageLimits(limits)
 	values.OOMScoreAdj = m.oomScore(pod, args.Container)
 
+	if values.Unified == nil {
+		values.Unified = map[string]string{}
+	}
 	if m.host.v2 && !m.opts.SingleProcessOOMKill {
 		values.Unified["memory.oom.group"] = "1"
 	}
@@ -76,8 +79,7 @@ func (m *Manager) summedValues(pod *v1.Pod, sum resourcehelper.PodResourcesOptio
 		return values
 	}
 	values.CPUShares = sharesOf(milli(requests[v1.ResourceCPU]))
-	exclusive := m.opts.HasExclusiveCPUs != nil && m.opts.HasExclusiveCPUs(pod)
-	if isLimited(pod, v1.ResourceCPU) && !exclusive {
+	if isLimited(pod, v1.ResourceCPU) && !m.hasExclusiveCPUs(pod) {
 		values.CPUQuota, values.CPUPeriod = m.quotaOf(limits[v1.ResourceCPU])
 	}
 	if isLimited(pod, v1.ResourceMemory) {

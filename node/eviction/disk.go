@@ -2,11 +2,14 @@ package eviction
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 const (
@@ -14,91 +17,148 @@ const (
 	// walkPauseFactor times what the last check took, up to maxWalkPause.
 	walkPauseFactor = 100
 	maxWalkPause    = time.Minute
-	// A runtime may free a container's files only after it has reported its removal.
-	// The disk is measured every freeingPoll for freeingPatience.
-	freeingPatience = 5 * time.Second
-	freeingPoll     = 250 * time.Millisecond
+	// containerd measures writable layers every ten seconds. Pods are measured every
+	// layerPoll until it has, for at most layerTimeout.
+	layerTimeout = 12 * time.Second
+	layerPoll    = time.Second
 )
+
+// diskShortage is a threshold that calls for action, with the figures behind it.
+type diskShortage struct {
+	Threshold
+	disks
+}
+
+func (s *diskShortage) reading() reading { return s.readings()[s.Signal] }
 
 // watchDisk looks after the filesystems and the pods' storage limits.
 func (m *Manager) watchDisk(ctx context.Context) {
-	var nextWalk time.Time
+	var nextWalk, shortSince time.Time
 	for ; ctx.Err() == nil; m.disk.sleep(ctx, m.opts.Interval) {
 		mark := m.mark()
-		due, filesystems := m.checkDisks(ctx)
-		if start := time.Now(); !m.opts.IgnoreStorageLimits && (due != nil || !start.Before(nextWalk)) {
+		s := m.checkDisks(ctx)
+		now := time.Now()
+		walkIsDue := s != nil || !now.Before(nextWalk)
+		if walkIsDue && !m.opts.IgnoreStorageLimits {
 			m.enforceLimits(ctx)
-			nextWalk = start.Add(min(walkPauseFactor*time.Since(start), maxWalkPause))
+			nextWalk = now.Add(min(walkPauseFactor*time.Since(now), maxWalkPause))
 		}
-		if due == nil {
-			m.disk.hesitated = false
-			continue
+		if shortSince.IsZero() {
+			shortSince = now
 		}
-		if !m.mayEvict(due.urgency(), mark) {
-			continue
+		if s == nil || m.relieveDisk(ctx, s, shortSince, mark) {
+			shortSince = time.Time{}
+			m.disk.postponed = false
 		}
-		m.announce(due)
-		ending := m.hasEndingPod() // It may be over by the end of reclaim, which has missed it.
-		if due, filesystems = m.reclaim(ctx, due, filesystems); due == nil {
-			m.disk.hesitated = false
-			continue
-		}
-		if m.disk.hesitate(ending || m.hasEndingPod() || m.isAdopting()) {
-			continue
-		}
-		m.relieve(ctx, *due, filesystems.readings()[due.Signal], mark, func(pod *v1.Pod) candidate {
-			stats, err := m.stats.PodStorage(ctx, pod)
-			logUnmeasured(ctx, pod, err)
-			return weigh(pod, stats, due.Signal.resource(), filesystems.behind(due.Signal))
-		})
 	}
 }
 
-func (m *Manager) checkDisks(ctx context.Context) (*Threshold, disks) {
+// checkDisks returns nil if no threshold calls for action.
+func (m *Manager) checkDisks(ctx context.Context) *diskShortage {
 	if len(m.disk.alarms) == 0 {
-		return nil, disks{}
+		return nil
 	}
 	node, err := m.stats.NodeStorage(ctx)
 	m.disk.report(ctx, err, "Can't measure all filesystems for eviction")
 	filesystems := disks{node: node.Fs}
 	if runtime := node.Runtime; runtime != nil {
-		filesystems.images, filesystems.layers = runtime.ImageFs, runtime.ContainerFs
+		filesystems.images = runtime.ImageFs
+		filesystems.layers = runtime.ContainerFs
 	}
-	return m.judge(ctx, m.disk, filesystems.readings()), filesystems
+	due := m.judge(ctx, m.disk, filesystems.readings())
+	if due == nil {
+		return nil
+	}
+	return &diskShortage{*due, filesystems}
 }
 
-// reclaim frees what no pod needs, and returns what checkDisks says afterwards.
-// Images cost a pull, so they stay if the containers were enough.
-func (m *Manager) reclaim(ctx context.Context, due *Threshold, filesystems disks) (*Threshold, disks) {
-	if m.opts.RemoveContainers != nil {
-		removed, err := m.opts.RemoveContainers(ctx)
-		m.disk.report(ctx, err, "Can't remove the containers of ended pods")
-		for deadline := time.Now().Add(freeingPatience); removed > 0 && ctx.Err() == nil && time.Now().Before(deadline); {
-			if due, filesystems = m.checkDisks(ctx); due == nil {
-				return nil, filesystems
-			}
-			select { // Not sleep, which would use up a wake-up.
-			case <-ctx.Done():
-			case <-time.After(freeingPoll):
-			}
+// relieveDisk reclaims space, and evicts a pod if that is not enough. It reports
+// whether the shortage is over.
+func (m *Manager) relieveDisk(ctx context.Context, s *diskShortage, since time.Time, mark uint64) (over bool) {
+	if !m.mayEvict(s.urgency(), mark) {
+		return false
+	}
+	m.announce(&s.Threshold)
+	if s = m.reclaim(ctx, s); s == nil {
+		return true
+	}
+
+	candidates := m.weighStorage(ctx, s)
+	deadline := time.Now().Add(layerTimeout)
+	for !s.hasClearCulprit(candidates) && anyMeasuredBefore(candidates, since) && time.Now().Before(deadline) {
+		if background.Sleep(ctx, layerPoll) != nil {
+			return false
 		}
+		candidates = m.weighStorage(ctx, s)
 	}
-	if m.opts.RemoveImages != nil && filesystems.behind(due.Signal).images {
-		_, err := m.opts.RemoveImages(ctx)
-		m.disk.report(ctx, err, "Can't remove unused images")
+
+	// Before a pod pays that may not be to blame, the others lose their crashed containers.
+	removed := 0
+	if !s.hasClearCulprit(candidates) {
+		var victim types.UID
+		if len(candidates) > 0 {
+			victim = candidates[0].pod.UID
+		}
+		removed = m.removeContainers(ctx, DeadContainers.RemoveExitedContainers, m.podsExcept(victim))
 	}
-	return m.checkDisks(ctx)
+	if removed > 0 {
+		s = m.awaitFreeing(ctx)
+	} else {
+		s = m.checkDisks(ctx)
+	}
+	if s == nil {
+		return true
+	}
+	if !m.disk.postpone(removed > 0 || m.isAdopting()) {
+		m.evictFirst(ctx, s.Threshold, s.reading(), mark, candidates)
+	}
+	return false
+}
+
+// weighStorage returns the pods that could be evicted, in the order that they would be.
+func (m *Manager) weighStorage(ctx context.Context, s *diskShortage) []candidate {
+	return m.rank(s.Threshold, func(pod *v1.Pod) candidate {
+		stats, err := m.stats.PodStorage(ctx, pod)
+		logUnmeasured(ctx, pod, err)
+		return weigh(pod, stats, s.Signal.resource(), s.behind(s.Signal))
+	})
+}
+
+// hasClearCulprit reports whether the first candidate uses the most, and its files
+// alone would bring the signal back to its threshold.
+func (s *diskShortage) hasClearCulprit(candidates []candidate) bool {
+	if len(candidates) == 0 {
+		return false
+	}
+	first := candidates[0]
+	if slices.ContainsFunc(candidates, func(other candidate) bool { return other.used > first.used }) {
+		return false
+	}
+	r := s.reading()
+	return first.used >= s.Level.of(r.capacity)-r.available
+}
+
+func anyMeasuredBefore(candidates []candidate, t time.Time) bool {
+	return slices.ContainsFunc(candidates, func(c candidate) bool { return c.layersAt != nil && c.layersAt.Before(t) })
 }
 
 // enforceLimits evicts every pod that exceeds a storage limit.
 func (m *Manager) enforceLimits(ctx context.Context) {
-	for _, pod := range m.evictable(diskUrgency, hasStorageLimit) {
+	breach := func(pod *v1.Pod) (kind, message string) {
 		stats, err := m.stats.PodStorage(ctx, pod)
+		logUnmeasured(ctx, pod, err)
+		return breachedLimit(pod, stats)
+	}
+	for _, pod := range m.evictable(diskUrgency, hasStorageLimit) {
+		kind, message := breach(pod)
+		// A container's earlier instances must not cost the present one its life.
+		if kind != "" && m.removeContainers(ctx, DeadContainers.RemoveFinishedContainers, []types.UID{pod.UID}) > 0 {
+			kind, message = breach(pod)
+		}
 		if ctx.Err() != nil {
 			return
 		}
-		logUnmeasured(ctx, pod, err)
-		if kind, message := breachedLimit(pod, stats); kind != "" {
+		if kind != "" {
 			m.evict(ctx, pod, diskUrgency, kind, nodekit.Termination{Reason: evictedReason, Message: message, Grace: hardGrace})
 		}
 	}

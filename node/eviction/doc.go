@@ -14,11 +14,13 @@
 // those are static pods and pods of the system priority classes.
 //
 // A hard threshold is acted on at once, and a soft one when it has been crossed
-// for its grace period. For disk, the containers of ended pods and unused images
-// go first. Then one pod is evicted. The manager waits until that is cleaned up,
-// but at most 30 seconds longer than its grace, and looks again at once. If a
-// pod is just ending, so that its containers can't go yet, an eviction for disk
-// waits one round.
+// for its grace period. One pod is evicted. The manager waits until that is
+// cleaned up, but at most 30 seconds longer than its grace, and looks again at once.
+//
+// For disk, finished containers and then unused images go first. A pod is charged
+// for all its containers, dead or alive. Unless the pod that is next in line is
+// clearly to blame, the manager waits up to 12 seconds for the runtime to measure
+// writable layers afresh, and then removes other pods' crashed containers too.
 //
 // Pods that use more than they requested go first, then those of lower priority,
 // then those with the greater excess. For process IDs only priority and then the
@@ -32,7 +34,8 @@
 // # Storage limits
 //
 // A pod that exceeds an emptyDir's sizeLimit or an ephemeral-storage limit is
-// evicted with or without pressure. That is the pod's own fault, so it gets no
+// evicted with or without pressure, unless removing its finished containers is
+// enough. That is the pod's own fault, so it gets no
 // DisruptionTarget condition.
 //
 // # Cost

@@ -20,8 +20,8 @@ import (
 const (
 	evictedReason = "Evicted"
 	hardGrace     = time.Second
-	// cleanupPatience is how long a pod that won't go can hold up the next eviction.
-	cleanupPatience = 30 * time.Second
+	// cleanupTimeout is how long a pod that won't go can hold up the next eviction.
+	cleanupTimeout = 30 * time.Second
 )
 
 // evictable returns the pods, with the node's own status, on which an eviction of
@@ -73,13 +73,19 @@ func (m *Manager) mayEvict(u urgency, mark uint64) bool {
 	return m.finished == mark && slices.Max(m.awaited[u:]) == 0
 }
 
-// relieve evicts the pod that is most to blame for a shortage.
-func (m *Manager) relieve(ctx context.Context, t Threshold, r reading, mark uint64, measure func(*v1.Pod) candidate) {
-	signal := t.Signal
+// rank returns the pods that a threshold could evict, the one most to blame first.
+func (m *Manager) rank(t Threshold, measure func(*v1.Pod) candidate) []candidate {
 	var candidates []candidate
 	for _, pod := range m.evictable(t.urgency(), nil) {
 		candidates = append(candidates, measure(pod))
 	}
+	slices.SortStableFunc(candidates, evictionOrder(t.Signal.resource()))
+	return candidates
+}
+
+// evictFirst evicts the first of the ranked candidates.
+func (m *Manager) evictFirst(ctx context.Context, t Threshold, r reading, mark uint64, candidates []candidate) {
+	signal := t.Signal
 	if len(candidates) == 0 {
 		logr.FromContextOrDiscard(ctx).Info("The node is short of a resource, and has no pod to evict", "signal", signal)
 		return
@@ -87,7 +93,7 @@ func (m *Manager) relieve(ctx context.Context, t Threshold, r reading, mark uint
 	if ctx.Err() != nil || !m.mayEvict(t.urgency(), mark) {
 		return
 	}
-	victim := slices.MinFunc(candidates, evictionOrder(signal.resource()))
+	victim := candidates[0]
 	message := fmt.Sprintf("The node was low on resource: %s. Threshold quantity: %s, available: %s.",
 		signal.resource(), signal.format(t.Level.of(r.capacity)), signal.format(r.available))
 	if victim.measured {
@@ -123,7 +129,7 @@ func (m *Manager) evict(ctx context.Context, pod *v1.Pod, u urgency, cause strin
 		event.Pod(m.opts.Recorder, pod).Warningf(evictedReason, "%s", t.Message)
 	}
 	m.running.Go(func() {
-		waitCtx, cancel := context.WithTimeout(ctx, t.Grace+cleanupPatience)
+		waitCtx, cancel := context.WithTimeout(ctx, t.Grace+cleanupTimeout)
 		defer cancel()
 		if err := m.ender.EndPod(waitCtx, pod.UID, t); err != nil && ctx.Err() == nil {
 			log.Error(err, "An evicted pod is not yet cleaned up; no longer waiting for it")

@@ -59,14 +59,15 @@ func (m *Manager) checkKernel(ctx context.Context) readings {
 	values := readKernel(node)
 	if due := m.judge(ctx, m.kernel, values); due != nil && m.mayEvict(due.urgency(), mark) {
 		m.announce(due)
-		if m.kernel.hesitate(m.isAdopting()) {
+		if m.kernel.postpone(m.isAdopting()) {
 			return values
 		}
-		m.relieve(ctx, *due, values[due.Signal], mark, func(pod *v1.Pod) candidate {
+		candidates := m.rank(*due, func(pod *v1.Pod) candidate {
 			stats, err := m.stats.PodUsage(pod)
 			logUnmeasured(ctx, pod, err)
 			return weigh(pod, stats, due.Signal.resource(), contents{})
 		})
+		m.evictFirst(ctx, *due, values[due.Signal], mark, candidates)
 	}
 	return values
 }

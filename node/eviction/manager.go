@@ -34,7 +34,8 @@ type Stats interface {
 	PodUsage(pod *v1.Pod) (statsapi.PodStats, error)
 	// NodeStorage returns Fs, and the Runtime's ImageFs and ContainerFs.
 	NodeStorage(ctx context.Context) (statsapi.NodeStats, error)
-	// PodStorage returns EphemeralStorage, VolumeStats, and each container's Rootfs and Logs.
+	// PodStorage returns EphemeralStorage, VolumeStats, and each container's Rootfs and
+	// Logs. Instances that have exited count too.
 	PodStorage(ctx context.Context, pod *v1.Pod) (statsapi.PodStats, error)
 }
 
@@ -61,9 +62,8 @@ type Options struct {
 
 	// Notifier, if set, reports a shortage of memory between measurements.
 	Notifier MemoryNotifier
-	// RemoveContainers, if set, is called when disk is short. It removes the
-	// containers of ended pods, and says how many. See [ContainerRemover].
-	RemoveContainers func(context.Context) (removed int, err error)
+	// Containers, if set, removes dead containers when disk is short.
+	Containers DeadContainers
 	// RemoveImages, if set, is called next, as image.Manager.ReclaimUnused can be.
 	RemoveImages func(context.Context) (freed uint64, err error)
 

@@ -170,37 +170,45 @@ func TestPodThatIsAdoptedFirstIsNoScapegoat(t *testing.T) {
 	}
 }
 
-func TestJobThatIsEndingCostsNoOtherPod(t *testing.T) {
-	for reported, want := range map[bool][]string{true: nil, false: {"bystander at 10s, 1s", "second at 1m11s, 1s"}} {
-		simulate(t, func(_ *testing.T, r *rig) {
-			status := v1.PodStatus{Phase: v1.PodRunning, ContainerStatuses: []v1.ContainerStatus{
-				{Name: "main", State: v1.ContainerState{Terminated: &v1.ContainerStateTerminated{}}},
-			}}
-			r.add(newPod("bystander"), load{disk: 1})
-			r.add(newPod("job"), load{})
-			r.store.SetStatus("job", status.DeepCopy())
-			r.set("containers", load{disk: 900}) // Those that have exited count for no pod.
-			r.run(Options{
-				Thresholds: []Threshold{hard(NodeFSAvailable, 100)},
-				RemoveContainers: func(context.Context) (int, error) {
-					if !isDispensable(r.store.Get("job")) {
-						return 0, nil
-					}
-					r.set("containers", load{})
-					return 1, nil
-				},
+func TestDeadContainersCostNoOtherPod(t *testing.T) {
+	for name, c := range map[string]struct {
+		writer    *v1.Pod
+		finished  bool
+		measured  time.Duration // when the runtime first sees the files
+		evictions []string
+	}{
+		"a finished job":               {newPod("writer"), true, 0, nil},
+		"a crash loop":                 {newPod("writer"), false, 0, []string{"writer at 0s, 1s"}},
+		"a crash loop, measured late":  {newPod("writer"), false, 9 * second, []string{"writer at 9s, 1s"}},
+		"a crash loop, never measured": {newPod("writer"), false, 24 * time.Hour, nil},
+		"a crash loop of high rank":    {newPod("writer", priority(1000)), false, 0, nil},
+		"a critical crash loop":        {newPod("writer", priority(2_000_000_000)), false, 0, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(_ *testing.T, r *rig) {
+				r.add(newPod("bystander"), load{disk: 1})
+				r.add(c.writer, load{})
+				r.dead = &deadContainer{pod: "writer", finished: c.finished, measuredAt: r.start.Add(c.measured)}
+				r.set(deadLoad, load{disk: 950})
+				r.run(Options{Thresholds: []Threshold{hard(NodeFSAvailable, 100)}, Containers: r})
+				r.until(time.Hour)
+				r.wantEnds(c.evictions...)
+				equal(t, "the dead container", r.dead == nil, true)
 			})
-			status.Phase = v1.PodSucceeded
-			r.store.SetStatus("job", &status)
-			if reported {
-				r.store.Put(nodekit.SourceAPI, newPod("job", func(p *v1.Pod) { p.Status = status }))
-			}
-			r.until(55 * second)
-			r.add(newPod("second"), load{disk: 1}) // Each shortage has its own round of grace.
-			r.until(time.Hour)
-			r.wantEnds(want...)
 		})
 	}
+}
+
+func TestEarlierInstanceDoesNotBreakALimit(t *testing.T) {
+	simulate(t, func(_ *testing.T, r *rig) {
+		r.add(newPod("a", storageLimit(100)), load{disk: 60})
+		r.dead = &deadContainer{pod: "a", finished: true}
+		r.set(deadLoad, load{disk: 60})
+		r.run(Options{Containers: r})
+		r.until(time.Hour)
+		r.wantEnds()
+		equal(t, "the dead container", r.dead == nil, true)
+	})
 }
 
 func TestNoFiguresNoEviction(t *testing.T) {
@@ -219,22 +227,19 @@ func TestReclaimComesFirst(t *testing.T) {
 		podUses     uint64
 		steps, ends []string
 	}{
-		{750, []string{"containers"}, nil},
-		{850, []string{"containers", "images"}, nil},
-		{901, []string{"containers", "images"}, []string{"a at 5s, 1s"}},
+		{750, nil, nil},
+		{850, []string{"images"}, nil},
+		{901, []string{"images"}, []string{"a at 5s, 1s"}},
 	} {
 		simulate(t, func(t *testing.T, r *rig) {
 			r.add(newPod("a"), load{disk: c.podUses})
-			r.set("containers", load{disk: 901 - c.podUses - min(901-c.podUses, 51)})
+			r.dead = &deadContainer{finished: true, pod: "a", measuredAt: r.start.Add(time.Hour)}
+			r.set(deadLoad, load{disk: 901 - c.podUses - min(901-c.podUses, 51)})
 			r.set("images", load{disk: min(901-c.podUses, 51)})
 			var steps []string
 			r.run(Options{
 				Thresholds: []Threshold{hard(NodeFSAvailable, 100)},
-				RemoveContainers: func(context.Context) (int, error) {
-					steps = append(steps, "containers")
-					time.AfterFunc(2*second, func() { r.set("containers", load{}) }) // as containerd does
-					return 1, nil
-				},
+				Containers: r,
 				RemoveImages: func(context.Context) (uint64, error) {
 					steps = append(steps, "images")
 					r.set("images", load{})

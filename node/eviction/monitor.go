@@ -19,19 +19,19 @@ type monitor struct {
 	failures map[string]string
 	// published has the conditions of which OnPressure has heard.
 	published map[v1.NodeConditionType]bool
-	// hesitated means that an eviction has been put off; see hesitate.
-	hesitated bool
+	// postponed means that an eviction has been put off; see postpone.
+	postponed bool
 }
 
 func newMonitor() *monitor {
 	return &monitor{woken: make(chan struct{}, 1), failures: map[string]string{}, published: map[v1.NodeConditionType]bool{}}
 }
 
-// hesitate reports whether to put off an eviction, given whether the pod to blame may
+// postpone reports whether to put off an eviction, given whether the pod to blame may
 // be one that can't be dealt with yet. A doubt that lasts costs one round at most.
-func (mon *monitor) hesitate(doubt bool) bool {
-	first := doubt && !mon.hesitated
-	mon.hesitated = doubt
+func (mon *monitor) postpone(doubt bool) bool {
+	first := doubt && !mon.postponed
+	mon.postponed = doubt
 	return first
 }
 

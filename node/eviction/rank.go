@@ -2,6 +2,7 @@ package eviction
 
 import (
 	"cmp"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
@@ -14,6 +15,8 @@ type candidate struct {
 	pod           *v1.Pod
 	measured      bool
 	used, request int64
+	// layersAt is when the runtime measured the layer that it knows least well, if any counts.
+	layersAt *time.Time
 }
 
 // weigh picks out of a pod's figures those for one resource. For storage, only
@@ -35,12 +38,25 @@ func weigh(pod *v1.Pod, stats statsapi.PodStats, name v1.ResourceName, counts co
 		c.measured = true
 		if counts.layers {
 			c.used += layers
+			c.layersAt = oldestLayer(stats.Containers)
 		}
 		if counts.volumesAndLogs {
 			c.used += used(stats.EphemeralStorage, name) - layers
 		}
 	}
 	return c
+}
+
+func oldestLayer(containers []statsapi.ContainerStats) (oldest *time.Time) {
+	for _, c := range containers {
+		if c.Rootfs == nil {
+			continue
+		}
+		if oldest == nil || c.Rootfs.Time.Time.Before(*oldest) {
+			oldest = &c.Rootfs.Time.Time
+		}
+	}
+	return oldest
 }
 
 // used returns the inodes, or else the bytes, that part of a filesystem takes.

@@ -69,6 +69,7 @@ type rig struct {
 	lock  sync.Mutex
 	loads map[types.UID]load // with "" for the system's
 	stuck types.UID          // never ends
+	dead  *deadContainer
 	// storageDelay is how long the runtime takes to answer, and walkDelay a pod's measurement.
 	storageDelay, walkDelay time.Duration
 	blind                   bool
@@ -202,7 +203,47 @@ func (r *rig) PodStorage(ctx context.Context, pod *v1.Pod) (statsapi.PodStats, e
 	if err := pause(ctx, r.walkDelay); err != nil {
 		return statsapi.PodStats{}, err
 	}
-	return r.PodUsage(pod)
+	stats, err := r.PodUsage(pod)
+	r.with(func() {
+		if r.dead == nil || r.dead.pod != pod.UID {
+			return
+		}
+		layer := &statsapi.FsStats{UsedBytes: new(uint64)}
+		if !time.Now().Before(r.dead.measuredAt) {
+			layer = &statsapi.FsStats{Time: metav1.Now(), UsedBytes: new(r.loads[deadLoad].disk)}
+		}
+		stats.Containers = []statsapi.ContainerStats{{Name: "main", Rootfs: layer}}
+		*stats.EphemeralStorage.UsedBytes += *layer.UsedBytes
+	})
+	return stats, err
+}
+
+// deadContainer is an exited container, whose files are the load named deadLoad.
+type deadContainer struct {
+	pod        types.UID
+	finished   bool
+	measuredAt time.Time
+}
+
+const deadLoad types.UID = "dead container"
+
+func (r *rig) RemoveFinishedContainers(ctx context.Context, uid types.UID) (int, error) {
+	finished := r.store.Get(uid).Status.Phase == v1.PodFailed
+	r.with(func() { finished = finished || r.dead != nil && r.dead.finished })
+	if !finished {
+		return 0, nil
+	}
+	return r.RemoveExitedContainers(ctx, uid)
+}
+
+func (r *rig) RemoveExitedContainers(_ context.Context, uid types.UID) (removed int, _ error) {
+	r.with(func() {
+		if r.dead != nil && r.dead.pod == uid {
+			r.dead, removed = nil, 1
+			time.AfterFunc(2*time.Second, func() { r.set(deadLoad, load{}) }) // as containerd does
+		}
+	})
+	return removed, nil
 }
 
 func hard(signal Signal, amount int64) Threshold {

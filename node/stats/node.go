@@ -3,8 +3,10 @@ package stats
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,8 +16,8 @@ import (
 )
 
 // NodeUsage returns the node's CPU, memory, process IDs and root filesystem, and
-// as the system container "pods" the CPU and memory of [Options.PodsCgroup]. It
-// reads a few kernel files, and never asks the runtime.
+// as system containers the CPU and memory of [Options.PodsCgroup] and
+// [Options.SystemCgroups]. It reads a few kernel files, and never asks the runtime.
 func (p *Provider) NodeUsage() (statsapi.NodeStats, error) {
 	node, nodeErr := p.nodeCPUAndMemory()
 	var pidErr, fsErr error
@@ -35,16 +37,21 @@ func (p *Provider) nodeCPUAndMemory() (statsapi.NodeStats, error) {
 	if capacityErr == nil && root.memory != nil {
 		root.memory.AvailableBytes = new(minus(capacity, *root.memory.WorkingSetBytes))
 	}
-	var podsErr error
-	if p.opts.PodsCgroup != "" {
-		var pods usage
-		if pods, podsErr = p.cgroups.usage(p.opts.PodsCgroup); podsErr == nil {
-			node.SystemContainers = []statsapi.ContainerStats{
-				{Name: statsapi.SystemContainerPods, StartTime: node.StartTime, CPU: pods.cpu, Memory: pods.memory},
-			}
+	errs := []error{rootErr, bootErr, capacityErr}
+	addSystemContainer := func(name, cgroup string) {
+		if cgroup == "" {
+			return
+		}
+		used, err := p.cgroups.usage(cgroup)
+		if errs = append(errs, unlessGone(err)); err == nil {
+			node.SystemContainers = append(node.SystemContainers, container{name: name, started: node.StartTime.Time}.stats(used))
 		}
 	}
-	return node, errors.Join(rootErr, bootErr, capacityErr, unlessGone(podsErr))
+	addSystemContainer(statsapi.SystemContainerPods, p.opts.PodsCgroup)
+	for _, name := range slices.Sorted(maps.Keys(p.opts.SystemCgroups)) {
+		addSystemContainer(name, p.opts.SystemCgroups[name])
+	}
+	return node, errors.Join(errs...)
 }
 
 func (p *Provider) memoryCapacity() (uint64, error) {

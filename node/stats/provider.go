@@ -2,6 +2,7 @@ package stats
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,9 +13,9 @@ import (
 	"github.com/prometheus/procfs"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodekit/nodekit"
-	"github.com/nodekit/nodekit/criclient"
 	"github.com/nodekit/nodekit/internal/poddir"
 	"github.com/nodekit/nodekit/internal/podstatus"
 )
@@ -23,6 +24,13 @@ import (
 type Pods interface {
 	Get(uid types.UID) *nodekit.PodSnapshot
 	All() iter.Seq[*nodekit.PodSnapshot]
+}
+
+// Runtime is the part of a criclient.Client that a [Provider] uses.
+type Runtime interface {
+	RuntimeService() runtimeapi.RuntimeServiceClient
+	ImageService() runtimeapi.ImageServiceClient
+	ContainerStats(ctx context.Context, filter *runtimeapi.ContainerStatsFilter) iter.Seq2[*runtimeapi.ContainerStats, error]
 }
 
 // Options configure a [Provider]. The zero value has the kubelet's directories,
@@ -36,6 +44,9 @@ type Options struct {
 	// PodsCgroup is the cgroup of all pods, as a path within the hierarchy, such
 	// as /kubepods or /kubepods.slice.
 	PodsCgroup string
+	// SystemCgroups maps the names of the summary's other system containers, which are
+	// "kubelet", "runtime" and "misc", to their cgroups. Empty paths are ignored.
+	SystemCgroups map[string]string
 	// CgroupOfPod returns the path of a pod's cgroup, or "" if it has none. Without
 	// one a pod has no totals, and the runtime supplies its containers' figures.
 	// It is called concurrently.
@@ -50,7 +61,7 @@ type Options struct {
 type Provider struct {
 	nodeName string
 	pods     Pods
-	runtime  *criclient.Client
+	runtime  Runtime
 	opts     Options
 
 	cgroups hierarchy
@@ -59,7 +70,7 @@ type Provider struct {
 }
 
 // New returns a provider. It fails if /proc is missing.
-func New(nodeName string, pods Pods, client *criclient.Client, opts Options) (*Provider, error) {
+func New(nodeName string, pods Pods, client Runtime, opts Options) (*Provider, error) {
 	if nodeName == "" || pods == nil || client == nil {
 		return nil, errors.New("stats: a node name, pods and a CRI client are required")
 	}

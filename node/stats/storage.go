@@ -6,11 +6,15 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 	kubelettypes "k8s.io/kubelet/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit/internal/poddir"
 )
@@ -54,31 +58,53 @@ func runtimeFilesystem(used *runtimeapi.FilesystemUsage) (*statsapi.FsStats, err
 	return stats, unlessGone(err)
 }
 
-// PodStorage returns what a pod keeps on the node: its volumes, and each running
-// container's writable layer and logs. Its ephemeral storage is the sum of those,
-// without volumes in memory but with the logs of containers that have ended.
-// Volumes that outlive the pod are not measured.
+// PodStorage returns what a pod keeps on the node: its volumes, and the writable
+// layer and logs of each instance of its containers, running or not. A container's
+// logs include its termination messages. The pod's ephemeral storage is the sum of
+// those, without volumes in memory. Volumes that outlive the pod are not measured.
 //
 // It walks the pod's directories, so its cost grows with the number of its files.
-// Writable layers are as the runtime last measured them.
+// Writable layers are as the runtime last measured them, plus the files that it
+// keeps for a container elsewhere, such as resolv.conf.
 func (p *Provider) PodStorage(ctx context.Context, pod *v1.Pod) (statsapi.PodStats, error) {
 	stats := statsapi.PodStats{PodRef: reference(pod)}
-	var running []container
+	var containers []container
 	if snapshot := p.pods.Get(pod.UID); snapshot != nil {
-		running = runningContainers(snapshot.Status)
-	}
-	for _, c := range running {
-		stats.Containers = append(stats.Containers, c.stats(usage{}))
+		containers = runningContainers(snapshot.Status)
 	}
 	writable, err := p.writableLayers(ctx, &runtimeapi.ContainerStatsFilter{
 		LabelSelector: map[string]string{kubelettypes.KubernetesPodUIDLabel: string(pod.UID)},
 	})
-	err = errors.Join(err, p.addStorage(ctx, &stats, pod, running, writable))
+	containers = append(containers, writable.besides(pod.UID, containers)...)
+	for _, c := range containers {
+		stats.Containers = append(stats.Containers, c.stats(usage{}))
+	}
+	err = errors.Join(err, p.addStorage(ctx, &stats, pod, containers, writable))
+
+	counted := sets.New[string]() // A sandbox's files are in all its containers.
+	for i, c := range containers {
+		rootfs := stats.Containers[i].Rootfs
+		if rootfs == nil || stats.EphemeralStorage == nil {
+			continue
+		}
+		for _, path := range p.runtimeFiles(ctx, c.id) {
+			if used, _ := directoryUsage(ctx, path); used != nil && !counted.Has(path) {
+				counted.Insert(path)
+				addUsed(rootfs, used)
+				addUsed(stats.EphemeralStorage, used)
+			}
+		}
+	}
 	return stats, err
 }
 
-// layers are containers' writable layers, by container ID.
-type layers map[string]*runtimeapi.FilesystemUsage
+// layers are containers' writable layers, by pod.
+type layers map[types.UID][]layer
+
+type layer struct {
+	container
+	usage *runtimeapi.FilesystemUsage
+}
 
 func (p *Provider) writableLayers(ctx context.Context, filter *runtimeapi.ContainerStatsFilter) (layers, error) {
 	ctx, cancel := context.WithTimeout(ctx, runtimeTimeout)
@@ -88,13 +114,41 @@ func (p *Provider) writableLayers(ctx context.Context, filter *runtimeapi.Contai
 		if err != nil {
 			return found, fmt.Errorf("asking the runtime for writable layers: %w", err)
 		}
-		found[stats.GetAttributes().GetId()] = stats.GetWritableLayer()
+		if usage := stats.GetWritableLayer(); usage != nil {
+			attributes := stats.GetAttributes()
+			uid := types.UID(attributes.GetLabels()[kubelettypes.KubernetesPodUIDLabel])
+			found[uid] = append(found[uid], layer{container{name: attributes.GetMetadata().GetName(), id: attributes.GetId()}, usage})
+		}
 	}
 	return found, nil
 }
 
-// addStorage adds to stats, whose containers are those of running.
-func (p *Provider) addStorage(ctx context.Context, stats *statsapi.PodStats, pod *v1.Pod, running []container, writable layers) error {
+// besides returns a pod's containers that have a layer and are not among the known ones.
+func (l layers) besides(uid types.UID, known []container) (others []container) {
+	for _, layer := range l[uid] {
+		if indexOf(known, layer.id) < 0 {
+			others = append(others, layer.container)
+		}
+	}
+	return others
+}
+
+func indexOf(containers []container, id string) int {
+	return slices.IndexFunc(containers, func(c container) bool { return c.id == id })
+}
+
+// addUsed adds what a part, which may be nil, takes to a total.
+func addUsed(total, part *statsapi.FsStats) {
+	if part == nil {
+		return
+	}
+	total.UsedBytes = new(ptr.Deref(total.UsedBytes, 0) + ptr.Deref(part.UsedBytes, 0))
+	total.InodesUsed = new(ptr.Deref(total.InodesUsed, 0) + ptr.Deref(part.InodesUsed, 0))
+}
+
+// addStorage adds to stats, whose containers are the listed ones. The pod's other
+// containers count towards its total only.
+func (p *Provider) addStorage(ctx context.Context, stats *statsapi.PodStats, pod *v1.Pod, listed []container, writable layers) error {
 	podDir, err := poddir.Path(p.opts.RootDir, pod.UID)
 	if err != nil {
 		return err
@@ -103,41 +157,25 @@ func (p *Provider) addStorage(ctx context.Context, stats *statsapi.PodStats, pod
 	if err != nil {
 		return err
 	}
-	var bytes, inodes uint64
-	total.UsedBytes, total.InodesUsed, stats.EphemeralStorage = &bytes, &inodes, total
-	count := func(part *statsapi.FsStats) {
-		if part != nil && part.UsedBytes != nil {
-			bytes += *part.UsedBytes
-		}
-		if part != nil && part.InodesUsed != nil {
-			inodes += *part.InodesUsed
-		}
-	}
-	var errs []error
-	measure := func(dir string) *statsapi.FsStats {
-		used, err := directoryUsage(ctx, dir)
-		errs = append(errs, unlessGone(err))
-		return used
-	}
+	total.UsedBytes = new(uint64)
+	total.InodesUsed = new(uint64)
+	stats.EphemeralStorage = total
 
-	logs := map[string]*statsapi.FsStats{} // by container name
-	if name := poddir.LogsName(pod.Namespace, pod.Name, pod.UID); poddir.CheckName(name) == nil {
-		dir := filepath.Join(p.opts.PodLogsDir, name)
-		entries, err := os.ReadDir(dir)
-		errs = append(errs, unlessGone(err))
-		for _, entry := range entries {
-			if entry.IsDir() {
-				logs[entry.Name()] = measure(filepath.Join(dir, entry.Name()))
-				count(logs[entry.Name()])
-			}
-		}
+	logs, err := p.logsOf(ctx, pod, podDir)
+	errs := []error{err}
+	for _, used := range logs {
+		addUsed(total, used)
 	}
-	for i, c := range running {
+	for i, c := range listed {
 		stats.Containers[i].Logs = logs[c.name]
-		if layer := writable[c.id]; layer != nil {
-			rootfs, err := runtimeFilesystem(layer)
-			stats.Containers[i].Rootfs, errs = rootfs, append(errs, err)
-			count(rootfs)
+		delete(logs, c.name) // They count for one instance only.
+	}
+	for _, layer := range writable[pod.UID] {
+		rootfs, err := runtimeFilesystem(layer.usage)
+		errs = append(errs, err)
+		addUsed(total, rootfs)
+		if i := indexOf(listed, layer.id); i >= 0 {
+			stats.Containers[i].Rootfs = rootfs
 		}
 	}
 	for _, volume := range pod.Spec.Volumes {
@@ -145,18 +183,46 @@ func (p *Provider) addStorage(ctx context.Context, stats *statsapi.PodStats, pod
 		if plugin == "" || poddir.CheckName(volume.Name) != nil {
 			continue
 		}
-		if used := measure(filepath.Join(podDir, "volumes", "kubernetes.io~"+plugin, volume.Name)); used != nil {
+		used, err := directoryUsage(ctx, filepath.Join(podDir, "volumes", "kubernetes.io~"+plugin, volume.Name))
+		errs = append(errs, unlessGone(err))
+		if used != nil {
 			stats.VolumeStats = append(stats.VolumeStats, statsapi.VolumeStats{Name: volume.Name, FsStats: *used})
-			if onDisk {
-				count(used)
-			}
+		}
+		if onDisk {
+			addUsed(total, used)
 		}
 	}
 	// Containers can write to this file.
-	if info, err := os.Lstat(filepath.Join(podDir, "etc-hosts")); err == nil {
-		bytes, inodes = bytes+uint64(info.Size()), inodes+1
-	}
+	hosts, _ := directoryUsage(ctx, filepath.Join(podDir, "etc-hosts"))
+	addUsed(total, hosts)
 	return errors.Join(errs...)
+}
+
+// logsOf measures each container's logs and termination messages, by its name.
+func (p *Provider) logsOf(ctx context.Context, pod *v1.Pod, podDir string) (map[string]*statsapi.FsStats, error) {
+	parents := []string{filepath.Join(podDir, "containers")}
+	if name := poddir.LogsName(pod.Namespace, pod.Name, pod.UID); poddir.CheckName(name) == nil {
+		parents = slices.Insert(parents, 0, filepath.Join(p.opts.PodLogsDir, name))
+	}
+	logs := map[string]*statsapi.FsStats{}
+	var errs []error
+	for _, parent := range parents {
+		entries, err := os.ReadDir(parent)
+		errs = append(errs, unlessGone(err))
+		for _, entry := range entries {
+			if !entry.IsDir() {
+				continue
+			}
+			used, err := directoryUsage(ctx, filepath.Join(parent, entry.Name()))
+			errs = append(errs, unlessGone(err))
+			if sum := logs[entry.Name()]; sum != nil {
+				addUsed(sum, used)
+			} else {
+				logs[entry.Name()] = used
+			}
+		}
+	}
+	return logs, errors.Join(errs...)
 }
 
 // volumeKind names the directory for volumes of a kind that lasts as long as the

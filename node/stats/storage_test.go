@@ -44,7 +44,7 @@ func TestPodStorage(t *testing.T) {
 	logDir := "logs/ns_" + strings.Repeat("w", 248) + "_uid"
 	m.write(logDir, map[string]string{"main/0.log": data, "setup/0.log": data})
 	m.write("logs", map[string]string{"ns_web_other/main/0.log": data})
-	m.write("root/pods/uid", map[string]string{"etc-hosts": "12345"})
+	m.write("root/pods/uid", map[string]string{"etc-hosts": "12345", "containers/main/0": data})
 	disk := filepath.Join(m.dir, emptyDirs, "disk")
 	check.Must(t, errors.Join(os.Link(disk+"/sub/file", disk+"/again"), os.Symlink(m.dir, disk+"/out"), os.Truncate(disk+"/sparse", 1<<30)))
 	check.Must(t, m.runtime.SetContainerStats(id, &runtimeapi.ContainerStats{WritableLayer: &runtimeapi.FilesystemUsage{
@@ -54,6 +54,7 @@ func TestPodStorage(t *testing.T) {
 	got, err := m.PodStorage(t.Context(), pod)
 	check.Must(t, err)
 	onDisk, logs := m.blocks(emptyDirs+"/disk", ".", "sub", "sub/file", "out", "sparse"), m.blocks(logDir, "main", "main/0.log")
+	logs += m.blocks("root/pods/uid/containers", "main", "main/0")
 	volumes := map[string][2]uint64{}
 	for _, volume := range got.VolumeStats {
 		volumes[volume.Name] = [2]uint64{*volume.UsedBytes, *volume.InodesUsed}
@@ -61,7 +62,7 @@ func TestPodStorage(t *testing.T) {
 	check.Equal(t, "volumes' bytes and inodes", volumes, map[string][2]uint64{"disk": {onDisk, 5}, "memory": {m.blocks(emptyDirs+"/memory", ".", "file"), 2}})
 	check.Equal(t, "logs", *got.Containers[0].Logs.UsedBytes, logs)
 	check.Equal(t, "the writable layer's time", got.Containers[0].Rootfs.Time.Unix(), 7)
-	rest := onDisk + logs + m.blocks(logDir, "setup", "setup/0.log") + 5
+	rest := onDisk + logs + m.blocks(logDir, "setup", "setup/0.log") + m.blocks("root/pods/uid", "etc-hosts")
 	check.Equal(t, "ephemeral storage", *got.EphemeralStorage.UsedBytes, rest+1e6)
 
 	m.runtime.Down()

@@ -75,7 +75,10 @@ func (g *Guard) Check(ctx context.Context, pod *v1.Pod) error {
 	for _, vetter := range append([]nodekit.Admitter{g}, g.opts.Vetters...) {
 		err := vetter.AdmitPod(ctx, nodekit.AdmitArgs{Pod: pod})
 		if refused, ok := errors.AsType[*nodekit.RefusalError](err); ok {
-			problems = append(problems, refused.Message)
+			// Two vetters may refuse the same field.
+			if !slices.ContainsFunc(problems, func(known string) bool { return strings.Contains(known, refused.Message) }) {
+				problems = append(problems, refused.Message)
+			}
 		} else {
 			undecided = errors.Join(undecided, err)
 		}

@@ -1,10 +1,10 @@
 package criruntime
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -30,7 +30,7 @@ const (
 	graceAnnotation         = "io.kubernetes.pod.terminationGracePeriod"
 )
 
-// CreateContainer implements [lifecycle.ContainerRunner].
+// CreateContainer implements [lifecycle.Runtime].
 func (r *Runtime) CreateContainer(ctx context.Context, spec lifecycle.ContainerSpec) (nodekit.ContainerID, error) {
 	runtimeName, err := r.runtimeName(ctx)
 	if err != nil {
@@ -55,7 +55,7 @@ func (r *Runtime) CreateContainer(ctx context.Context, spec lifecycle.ContainerS
 // createRequest describes a container, and makes the files that it needs.
 func (r *Runtime) createRequest(ctx context.Context, spec lifecycle.ContainerSpec) (*runtimeapi.CreateContainerRequest, instancePaths, error) {
 	pod, c, options := spec.Sandbox.Pod, spec.Container, spec.Options
-	if err := checkProcess(options); err != nil {
+	if err := cmp.Or(r.checkSandbox(ctx, spec.Sandbox), checkProvided(c, options), checkProcess(options)); err != nil {
 		return nil, instancePaths{}, err
 	}
 	paths, err := r.pathsOf(pod)
@@ -86,6 +86,13 @@ func (r *Runtime) createRequest(ctx context.Context, spec lifecycle.ContainerSpe
 		}
 		mounts = append(mounts, &runtimeapi.Mount{ContainerPath: c.TerminationMessagePath, HostPath: files.message(), SelinuxRelabel: true})
 	}
+	// With these, the runtime shows files under their owners' IDs, and nothing is chowned.
+	if ids := spec.Sandbox.Options.UserNamespace; ids != nil {
+		for _, mount := range mounts {
+			mount.UidMappings = idMappings(ids.UIDs)
+			mount.GidMappings = idMappings(ids.GIDs)
+		}
+	}
 
 	config := &runtimeapi.ContainerConfig{
 		Metadata: &runtimeapi.ContainerMetadata{Name: c.Name, Attempt: uint32(files.restartCount)},
@@ -101,6 +108,9 @@ func (r *Runtime) createRequest(ctx context.Context, spec lifecycle.ContainerSpe
 	}
 	for _, env := range options.Env {
 		config.Envs = append(config.Envs, &runtimeapi.KeyValue{Key: env.Name, Value: []byte(env.Value)})
+	}
+	for _, d := range options.Devices {
+		config.Devices = append(config.Devices, &runtimeapi.Device{ContainerPath: d.ContainerPath, HostPath: d.HostPath, Permissions: d.Permissions})
 	}
 	for _, name := range options.CDIDevices {
 		config.CDIDevices = append(config.CDIDevices, &runtimeapi.CDIDevice{Name: name})
@@ -168,17 +178,26 @@ func (r *Runtime) mounts(ctx context.Context, spec lifecycle.ContainerSpec) ([]*
 // recursiveReadOnly asks whether a runtime handler, or with "" the default one, can
 // make mounts recursively read-only. Observations go by the last answer.
 func (r *Runtime) recursiveReadOnly(ctx context.Context, handler string) (bool, error) {
-	status, err := r.cri.Status(ctx, &runtimeapi.StatusRequest{})
+	features, err := r.handlerFeatures(ctx, handler)
 	if err != nil {
-		return false, plain(err)
+		return false, err
 	}
-	can := slices.ContainsFunc(status.RuntimeHandlers, func(h *runtimeapi.RuntimeHandler) bool {
-		return h.Name == handler && h.GetFeatures().GetRecursiveReadOnlyMounts()
-	})
+	can := features.GetRecursiveReadOnlyMounts()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.recursiveHandlers[handler] = can
 	return can, nil
+}
+
+// handlerFeatures returns nil for a handler that the runtime doesn't describe.
+func (r *Runtime) handlerFeatures(ctx context.Context, handler string) (*runtimeapi.RuntimeHandlerFeatures, error) {
+	status, err := r.cri.Status(ctx, &runtimeapi.StatusRequest{})
+	for _, h := range status.GetRuntimeHandlers() {
+		if h.Name == handler {
+			return h.Features, nil
+		}
+	}
+	return nil, plain(err)
 }
 
 var signalSpelling = strings.NewReplacer("+", "PLUS", "-", "MINUS")
@@ -190,7 +209,7 @@ func stopSignal(c *v1.Container) runtimeapi.Signal {
 	return runtimeapi.Signal(runtimeapi.Signal_value["SIGNAL_"+signalSpelling.Replace(string(*c.Lifecycle.StopSignal))])
 }
 
-// StartContainer implements [lifecycle.ContainerRunner].
+// StartContainer implements [lifecycle.Runtime].
 func (r *Runtime) StartContainer(ctx context.Context, id nodekit.ContainerID) error {
 	end, err := r.turns.take(ctx, id.ID)
 	if err != nil {
@@ -212,7 +231,7 @@ func (r *Runtime) StartContainer(ctx context.Context, id nodekit.ContainerID) er
 	return nil
 }
 
-// StopContainer implements [lifecycle.ContainerRunner].
+// StopContainer implements [lifecycle.Runtime].
 func (r *Runtime) StopContainer(ctx context.Context, id nodekit.ContainerID, grace time.Duration) error {
 	_, err := r.cri.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: id.ID, Timeout: wholeSeconds(grace)})
 	return unlessGone(err)

@@ -11,7 +11,9 @@
 //
 // It translates what follows from a pod's spec alone: labels, ports, namespaces,
 // the security context, log paths and the termination message. The image, the
-// environment, volumes, DNS and resource limits come from other hooks.
+// environment, volumes, DNS and resource limits come from other hooks. If none has
+// provided a pod's runtime class or user namespace, or a container's volumes or
+// variables, nothing is started, and the error names the field.
 //
 // A container is not created if a variable or an argument has a NUL byte or is not
 // valid UTF-8, since runtimes would change such bytes silently. The error names the

@@ -38,7 +38,7 @@ type podRecord struct {
 	paths   podPaths
 }
 
-// ObservePod implements [lifecycle.Observer].
+// ObservePod implements [lifecycle.Runtime].
 func (r *Runtime) ObservePod(ctx context.Context, uid types.UID) (*nodekit.PodState, error) {
 	r.mu.Lock()
 	last := cmp.Or(r.observed[uid], &podRecord{state: &nodekit.PodState{}})

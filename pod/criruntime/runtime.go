@@ -36,6 +36,9 @@ type Options struct {
 	// AllowedUnsafeSysctls are names, or prefixes ending in *, that pods may set
 	// beyond the safe ones. Each must be specific to a namespace.
 	AllowedUnsafeSysctls []string
+	// UserNamespaces says that a hook sets [nodekit.SandboxOptions.UserNamespace].
+	// Otherwise a pod with hostUsers: false is refused.
+	UserNamespaces bool
 }
 
 // Runtime runs pods through a CRI client. It is safe for concurrent use.

@@ -14,8 +14,11 @@ import (
 	"github.com/nodekit/nodekit/pod/lifecycle"
 )
 
-// RunSandbox implements [lifecycle.SandboxRunner].
+// RunSandbox implements [lifecycle.Runtime].
 func (r *Runtime) RunSandbox(ctx context.Context, spec lifecycle.SandboxSpec) error {
+	if err := r.checkSandbox(ctx, spec); err != nil {
+		return err
+	}
 	paths, err := r.pathsOf(spec.Pod)
 	if err != nil {
 		return err
@@ -28,7 +31,7 @@ func (r *Runtime) RunSandbox(ctx context.Context, spec lifecycle.SandboxSpec) er
 	return plain(err)
 }
 
-// StopSandbox implements [lifecycle.SandboxRunner].
+// StopSandbox implements [lifecycle.Runtime].
 func (r *Runtime) StopSandbox(ctx context.Context, id nodekit.SandboxID) error {
 	_, err := r.cri.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: string(id)})
 	return unlessGone(err)
@@ -45,7 +48,7 @@ func sandboxConfig(spec lifecycle.SandboxSpec, paths podPaths) *runtimeapi.PodSa
 		Annotations: merged(pod.Annotations, options.Annotations),
 		Linux: &runtimeapi.LinuxPodSandboxConfig{
 			CgroupParent:    options.CgroupParent,
-			SecurityContext: sandboxSecurity(pod),
+			SecurityContext: sandboxSecurity(spec),
 			Sysctls:         sysctls(pod),
 			Resources:       criResources(options.Resources),
 			Overhead:        criResources(options.Overhead),

@@ -13,6 +13,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/podspec"
 	"github.com/nodekit/nodekit/pod/lifecycle"
 )
@@ -23,10 +24,11 @@ func podSecurity(pod *v1.Pod) *v1.PodSecurityContext {
 	return cmp.Or(pod.Spec.SecurityContext, &v1.PodSecurityContext{})
 }
 
-func sandboxSecurity(pod *v1.Pod) *runtimeapi.LinuxSandboxSecurityContext {
+func sandboxSecurity(spec lifecycle.SandboxSpec) *runtimeapi.LinuxSandboxSecurityContext {
+	pod := spec.Pod
 	wanted := podSecurity(pod)
 	security := &runtimeapi.LinuxSandboxSecurityContext{
-		NamespaceOptions:         namespaces(pod),
+		NamespaceOptions:         namespaces(spec),
 		SelinuxOptions:           seLinux(wanted.SELinuxOptions),
 		RunAsUser:                optional(wanted.RunAsUser),
 		SupplementalGroups:       supplementalGroups(wanted),
@@ -48,7 +50,7 @@ func (r *Runtime) containerSecurity(ctx context.Context, spec lifecycle.Containe
 	pod, c := spec.Sandbox.Pod, spec.Container
 	shared, own := podSecurity(pod), cmp.Or(c.SecurityContext, &v1.SecurityContext{})
 	security := &runtimeapi.LinuxContainerSecurityContext{
-		NamespaceOptions:         namespaces(pod),
+		NamespaceOptions:         namespaces(spec.Sandbox),
 		Privileged:               ptr.Deref(own.Privileged, false),
 		ReadonlyRootfs:           ptr.Deref(own.ReadOnlyRootFilesystem, false),
 		NoNewPrivs:               !ptr.Deref(own.AllowPrivilegeEscalation, true),
@@ -131,7 +133,8 @@ func checkNonRoot(security *runtimeapi.LinuxContainerSecurityContext, explicitUs
 	}
 }
 
-func namespaces(pod *v1.Pod) *runtimeapi.NamespaceOption {
+func namespaces(sandbox lifecycle.SandboxSpec) *runtimeapi.NamespaceOption {
+	pod := sandbox.Pod
 	options := &runtimeapi.NamespaceOption{Pid: runtimeapi.NamespaceMode_CONTAINER} // The zero mode is POD.
 	if pod.Spec.HostNetwork {
 		options.Network = runtimeapi.NamespaceMode_NODE
@@ -144,7 +147,18 @@ func namespaces(pod *v1.Pod) *runtimeapi.NamespaceOption {
 	} else if ptr.Deref(pod.Spec.ShareProcessNamespace, false) {
 		options.Pid = runtimeapi.NamespaceMode_POD
 	}
+	if ids := sandbox.Options.UserNamespace; ids != nil {
+		options.UsernsOptions = &runtimeapi.UserNamespace{Mode: runtimeapi.NamespaceMode_POD, Uids: idMappings(ids.UIDs), Gids: idMappings(ids.GIDs)}
+	}
 	return options
+}
+
+func idMappings(ranges []nodekit.IDRange) []*runtimeapi.IDMapping {
+	mappings := make([]*runtimeapi.IDMapping, len(ranges))
+	for i, r := range ranges {
+		mappings[i] = &runtimeapi.IDMapping{ContainerId: r.ContainerID, HostId: r.HostID, Length: r.Length}
+	}
+	return mappings
 }
 
 func supplementalGroups(wanted *v1.PodSecurityContext) []int64 {

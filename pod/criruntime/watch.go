@@ -48,7 +48,7 @@ func (r *Runtime) Healthy() error {
 	}
 }
 
-// Watch implements [lifecycle.Observer].
+// Watch implements [lifecycle.Runtime].
 func (r *Runtime) Watch(ctx context.Context, report func(lifecycle.Report)) error {
 	w := &watcher{runtime: r, report: report, relistNow: make(chan struct{}, 1)}
 	var followers sync.WaitGroup

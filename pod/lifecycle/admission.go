@@ -30,6 +30,9 @@ func (a *admission) init(store Store, hooks *hooks, wake func(types.UID)) {
 
 // admit returns nil if the pod may run, and a *nodekit.RefusalError if it never will.
 func (a *admission) admit(ctx context.Context, pod *v1.Pod) error {
+	if err := checkRestartRules(pod); err != nil {
+		return err
+	}
 	a.deciding.Lock()
 	defer a.deciding.Unlock()
 	if a.pods.isEnding(pod.UID) {

@@ -137,7 +137,7 @@ func (d *dispatcher) takeWorkers(ctx context.Context) []*worker {
 // startablePods returns the new pods whose sources let them start: those that already
 // run first, and the older before the younger.
 func (d *dispatcher) startablePods(ctx context.Context) []*nodekit.PodSnapshot {
-	mayStart := d.askOnce(ctx, d.m.store.Synced)
+	mayStart := d.askOnce(ctx, d.m.store.MayStart)
 	var adopted, others []*nodekit.PodSnapshot
 	for uid := range d.newPods {
 		snapshot := d.m.store.Get(uid)

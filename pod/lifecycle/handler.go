@@ -25,11 +25,7 @@ const (
 func (w *worker) runHandler(ctx context.Context, h *v1.LifecycleHandler, c podspec.Container, id nodekit.ContainerID, f facts) error {
 	switch {
 	case h.Exec != nil:
-		execer, ok := w.m.runtime.(nodekit.Execer)
-		if !ok {
-			return errors.New("this node can't run exec handlers")
-		}
-		result, err := execer.Exec(ctx, id, h.Exec.Command)
+		result, err := w.exec(ctx, id, h.Exec.Command)
 		if err == nil && result.ExitCode != 0 {
 			err = fmt.Errorf("exit code %d, output %q", result.ExitCode, result.Output[:min(len(result.Output), maxHandlerOutput)])
 		}
@@ -46,7 +42,7 @@ func (w *worker) runHandler(ctx context.Context, h *v1.LifecycleHandler, c podsp
 		if _, err := httpaction.Get(ctx, httpaction.Request{Action: h.HTTPGet, Container: c.Container, PodIP: ip, UserAgent: handlerUserAgent}); err != nil {
 			return fmt.Errorf("HTTP handler failed: %w", err)
 		}
-		return nil
+		return ctx.Err()
 	case h.Sleep != nil:
 		var pause time.Duration
 		if h.Sleep.Seconds > 0 {
@@ -55,5 +51,24 @@ func (w *worker) runHandler(ctx context.Context, h *v1.LifecycleHandler, c podsp
 		return background.Sleep(ctx, pause)
 	default:
 		return errors.New("the handler is not exec, httpGet or sleep")
+	}
+}
+
+// exec runs a handler's command, again and again if the runtime gives no answer.
+func (w *worker) exec(ctx context.Context, id nodekit.ContainerID, command []string) (nodekit.ExecResult, error) {
+	execer, ok := w.m.runtime.(nodekit.Execer)
+	if !ok {
+		return nodekit.ExecResult{}, errors.New("this node can't run exec handlers")
+	}
+	var delay time.Duration
+	for {
+		result, err := execer.Exec(ctx, id, command)
+		if !errors.Is(err, nodekit.ErrRuntimeUnavailable) {
+			return result, err
+		}
+		delay = retryBackOff.Next(delay)
+		if background.Sleep(ctx, delay) != nil {
+			return result, err
+		}
 	}
 }

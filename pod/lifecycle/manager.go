@@ -23,7 +23,9 @@ import (
 type Store interface {
 	Get(uid types.UID) *nodekit.PodSnapshot
 	Subscribe(notify func(old, current *nodekit.PodSnapshot)) (cancel func())
+	MayStart(source nodekit.PodSource) <-chan struct{}
 	Synced(source nodekit.PodSource) <-chan struct{}
+	MayCleanUp(source nodekit.PodSource) <-chan struct{}
 	Forget(uid types.UID)
 }
 
@@ -38,7 +40,7 @@ type StatusWriter interface {
 // Prober runs probes. A *prober.Manager is one, and documents the methods. It
 // must call [Control.Wake] when a verdict changes.
 type Prober interface {
-	Update(target prober.Target)
+	Update(target prober.Target) error
 	Verdicts(uid types.UID) nodekit.Verdicts
 	Remove(uid types.UID)
 }
@@ -187,6 +189,6 @@ func (m *Manager) runtimeChanged(report Report) {
 
 type noProber struct{}
 
-func (noProber) Update(prober.Target)                {}
+func (noProber) Update(prober.Target) error          { return nil }
 func (noProber) Verdicts(types.UID) nodekit.Verdicts { return nil }
 func (noProber) Remove(types.UID)                    {}

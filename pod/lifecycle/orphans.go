@@ -63,7 +63,7 @@ func (q *orphanQueue) hasMirrored(source nodekit.PodSource, name types.Namespace
 
 // takeOrphans makes workers for the orphans whose turn it is. The caller holds d.mu.
 func (d *dispatcher) takeOrphans(ctx context.Context) []*worker {
-	mayCleanUp := d.askOnce(ctx, d.m.store.Synced)
+	mayCleanUp := d.askOnce(ctx, d.m.store.MayCleanUp)
 	isOrphan := func(found FoundPod) bool {
 		// The source is asked first: once it has synced, the store has all its pods.
 		synced := mayCleanUp(found.Source)
@@ -98,7 +98,7 @@ func (d *dispatcher) takeOrphans(ctx context.Context) []*worker {
 // hook holds.
 func (d *dispatcher) findLeftovers(ctx context.Context) {
 	select {
-	case <-d.m.store.Synced(""):
+	case <-d.m.store.MayCleanUp(""):
 	case <-ctx.Done():
 		return
 	}

@@ -64,7 +64,8 @@ func (w *worker) probe(f facts) nodekit.Verdicts {
 	if w.isOrphan() {
 		return nil
 	}
-	w.m.opts.Prober.Update(prober.Target{
+	// The only error is for a pod without a UID, and the store has none.
+	_ = w.m.opts.Prober.Update(prober.Target{
 		Pod:         w.pod,
 		State:       w.visibleState(f),
 		Published:   w.published.adopted,

@@ -1,10 +1,12 @@
 package lifecycle
 
 import (
+	"fmt"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/podspec"
 )
 
@@ -67,4 +69,17 @@ func isTerminal(status *v1.PodStatus) bool {
 		return false
 	}
 	return status.Phase == v1.PodSucceeded || status.Phase == v1.PodFailed
+}
+
+// checkRestartRules refuses a pod with a rule that the planner would ignore.
+func checkRestartRules(pod *v1.Pod) error {
+	for c := range podspec.All(pod) {
+		for i, rule := range c.RestartPolicyRules {
+			if rule.Action != v1.ContainerRestartRuleActionRestart {
+				field := fmt.Sprintf("spec.%s[%d].restartPolicyRules[%d].action", c.Kind.Field(), c.Index, i)
+				return &nodekit.RefusalError{Reason: "Unsupported", Message: fmt.Sprintf("%s: this node has no %s action", field, rule.Action)}
+			}
+		}
+	}
+	return nil
 }

@@ -45,6 +45,7 @@ func startRig(dir string) *rig {
 	}, runtimeapi.PodSandboxState_SANDBOX_READY)
 	r.id = nodekit.ContainerID{Runtime: "critest", ID: r.AddContainer(sandbox, &runtimeapi.ContainerConfig{
 		Metadata: &runtimeapi.ContainerMetadata{Name: "main"}, Image: &runtimeapi.ImageSpec{Image: "busybox"}, LogPath: "0.log",
+		Labels: map[string]string{"io.kubernetes.pod.uid": "uid"},
 	}, runtimeapi.ContainerState_CONTAINER_RUNNING)}
 	critest.After(r.Runtime, func(context.Context, *runtimeapi.ReopenContainerLogRequest) error { return appendTo(r.path, "") })
 

@@ -12,15 +12,22 @@ import (
 
 	"github.com/go-logr/logr"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/sets"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	kubelettypes "k8s.io/kubelet/pkg/types"
 
 	"github.com/nodekit/nodekit"
-	"github.com/nodekit/nodekit/criclient"
 	"github.com/nodekit/nodekit/internal/podstatus"
 )
 
 // runtimeTimeout bounds how long one container's hung call holds up the others' rotation.
 const runtimeTimeout = 10 * time.Second
+
+// Runtime is the part of a criclient.Client that a [Rotator] uses.
+type Runtime interface {
+	RuntimeService() runtimeapi.RuntimeServiceClient
+	Containers(ctx context.Context, filter *runtimeapi.ContainerFilter) iter.Seq2[*runtimeapi.Container, error]
+}
 
 // Pods is the part of pod/store that a [Rotator] reads.
 type Pods interface {
@@ -41,18 +48,21 @@ type RotatorOptions struct {
 	Workers int
 }
 
-// A Rotator bounds the logs of running containers. While no file is due, a look
-// costs one stat for each container, and no call to the runtime.
+// A Rotator bounds the logs of running containers. While all pods are settled and
+// no file is due, a look costs one stat for each container, and no call to the runtime.
 type Rotator struct {
+	client  Runtime
 	runtime runtimeapi.RuntimeServiceClient
 	pods    Pods
 	opts    RotatorOptions
 	paths   map[string]string // by container ID, of those that ran at the last look
+	// listed means that the runtime's last list of containers was complete.
+	listed bool
 }
 
-// NewRotator returns a rotator for the containers that the pods' statuses show
-// as running.
-func NewRotator(client *criclient.Client, pods Pods, opts RotatorOptions) (*Rotator, error) {
+// NewRotator returns a rotator for the runtime's running containers. The pods only
+// tell it when to ask the runtime which those are.
+func NewRotator(client Runtime, pods Pods, opts RotatorOptions) (*Rotator, error) {
 	opts.MaxSize = cmp.Or(opts.MaxSize, 10<<20)
 	opts.MaxFiles = cmp.Or(opts.MaxFiles, 5)
 	opts.Interval = cmp.Or(opts.Interval, 10*time.Second)
@@ -67,7 +77,7 @@ func NewRotator(client *criclient.Client, pods Pods, opts RotatorOptions) (*Rota
 	case opts.Workers < 0:
 		return nil, fmt.Errorf("logs: RotatorOptions.Workers is %d, but must not be negative", opts.Workers)
 	}
-	return &Rotator{runtime: client.RuntimeService(), pods: pods, opts: opts}, nil
+	return &Rotator{client: client, runtime: client.RuntimeService(), pods: pods, opts: opts}, nil
 }
 
 // Run rotates logs until ctx ends, and then returns nil. A failure is logged,
@@ -98,7 +108,7 @@ func (r *Rotator) look(ctx context.Context) {
 	var workers errgroup.Group
 	workers.SetLimit(r.opts.Workers)
 	paths := make(map[string]string, len(r.paths))
-	for _, id := range r.running() {
+	for _, id := range r.running(ctx) {
 		path, known := r.paths[id]
 		if !known {
 			var err error
@@ -129,13 +139,46 @@ func (r *Rotator) logPath(ctx context.Context, id string) (string, error) {
 	return container.GetLogPath(), err
 }
 
-func (r *Rotator) running() (ids []string) {
-	for snapshot := range r.pods.All() {
-		for id := range podstatus.Running(snapshot.Status) {
-			ids = append(ids, id.ID)
+// running returns the IDs of the running containers. Statuses leave out those that are
+// in their postStart handler, and those whose pods are unknown while the API server is away.
+func (r *Rotator) running(ctx context.Context) []string {
+	ids, settled := r.shownAsRunning()
+	if settled && r.listed && ids.Equal(sets.KeySet(r.paths)) {
+		return sets.List(ids)
+	}
+	ctx, cancel := context.WithTimeout(ctx, runtimeTimeout)
+	defer cancel()
+	running := &runtimeapi.ContainerStateValue{State: runtimeapi.ContainerState_CONTAINER_RUNNING}
+	for c, err := range r.client.Containers(ctx, &runtimeapi.ContainerFilter{State: running}) {
+		if err != nil {
+			r.listed = false
+			return sets.List(ids.Union(sets.KeySet(r.paths)))
+		}
+		if c.GetLabels()[kubelettypes.KubernetesPodUIDLabel] != "" {
+			ids.Insert(c.GetId())
 		}
 	}
-	return ids
+	r.listed = true
+	return sets.List(ids)
+}
+
+// shownAsRunning also reports whether no other container may be starting.
+func (r *Rotator) shownAsRunning() (ids sets.Set[string], settled bool) {
+	ids, settled = sets.New[string](), true
+	for snapshot := range r.pods.All() {
+		if snapshot.Status == nil {
+			settled = false
+		}
+		for id := range podstatus.Running(snapshot.Status) {
+			ids.Insert(id.ID)
+		}
+		for c := range podstatus.Containers(snapshot.Status) {
+			if c.State.Waiting != nil && !podstatus.Terminal(snapshot.Status) {
+				settled = false
+			}
+		}
+	}
+	return ids, settled
 }
 
 // rotate has the runtime start a new file at path. If there is none, it was

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodekit/nodekit/criclient/critest"
@@ -80,6 +81,24 @@ func TestRotation(t *testing.T) {
 			t.Errorf("%d calls to the runtime while nothing was due", extra)
 		}
 	})
+}
+
+func TestLogIsRotatedWhateverTheStatusShows(t *testing.T) {
+	for name, change := range map[string]func(*rig){
+		"in postStart": func(r *rig) {
+			waiting := v1.ContainerState{Waiting: &v1.ContainerStateWaiting{}}
+			r.pods.SetStatus("uid", &v1.PodStatus{ContainerStatuses: []v1.ContainerStatus{{Name: "main", State: waiting}}})
+		},
+		"unknown pod": func(r *rig) { r.pods.Forget("uid") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			rotating(t, func(t *testing.T, r *rig) {
+				change(r)
+				check.Must(t, appendTo(r.path, "first"))
+				r.expectAfterALook(t, map[string]string{"0.log": "", named(1): "first"})
+			})
+		})
+	}
 }
 
 func TestFailedRotationIsUndoneAndRetried(t *testing.T) {

@@ -14,6 +14,8 @@ import (
 type Store struct{ pods *podstore.Store }
 
 // New returns an empty store. The sources are those that will call MarkSynced.
+// With none, pods start as soon as they are put, and a pod that was found running is
+// removed only once its own source has called MarkSynced.
 func New(sources ...nodekit.PodSource) *Store { return &Store{podstore.New(sources...)} }
 
 // Put records what a source wants of a pod. A pod from the API server is also
@@ -22,6 +24,7 @@ func New(sources ...nodekit.PodSource) *Store { return &Store{podstore.New(sourc
 //
 // The pod must have a UID. The snapshot has a shallow copy, whose
 // [nodekit.SourceAnnotation] and [nodekit.SeenAnnotation] are always the store's.
+// In it, a container's limit without a request is also its request.
 func (s *Store) Put(source nodekit.PodSource, pod *v1.Pod) {
 	s.pods.Put(source, pod)
 }
@@ -69,6 +72,17 @@ func (s *Store) Subscribe(notify func(old, current *nodekit.PodSnapshot)) (cance
 	return s.pods.Subscribe(notify)
 }
 
+// AddSource adds a source to those given to New. Call it before anything runs.
+func (s *Store) AddSource(source nodekit.PodSource) {
+	s.pods.AddSource(source)
+}
+
+// AllowStart lets a source's pods start although it has not synced, as when it has put
+// those that it remembers from an earlier run. Nothing of it is cleaned up yet.
+func (s *Store) AllowStart(source nodekit.PodSource) {
+	s.pods.AllowStart(source)
+}
+
 // MarkSynced records that a source has put all the pods that it had at its
 // start. Repeat calls do nothing.
 func (s *Store) MarkSynced(source nodekit.PodSource) {
@@ -79,6 +93,19 @@ func (s *Store) MarkSynced(source nodekit.PodSource) {
 // source that was not given to New, such as "", that is when all have.
 func (s *Store) Synced(source nodekit.PodSource) <-chan struct{} {
 	return s.pods.Synced(source)
+}
+
+// MayStart returns a channel that is closed once the source's pods may start. It is
+// like [Store.Synced], but [Store.AllowStart] counts too.
+func (s *Store) MayStart(source nodekit.PodSource) <-chan struct{} {
+	return s.pods.MayStart(source)
+}
+
+// MayCleanUp returns a channel that is closed once a pod of the source that the store
+// lacks is known to be unwanted. It is like [Store.Synced], except that a store
+// without sources never takes them all to have synced.
+func (s *Store) MayCleanUp(source nodekit.PodSource) <-chan struct{} {
+	return s.pods.MayCleanUp(source)
 }
 
 // AllSynced returns a channel that is closed once every source has synced.

@@ -37,11 +37,12 @@ type file struct {
 
 // writeAtomically makes wanted the content of dir, readable by group unless that
 // is noID. If that is the content already, it changes nothing. It also finishes
-// or undoes what an interrupted call left.
+// or undoes what an interrupted call left. A directory at the top of dir is never
+// removed while inUse reports true for its name.
 //
 // Nothing is synced to disk: after a crash of the node, the comparison finds
 // whatever was lost, before any container can see it.
-func writeAtomically(dir string, wanted files, group int) error {
+func writeAtomically(dir string, wanted files, group int, inUse func(name string) bool) error {
 	wanted, err := wanted.cleaned()
 	if err != nil {
 		return err
@@ -62,7 +63,7 @@ func writeAtomically(dir string, wanted files, group int) error {
 			return errors.Join(err, root.RemoveAll(version))
 		}
 	}
-	return relink(root, version, wanted)
+	return relink(root, version, wanted, inUse)
 }
 
 // cleaned returns the files under their shortest paths, or an error if a path
@@ -169,8 +170,8 @@ func (w versionWriter) write(name string, f file) (err error) {
 }
 
 // relink gives each top-level name of the current version a link, and removes
-// all other links and versions. Directories that are mount points in containers stay.
-func relink(root *os.Root, version string, wanted files) error {
+// all other links and versions.
+func relink(root *os.Root, version string, wanted files, inUse func(name string) bool) error {
 	unlinked := sets.New[string]()
 	for name := range wanted {
 		top, _, _ := strings.Cut(name, "/")
@@ -184,6 +185,13 @@ func relink(root *os.Root, version string, wanted files) error {
 	for _, entry := range entries {
 		switch name := entry.Name(); {
 		case name == dataLink, name == version:
+		case entry.IsDir() && inUse(name):
+			unlinked.Delete(name)
+		case entry.IsDir() && unlinked.Has(name):
+			// A kubelet makes such a directory for a subPath whose key is missing.
+			if err := root.RemoveAll(name); err != nil {
+				return err
+			}
 		case unlinked.Has(name):
 			unlinked.Delete(name)
 		case strings.HasPrefix(name, reservedPrefix), entry.Type() == fs.ModeSymlink:

@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -19,6 +20,8 @@ func filesNamed(paths ...string) files {
 	return f
 }
 
+func unused(string) bool { return false }
+
 func currentVersion(t *testing.T, dir string) string {
 	t.Helper()
 	version, err := os.Readlink(filepath.Join(dir, dataLink))
@@ -28,15 +31,15 @@ func currentVersion(t *testing.T, dir string) string {
 
 func TestOnlyAChangeMakesANewVersion(t *testing.T) {
 	dir := t.TempDir()
-	check.Must(t, writeAtomically(dir, filesNamed("a", "b/c"), noID))
+	check.Must(t, writeAtomically(dir, filesNamed("a", "b/c"), noID, unused))
 	first := currentVersion(t, dir)
-	check.Must(t, writeAtomically(dir, filesNamed("a", "b/c"), noID))
+	check.Must(t, writeAtomically(dir, filesNamed("a", "b/c"), noID, unused))
 	check.Equal(t, "entries", names(t, dir), []string{first, dataLink, "a", "b"})
 
 	// A directory becomes a file, and a file a directory.
-	check.Must(t, writeAtomically(dir, filesNamed("a/d", "b"), noID))
+	check.Must(t, writeAtomically(dir, filesNamed("a/d", "b"), noID, unused))
 	check.Equal(t, "files", read(dir, "a/d")+" "+read(dir, "b"), "a/d b")
-	check.Must(t, writeAtomically(dir, filesNamed("b"), noID))
+	check.Must(t, writeAtomically(dir, filesNamed("b"), noID, unused))
 	check.Equal(t, "entries", names(t, dir), []string{currentVersion(t, dir), dataLink, "b"})
 }
 
@@ -48,13 +51,14 @@ func TestInterruptedWriteIsRepaired(t *testing.T) {
 		},
 		"before the links":     func(dir string) error { return os.Remove(filepath.Join(dir, "a")) },
 		"before the old links": func(dir string) error { return os.Symlink("..data/old", filepath.Join(dir, "old")) },
+		"directory for a key":  func(dir string) error { return errors.Join(os.Remove(dir+"/a"), os.MkdirAll(dir+"/a/b", 0o755)) },
 		"content lost":         func(dir string) error { return os.Truncate(filepath.Join(dir, "a"), 0) },
 		"version lost":         func(dir string) error { return os.RemoveAll(filepath.Join(dir, currentVersion(t, dir))) },
 	} {
 		dir := t.TempDir()
-		check.Must(t, writeAtomically(dir, filesNamed("a"), noID))
+		check.Must(t, writeAtomically(dir, filesNamed("a"), noID, unused))
 		check.Must(t, damage(dir))
-		check.Must(t, writeAtomically(dir, filesNamed("a"), noID))
+		check.Must(t, writeAtomically(dir, filesNamed("a"), noID, unused))
 		check.Equal(t, name, append(names(t, dir), read(dir, "a")), []string{currentVersion(t, dir), dataLink, "a", "a"})
 	}
 }
@@ -68,10 +72,10 @@ func FuzzPaths(f *testing.F) {
 		outer := t.TempDir()
 		dir := filepath.Join(outer, "volume")
 		check.Must(t, os.Mkdir(dir, 0o755))
-		check.Must(t, writeAtomically(dir, filesNamed("old"), noID))
+		check.Must(t, writeAtomically(dir, filesNamed("old"), noID, unused))
 		before := names(t, dir)
 
-		if err := writeAtomically(dir, filesNamed(first, second), noID); err != nil {
+		if err := writeAtomically(dir, filesNamed(first, second), noID, unused); err != nil {
 			check.Equal(t, fmt.Sprint("entries after ", err), append(names(t, dir), read(dir, "old")), append(before, "old"))
 		} else if got := read(dir, second); filepath.Clean(got) != filepath.Clean(second) && len(second) < 1024 {
 			t.Errorf("%q holds %q", second, got)

@@ -106,7 +106,8 @@ func hasGroup(pod *v1.Pod, gid int) bool {
 
 // setUpLocal binds a local volume's directory into the pod's.
 func (m *Manager) setUpLocal(ctx context.Context, dir podDir, spec Spec) (Source, error) {
-	source := Source{Path: dir.volume(localPlugin, spec), SELinuxRelabel: true}
+	options := spec.PersistentVolume.Spec.MountOptions
+	source := Source{Path: dir.volume(localPlugin, spec), SELinuxRelabel: mountFlags(options)&unix.MS_RDONLY == 0}
 	// A pod may name one claim in two volumes, and pods may share one.
 	defer m.locals.lock(spec.dirName())()
 	mounted, err := isMountPoint(source.Path)
@@ -118,7 +119,7 @@ func (m *Manager) setUpLocal(ctx context.Context, dir podDir, spec Spec) (Source
 	}
 	// An adopted mount needs this too: its maker may have died between the two steps.
 	// A read-only claim is not bound read-only, since another volume may share the mount.
-	return source, applyMountOptions(source.Path, spec.PersistentVolume.Spec.MountOptions)
+	return source, applyMountOptions(source.Path, options)
 }
 
 func (m *Manager) bindLocal(ctx context.Context, target string, spec Spec) error {

@@ -14,10 +14,14 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/event"
 	"github.com/nodekit/nodekit/internal/expand"
 	"github.com/nodekit/nodekit/internal/poddir"
 	"github.com/nodekit/nodekit/internal/podspec"
 )
+
+// errNoSuchKey says that a projected volume lacks the file that a subPath names.
+var errNoSuchKey = errors.New("the volume has no such file")
 
 // ConfigureContainer adds the container's mounts. It pulls the images of image
 // volumes, and sets up a volume that only a new ephemeral container uses.
@@ -43,6 +47,11 @@ func (m *Manager) configureContainer(ctx context.Context, args nodekit.Container
 	}
 	for i, spec := range args.Container.VolumeMounts {
 		mount, err := m.mountFor(ctx, p, args, i)
+		if errors.Is(err, errNoSuchKey) {
+			event.Container(m.opts.Recorder, args.Pod, args.Container.Name).Warningf(reasonFailedMount,
+				"Nothing is mounted at %s: volume %q has no file at the subPath", spec.MountPath, spec.Name)
+			continue
+		}
 		if err != nil {
 			return fmt.Errorf("volumeMount %q: %w", spec.Name, err)
 		}
@@ -78,7 +87,9 @@ func (m *Manager) mountFor(ctx context.Context, p *podVolumes, args nodekit.Cont
 	}
 	if image := v.spec.Image; image != nil && mount.HostPath == "" {
 		pulled, err := m.opts.Images.EnsureImage(ctx, args.Pod, *image, args.Sandbox)
-		mount.Image, mount.ImageSubPath = pulled.Ref, subPath
+		mount.Image = pulled.Ref
+		mount.ImageName = image.Reference
+		mount.ImageSubPath = subPath
 		return mount, err
 	}
 	if subPath == "" {
@@ -89,14 +100,28 @@ func (m *Manager) mountFor(ctx context.Context, p *podVolumes, args nodekit.Cont
 		return nodekit.Mount{}, err
 	}
 	mount.HostPath = filepath.Join(p.dir.subPaths(), v.dirName, args.Container.Name, strconv.Itoa(index))
+	return mount, m.mountSubPath(args.Pod, v, path.Clean(subPath), mount)
+}
+
+// mountSubPath mounts a part of a volume on mount.HostPath.
+func (m *Manager) mountSubPath(pod *v1.Pod, v *volume, subPath string, mount nodekit.Mount) error {
 	// The lock keeps an update from removing the version that the path leads to.
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	propagates := mount.Propagation != "" && mount.Propagation != v1.MountPropagationNone
-	if err := bindSubPath(v.source.Path, subPath, mount.HostPath, propagates); err != nil {
-		return nodekit.Mount{}, fmt.Errorf("failed to prepare subPath: %w", withoutPath(err))
+	var err error
+	if m.isProjection(Spec{Pod: pod, Volume: v.spec}) && subPath != "." {
+		var mounted bool
+		if mounted, err = m.mountSnapshot(v, subPath, mount.HostPath); err == nil && !mounted {
+			return errNoSuchKey
+		}
+	} else {
+		propagates := mount.Propagation != "" && mount.Propagation != v1.MountPropagationNone
+		err = bindSubPath(v.source.Path, subPath, mount.HostPath, propagates)
 	}
-	return mount, nil
+	if err != nil {
+		return fmt.Errorf("failed to prepare subPath: %w", withoutPath(err))
+	}
+	return nil
 }
 
 // makeLateMountPoints serves an ephemeral container, which the volume's set-up
@@ -106,8 +131,7 @@ func (m *Manager) makeLateMountPoints(args nodekit.ContainerArgs, v *volume) err
 	if c, ok := podspec.Find(args.Pod, args.Container.Name); !ok || c.Kind != podspec.Ephemeral {
 		return nil
 	}
-	_, projected := projectionOf(v.spec)
-	if _, byPlugin := m.pluginFor(spec); byPlugin || !projected {
+	if !m.isProjection(spec) {
 		return nil
 	}
 	return makeNestedMountPoints(v.source.Path, spec)

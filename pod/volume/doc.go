@@ -33,6 +33,10 @@
 // soon as their source does. They are links into the directory ..data, itself a
 // link that is replaced in one step, so a reader never sees half an update.
 //
+// A subPath of such a volume is a copy, made when the container is created, that no
+// update touches. If its key has gone by the next start, the container gets the last
+// copy. If the key never existed, nothing is mounted, and an event says so.
+//
 // # Directories
 //
 // Volumes are where the kubelet keeps them, in the same form:

@@ -15,6 +15,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/utils/ptr"
 
+	"github.com/nodekit/nodekit/internal/exactmode"
 	"github.com/nodekit/nodekit/internal/poddir"
 	"github.com/nodekit/nodekit/internal/podspec"
 )
@@ -138,7 +139,7 @@ func hugePageSize(pod *v1.Pod, medium string) (int64, error) {
 }
 
 // makeDirs makes directories within a pod's directory.
-func makeDirs(path string) error { return os.MkdirAll(path, poddir.Mode) }
+func makeDirs(path string) error { return exactmode.MkdirAll(path, poddir.Mode) }
 
 func exists(path string) bool {
 	_, err := os.Lstat(path)

@@ -10,6 +10,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/nodekit/nodekit/internal/exactmode"
 )
 
 // hostPathTypes says what each type demands.
@@ -45,23 +47,14 @@ func checkHostPath(path string, kind v1.HostPathType) error {
 	missing := errors.Is(err, fs.ErrNotExist)
 	switch {
 	case missing && kind == v1.HostPathDirectoryOrCreate:
-		return os.MkdirAll(path, 0o755)
+		return exactmode.MkdirAll(path, 0o755)
 	case missing && kind == v1.HostPathFileOrCreate:
-		return touch(path, 0o644)
+		return exactmode.Touch(path, 0o644)
 	case missing, err == nil && info.Mode().Type() != want.mode:
 		return fmt.Errorf("hostPath type check failed: %s is not a %s", path, want.noun)
 	default:
 		return err
 	}
-}
-
-// touch creates a file unless it exists.
-func touch(path string, mode fs.FileMode) error {
-	file, err := os.OpenFile(path, os.O_CREATE, mode)
-	if err != nil {
-		return err
-	}
-	return file.Close()
 }
 
 func hasBackstep(path string) bool { return slices.Contains(strings.Split(path, "/"), "..") }

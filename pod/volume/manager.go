@@ -199,7 +199,10 @@ func (m *Manager) ensure(ctx context.Context, p *podVolumes, v *volume) error {
 	} else if err != nil {
 		return setUpError(v, err)
 	}
-	source.ReadOnly = source.ReadOnly || spec.readOnly()
+	if spec.readOnly() {
+		source.ReadOnly = true
+		source.SELinuxRelabel = false // Labels are part of the files, and others may rely on them.
+	}
 	v.source, v.dirName = &source, spec.dirName()
 	return nil
 }

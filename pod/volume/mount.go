@@ -40,13 +40,17 @@ var bindFlags = map[string]uintptr{
 	"strictatime": unix.MS_STRICTATIME, "nosymfollow": unix.MS_NOSYMFOLLOW,
 }
 
-// applyMountOptions adds options to a bind mount, which keeps the restrictions of
-// its source. It can be repeated.
-func applyMountOptions(target string, options []string) error {
-	var flags uintptr
+func mountFlags(options []string) (flags uintptr) {
 	for option := range strings.SplitSeq(strings.Join(options, ","), ",") {
 		flags |= bindFlags[option]
 	}
+	return flags
+}
+
+// applyMountOptions adds options to a bind mount, which keeps the restrictions of
+// its source. It can be repeated.
+func applyMountOptions(target string, options []string) error {
+	flags := mountFlags(options)
 	if flags == 0 {
 		return nil
 	}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/nodekit/nodekit/internal/exactmode"
 	"github.com/nodekit/nodekit/internal/podspec"
 )
 
@@ -49,6 +50,13 @@ func projectionOf(source *v1.Volume) (projection, bool) {
 	}
 }
 
+// isProjection reports whether the manager itself writes a volume's files.
+func (m *Manager) isProjection(spec Spec) bool {
+	_, projected := projectionOf(spec.Volume)
+	_, byPlugin := m.pluginFor(spec)
+	return projected && !byPlugin
+}
+
 // showsPodChanges reports whether a volume has a file that an update of the pod
 // can change. The volume that nearly every pod gets has only its namespace.
 func showsPodChanges(source *v1.Volume) bool {
@@ -80,7 +88,7 @@ func (m *Manager) setUpProjection(ctx context.Context, dir podDir, spec Spec) (S
 	}
 	// No container uses files from before a reboot, and a crash may have emptied them.
 	fromEarlierBoot := adopted && !touchedSinceBoot(marker)
-	switch err := m.project(ctx, source.Path, spec); {
+	switch err := m.project(ctx, dir, spec); {
 	case err == nil && fromEarlierBoot:
 		return source, os.NewSyscallError("utimes", unix.Utimes(marker, nil))
 	case err != nil && adopted && !fromEarlierBoot:
@@ -102,6 +110,17 @@ func touchedSinceBoot(file string) bool {
 // makeNestedMountPoints makes the directories on which containers mount other
 // volumes within this one. The runtime can't, because this one is read-only.
 func makeNestedMountPoints(dir string, spec Spec) error {
+	for _, point := range nestedMountPoints(spec) {
+		if err := exactmode.MkdirAll(filepath.Join(dir, point), 0o755); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// nestedMountPoints returns their paths within the volume.
+func nestedMountPoints(spec Spec) []string {
+	var points []string
 	for c := range podspec.All(spec.Pod) {
 		for _, outer := range c.VolumeMounts {
 			if outer.Name != spec.Volume.Name || outer.SubPath != "" || outer.SubPathExpr != "" {
@@ -110,19 +129,17 @@ func makeNestedMountPoints(dir string, spec Spec) error {
 			for _, inner := range c.VolumeMounts {
 				nested, ok := strings.CutPrefix(path.Join("/", inner.MountPath), path.Join("/", outer.MountPath)+"/")
 				if ok && !strings.HasPrefix(nested, reservedPrefix) {
-					if err := os.MkdirAll(filepath.Join(dir, nested), 0o755); err != nil {
-						return err
-					}
+					points = append(points, nested)
 				}
 			}
 		}
 	}
-	return nil
+	return points
 }
 
-// project makes the files in dir what the volume's sources say now. If a source
-// fails, none of them change.
-func (m *Manager) project(ctx context.Context, dir string, spec Spec) error {
+// project makes a volume's files what its sources say now. If a source fails, none
+// of them change.
+func (m *Manager) project(ctx context.Context, dir podDir, spec Spec) error {
 	p, _ := projectionOf(spec.Volume)
 	parts := make([]files, len(p.Sources))
 	failures := make([]error, len(p.Sources))
@@ -141,5 +158,14 @@ func (m *Manager) project(ctx context.Context, dir string, spec Spec) error {
 	for _, part := range parts {
 		maps.Copy(merged, part)
 	}
-	return writeAtomically(dir, merged, fsGroup(spec.Pod))
+	volume := dir.volume(p.plugin, spec)
+	inUse := func(entry string) bool {
+		holdsMountPoint := func(point string) bool { return strings.HasPrefix(point+"/", entry+"/") }
+		if slices.ContainsFunc(nestedMountPoints(spec), holdsMountPoint) {
+			return true
+		}
+		isVersion := strings.HasPrefix(entry, reservedPrefix)
+		return isVersion && boundAsSubPath(filepath.Join(volume, entry), filepath.Join(dir.subPaths(), spec.dirName()))
+	}
+	return writeAtomically(volume, merged, fsGroup(spec.Pod), inUse)
 }

@@ -53,7 +53,7 @@ func TestFailedUpdateKeepsTheFilesAndIsRetried(t *testing.T) {
 		check.Equal(t, "events", r.events, []string{`FailedMount: MountVolume.SetUp failed for volume "v0" : configmap "app" not found`})
 
 		r.set("second", false)
-		time.Sleep(2 * minRetryDelay)
+		time.Sleep(2 * refreshBackOff.Initial)
 		check.Equal(t, "file", read(dir, "key"), "second")
 	})
 }

@@ -6,15 +6,12 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/nodekit/nodekit/internal/backoff"
 	"github.com/nodekit/nodekit/internal/event"
 )
 
-const (
-	minRetryDelay = time.Second
-	maxRetryDelay = 2 * time.Minute
-)
+var refreshBackOff = backoff.Policy{Initial: time.Second, Max: 2 * time.Minute}
 
 // retry is the state of a volume whose files are out of date.
 type retry struct {
@@ -52,10 +49,10 @@ func (m *Manager) refresh(p *podVolumes, v *volume) {
 		defer v.mu.Unlock()
 		v.queued.Store(false)
 		spec := Spec{Pod: p.pod.Load(), Volume: v.spec}
-		if _, byPlugin := m.pluginFor(spec); byPlugin || v.source == nil || p.alive.Err() != nil {
+		if !m.isProjection(spec) || v.source == nil || p.alive.Err() != nil {
 			return
 		}
-		switch err := m.project(ctx, v.source.Path, spec); {
+		switch err := m.project(ctx, p.dir, spec); {
 		case err == nil:
 			v.retry.stop()
 			v.retry = retry{}
@@ -70,6 +67,6 @@ func (m *Manager) refresh(p *podVolumes, v *volume) {
 func (m *Manager) retryLater(p *podVolumes, v *volume, err error) {
 	event.Pod(m.opts.Recorder, p.pod.Load()).Warningf(reasonFailedMount, "%v", setUpError(v, err))
 	v.retry.stop()
-	v.retry.delay = min(max(2*v.retry.delay, minRetryDelay), maxRetryDelay)
-	v.retry.timer = time.AfterFunc(wait.Jitter(v.retry.delay, 0.2), func() { m.refresh(p, v) })
+	v.retry.delay = refreshBackOff.Next(v.retry.delay)
+	v.retry.timer = time.AfterFunc(backoff.Jitter(v.retry.delay), func() { m.refresh(p, v) })
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/nodekit/nodekit/internal/exactmode"
 )
 
 var (
@@ -45,7 +47,7 @@ func bindSubPath(volume, subPath, target string, propagates bool) error {
 	if info.IsDir() {
 		err = makeDirs(target)
 	} else if err = makeDirs(filepath.Dir(target)); err == nil {
-		err = touch(target, 0o640)
+		err = exactmode.Touch(target, 0o640)
 	}
 	if err != nil {
 		return err
