@@ -9,6 +9,9 @@ import (
 // no answer. A postStart or preStop handler is then run again, where any other error fails it.
 var ErrRuntimeUnavailable = errors.New("the container runtime did not answer")
 
+// ErrNotRunning says that the container or pod that a stream is for does not run.
+var ErrNotRunning = errors.New("it is not running")
+
 // RefusalError says that a pod will never run on this node. Returned from
 // [Admitter.AdmitPod], it makes the pod Failed.
 type RefusalError struct {

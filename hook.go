@@ -134,7 +134,8 @@ type StartArgs struct {
 
 // StatusAmender adds to a pod's status.
 type StatusAmender interface {
-	// AmendStatus edits args.Status. It must not block.
+	// AmendStatus edits args.Status. It must not block. To set a condition, append it:
+	// the last of each type counts, its times are filled in, and the node writes it.
 	AmendStatus(args StatusArgs)
 }
 

@@ -10,18 +10,29 @@ import (
 	"k8s.io/utils/dump"
 )
 
-// IsStatic reports whether the node's own copy of a pod came from a source
-// other than the API server.
-func IsStatic(pod *v1.Pod) bool {
-	source, ok := pod.Annotations[SourceAnnotation]
-	return ok && PodSource(source) != SourceAPI
-}
+// IsMirrored reports whether the node's own copy of a pod came from a source other than
+// the API server, which then has at most a mirror of it.
+func IsMirrored(pod *v1.Pod) bool { return sourceOf(pod).Mirrored() }
+
+// IsStatic reports whether the node's own copy of a pod came from a manifest. A pod of a
+// vendor's source is mirrored, but not static.
+func IsStatic(pod *v1.Pod) bool { return sourceOf(pod).Static() }
+
+func sourceOf(pod *v1.Pod) PodSource { return PodSource(pod.Annotations[SourceAnnotation]) }
 
 // IsCritical reports whether a pod is static or has a system priority class. Such a
 // pod is never evicted, and may preempt others.
 func IsCritical(pod *v1.Pod) bool {
 	const systemCritical = 2_000_000_000
-	return IsStatic(pod) || pod.Spec.Priority != nil && *pod.Spec.Priority >= systemCritical
+	if IsStatic(pod) {
+		return true
+	}
+	if priority := pod.Spec.Priority; priority != nil {
+		return *priority >= systemCritical
+	}
+	// Only an API server turns the name into a number.
+	class := pod.Spec.PriorityClassName
+	return class == "system-node-critical" || class == "system-cluster-critical"
 }
 
 // IsSidecar reports whether an init container runs beside the app containers.

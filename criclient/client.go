@@ -9,6 +9,8 @@ import (
 	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/nodekit/nodekit"
 )
 
 const defaultRequestTimeout = 2 * time.Minute
@@ -26,6 +28,9 @@ type Options struct {
 	// Dial opens connections in place of [net.Dialer]. The network is "unix"
 	// or "tcp".
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+
+	// Observer, if set, sees every call.
+	Observer nodekit.Observer
 }
 
 // A Client talks to one container runtime. It is safe for concurrent use.
@@ -52,13 +57,13 @@ func New(endpoint string, opts Options) (*Client, error) {
 		dial = new(net.Dialer).DialContext
 	}
 
-	runtimeConn, err := newConnection(endpoint, dial, limits)
+	runtimeConn, err := newConnection(endpoint, dial, limits, observed{opts.Observer})
 	if err != nil {
 		return nil, fmt.Errorf("criclient: runtime endpoint %q: %w", endpoint, err)
 	}
 	imageConn := runtimeConn
 	if opts.ImageEndpoint != "" && opts.ImageEndpoint != endpoint {
-		if imageConn, err = newConnection(opts.ImageEndpoint, dial, limits); err != nil {
+		if imageConn, err = newConnection(opts.ImageEndpoint, dial, limits, observed{opts.Observer}); err != nil {
 			return nil, errors.Join(fmt.Errorf("criclient: image endpoint %q: %w", opts.ImageEndpoint, err), runtimeConn.close())
 		}
 	}

@@ -36,10 +36,11 @@ type dialFunc = func(ctx context.Context, network, address string) (net.Conn, er
 
 // A connection is a gRPC channel that notices when its socket is lost.
 type connection struct {
-	grpc    *grpc.ClientConn
-	session atomic.Pointer[session]
-	closed  chan struct{}
-	close   func() error
+	endpoint string
+	grpc     *grpc.ClientConn
+	session  atomic.Pointer[session]
+	closed   chan struct{}
+	close    func() error
 }
 
 // A session is what is known of the process behind one socket. A call takes
@@ -50,12 +51,12 @@ type session struct {
 	ended         chan struct{}
 }
 
-func newConnection(endpoint string, dial dialFunc, limits deadlines) (*connection, error) {
+func newConnection(endpoint string, dial dialFunc, limits deadlines, calls observed) (*connection, error) {
 	network, address, err := parseEndpoint(endpoint)
 	if err != nil {
 		return nil, err
 	}
-	c := &connection{closed: make(chan struct{})}
+	c := &connection{endpoint: endpoint, closed: make(chan struct{})}
 	c.session.Store(&session{ended: make(chan struct{})})
 
 	// The address goes round gRPC's target, which would read it as a URL.
@@ -76,8 +77,8 @@ func newConnection(endpoint string, dial dialFunc, limits deadlines) (*connectio
 		grpc.WithStaticStreamWindowSize(window),
 		grpc.WithStaticConnWindowSize(window),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageSize)),
-		grpc.WithUnaryInterceptor(limits.interceptUnary),
-		grpc.WithStreamInterceptor(limits.interceptStream),
+		grpc.WithChainUnaryInterceptor(calls.interceptUnary, limits.interceptUnary),
+		grpc.WithChainStreamInterceptor(calls.interceptStream, limits.interceptStream),
 	)
 	if err != nil {
 		return nil, err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -13,6 +12,8 @@ import (
 	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/nodekit/nodekit/internal/backoff"
 )
 
 const (
@@ -127,8 +128,8 @@ func (c *Client) followEvents(ctx context.Context, queue *eventQueue) {
 		if status.Code(err) == codes.Unimplemented {
 			restarted = session.ended
 		} else {
-			retry = time.After(delay - rand.N(delay/5))
-			delay = min(2*delay, maxResubscribeDelay)
+			retry = time.After(backoff.Jitter(delay))
+			delay = backoff.Policy{Initial: minRetryDelay, Max: maxResubscribeDelay}.Next(delay)
 		}
 		select {
 		case <-retry:

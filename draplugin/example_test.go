@@ -12,7 +12,7 @@ import (
 	drav1 "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"github.com/nodekit/nodekit/draplugin"
-	"github.com/nodekit/nodekit/draplugin/registration"
+	"github.com/nodekit/nodekit/registration"
 )
 
 // A registration.Watcher usually makes the call to Register.

@@ -16,9 +16,9 @@ import (
 	drav1 "k8s.io/kubelet/pkg/apis/dra/v1"
 	drav1beta1 "k8s.io/kubelet/pkg/apis/dra/v1beta1"
 
-	"github.com/nodekit/nodekit/draplugin/internal/localgrpc"
-	"github.com/nodekit/nodekit/draplugin/registration"
+	"github.com/nodekit/nodekit/internal/localgrpc"
 	"github.com/nodekit/nodekit/internal/unixsocket"
+	"github.com/nodekit/nodekit/registration"
 )
 
 // instance is one registration of a driver.

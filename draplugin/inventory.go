@@ -15,9 +15,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/nodekit/nodekit/draplugin/internal/localgrpc"
 	"github.com/nodekit/nodekit/draplugin/inventory"
 	"github.com/nodekit/nodekit/draplugin/inventory/apiv1"
+	"github.com/nodekit/nodekit/internal/localgrpc"
 )
 
 // inventorySource is where an instance serves its inventory.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/draplugin/inventory"
-	"github.com/nodekit/nodekit/draplugin/registration"
 	"github.com/nodekit/nodekit/internal/event"
+	"github.com/nodekit/nodekit/registration"
 )
 
 // Publisher keeps drivers' ResourceSlices. slicesync.Controller is one, and has

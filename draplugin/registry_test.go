@@ -10,7 +10,7 @@ import (
 	drav1 "k8s.io/kubelet/pkg/apis/dra/v1"
 	drav1beta1 "k8s.io/kubelet/pkg/apis/dra/v1beta1"
 
-	"github.com/nodekit/nodekit/draplugin/registration"
+	"github.com/nodekit/nodekit/registration"
 	"github.com/nodekit/nodekit/test/testbed/check"
 )
 

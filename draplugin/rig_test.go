@@ -17,7 +17,7 @@ import (
 	drav1 "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"github.com/nodekit/nodekit/draplugin/inventory"
-	"github.com/nodekit/nodekit/draplugin/registration"
+	"github.com/nodekit/nodekit/registration"
 	"github.com/nodekit/nodekit/test/testbed/check"
 )
 

@@ -9,12 +9,11 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/nodekit/nodekit/draplugin/internal/retry"
+	"github.com/nodekit/nodekit/internal/backoff"
 )
 
-// maxStreamDelay is the longest wait to reopen a stream, and how long one must
-// last for the next wait to be the shortest.
-const maxStreamDelay = 5 * time.Second
+// streamBackOff starts afresh once a stream has lasted as long as its longest delay.
+var streamBackOff = backoff.Policy{Initial: 50 * time.Millisecond, Max: 5 * time.Second}
 
 // stream is a server-streaming call of a driver's that is reopened whenever it ends.
 type stream[Message any] struct {
@@ -27,7 +26,7 @@ type stream[Message any] struct {
 
 // follow returns when ctx ends, or when it finds that the driver lacks the service.
 func (s stream[Message]) follow(ctx context.Context) (unimplemented bool) {
-	for backoff := (retry.Backoff{Max: maxStreamDelay}); ; {
+	for retries := streamBackOff.Retrier(); ; {
 		opened := time.Now()
 		err := s.read(ctx)
 		switch {
@@ -35,16 +34,16 @@ func (s stream[Message]) follow(ctx context.Context) (unimplemented bool) {
 			return false
 		case status.Code(err) == codes.Unimplemented:
 			return true
-		case time.Since(opened) > maxStreamDelay:
-			backoff.Reset()
+		case time.Since(opened) > streamBackOff.Max:
+			retries.Reset()
 		}
-		if backoff.Fresh() {
+		if retries.Fresh() {
 			logr.FromContextOrDiscard(ctx).Info("A DRA driver's stream ended, and will be reopened", "stream", s.name, "err", err)
 		}
 		if s.broken != nil {
 			s.broken(err)
 		}
-		if !backoff.Wait(ctx) {
+		if retries.Wait(ctx) != nil {
 			return false
 		}
 	}

@@ -25,10 +25,10 @@ func filesWith(t *testing.T, contents map[string]string) Files {
 
 func TestFilesServeAManagerAlone(t *testing.T) {
 	want := map[string]string{
-		"kubepods":                "20971520 20971520 max",
-		"kubepods/burstable":      "0 20971520 max",
+		"kubepods":                "20971520 20971520 1234567890",
+		"kubepods/burstable":      "0 20971520 1234567890",
 		"kubepods/burstable/podb": "0 20971520 31457280",
-		"kubepods/besteffort":     "0 0 max",
+		"kubepods/besteffort":     "0 0 1234567890",
 	}
 	names, contents := []string{minFile, lowFile, highFile}, map[string]string{"cgroup.controllers": "cpu memory pids\n"}
 	for dir := range want {

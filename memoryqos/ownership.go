@@ -129,14 +129,13 @@ func (m *Manager) write(ctx context.Context, path string, want nodekit.MemoryQoS
 		return err
 	}
 	if m.inspector != nil {
-		have, err := m.inspector.MemoryQoS(path)
-		if err != nil {
-			return fmt.Errorf("reading memory QoS of cgroup %s: %w", path, err)
+		// If the cgroup can't be read, the write says why.
+		if have, err := m.inspector.MemoryQoS(path); err == nil {
+			if differing(have, want).intersection(files) == (fileSet{}) {
+				return nil
+			}
+			want = files.overlay(have, want)
 		}
-		if differing(have, want).intersection(files) == (fileSet{}) {
-			return nil
-		}
-		want = files.overlay(have, want)
 	}
 	if err := m.cgroups.SetMemoryQoS(ctx, path, want); err != nil {
 		return fmt.Errorf("setting memory QoS of cgroup %s: %w", path, err)

@@ -155,7 +155,7 @@ func (m *Manager) updateContainer(ctx context.Context, c nodekit.LiveContainer) 
 func (m *Manager) writeAncestors(ctx context.Context) error {
 	m.writing.Lock()
 	defer m.writing.Unlock()
-	wanted := map[string]nodekit.MemoryQoS{}
+	wanted := map[string]nodekit.MemoryQoS{m.cgroups.QOSPath(v1.PodQOSBestEffort): {}}
 	if sum, complete := m.sum(); complete {
 		wanted[m.cgroups.QOSPath(v1.PodQOSGuaranteed)], wanted[m.cgroups.QOSPath(v1.PodQOSBurstable)] = ancestors(sum)
 	}

@@ -26,8 +26,8 @@ func (b *Broadcaster) Put(pod *v1.Pod) error {
 		return fmt.Errorf("podwatch: pod %q has no metadata.uid", pod.Name)
 	}
 	source := nodekit.SourceAPI
-	if nodekit.IsStatic(pod) {
-		source = nodekit.SourceFile
+	if nodekit.IsMirrored(pod) {
+		source = nodekit.PodSource(pod.Annotations[nodekit.SourceAnnotation])
 	}
 	b.own.Put(source, pod)
 	return nil

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"iter"
 	"maps"
-	"math/rand/v2"
 	"net"
 	"slices"
 	"time"
@@ -19,6 +18,7 @@ import (
 	podsapi "k8s.io/kubelet/pkg/apis/pods/v1alpha1"
 
 	"github.com/nodekit/nodekit/internal/background"
+	"github.com/nodekit/nodekit/internal/backoff"
 )
 
 const (
@@ -42,7 +42,8 @@ const (
 func Follow(ctx context.Context, socket string) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
 		f := follower{known: map[types.UID][]byte{}}
-		for retry := firstRetry; ; retry = min(2*retry, lastRetry) {
+		retries := backoff.Policy{Initial: firstRetry, Max: lastRetry}
+		for retry := firstRetry; ; retry = retries.Next(retry) {
 			for event, err := range f.reconcile(receive(ctx, socket)) {
 				if err != nil {
 					err = fmt.Errorf("watching pods at %s: %w", socket, err)
@@ -54,7 +55,7 @@ func Follow(ctx context.Context, socket string) iter.Seq2[Event, error] {
 					retry = firstRetry
 				}
 			}
-			if background.Sleep(ctx, retry-rand.N(retry/4)) != nil {
+			if background.Sleep(ctx, backoff.Jitter(retry)) != nil {
 				return
 			}
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/podspec"
+	"github.com/nodekit/nodekit/internal/podstate"
 )
 
 // Kind is the purpose of a probe, spelt as in events and metrics.
@@ -98,7 +99,7 @@ func (m *Manager) reconcile(c *container, now time.Time) {
 }
 
 func (m *Manager) update(p *pod, target Target, now time.Time) {
-	state := target.State
+	state := podstate.NewestFirst(target.State)
 	if state == nil {
 		state = &nodekit.PodState{}
 	}

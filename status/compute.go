@@ -22,7 +22,8 @@ type Input struct {
 	// Previous is the status last computed or, after a restart, last published.
 	// It supplies what a runtime forgets. If nil, Pod.Status stands in.
 	Previous *v1.PodStatus
-	// State is what the runtime observes. It need not have any sandboxes.
+	// State is what the runtime observes. It need not have any sandboxes, and its
+	// lists may be in any order.
 	State *nodekit.PodState
 	// Verdicts are what the probes of the running containers found.
 	Verdicts nodekit.Verdicts
@@ -103,7 +104,7 @@ type podView struct {
 func newPodView(in Input) *podView {
 	p := &podView{Input: in}
 	p.Previous = cmp.Or(in.Previous, &in.Pod.Status)
-	p.State = podstate.Complete(in.Pod, in.State, p.Previous, in.HostIPs)
+	p.State = podstate.Complete(in.Pod, podstate.NewestFirst(in.State), p.Previous, in.HostIPs)
 	p.Ending = in.Ending || in.Failure != nil || in.Pod.DeletionTimestamp != nil || p.finalStatus() != nil
 	p.initialized = podstate.Initialized(p.Pod, p.State)
 
@@ -122,7 +123,7 @@ func newPodView(in Input) *podView {
 
 // generation is 0 for a static pod, whose mirror counts generations of its own.
 func (p *podView) generation() int64 {
-	if nodekit.IsStatic(p.Pod) {
+	if nodekit.IsMirrored(p.Pod) {
 		return 0
 	}
 	return p.Pod.Generation

@@ -90,8 +90,8 @@ func mirrored(pod *v1.Pod) (types.UID, bool) {
 }
 
 func sourceOf(pod *v1.Pod) nodekit.PodSource {
-	if nodekit.IsStatic(pod) {
-		return nodekit.SourceFile
+	if nodekit.IsMirrored(pod) {
+		return nodekit.PodSource(pod.Annotations[nodekit.SourceAnnotation])
 	}
 	return nodekit.SourceAPI
 }

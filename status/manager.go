@@ -63,6 +63,11 @@ type Manager struct {
 	writers map[types.UID]*writer
 	// finished maps a pod to the life for which Finish was called.
 	finished map[types.UID]uint64
+	// owned has the conditions that OwnCondition has named for each pod.
+	owned map[types.UID][]v1.PodConditionType
+	// active counts the writers that have work, and idle is closed while none has.
+	active int
+	idle   chan struct{}
 	// start runs a writer. It is nil unless Run is running.
 	start func(*writer)
 }
@@ -74,6 +79,7 @@ func New(pods corev1.PodsGetter, opts Options) (*Manager, error) {
 		return nil, errors.New("status: Options.WriteTimeout must not be negative")
 	}
 	m := &Manager{pods: pods, opts: opts, writers: map[types.UID]*writer{}, finished: map[types.UID]uint64{}}
+	m.owned = map[types.UID][]v1.PodConditionType{}
 	m.opts.WriteTimeout = cmp.Or(opts.WriteTimeout, defaultWriteTimeout)
 	m.turns = make(chan struct{}, maxRequests)
 	if opts.Store == nil {
@@ -103,6 +109,7 @@ func (m *Manager) Run(ctx context.Context) error {
 		defer m.mu.Unlock()
 		if current == nil {
 			delete(m.finished, old.Pod.UID)
+			delete(m.owned, old.Pod.UID)
 		}
 		m.wake(cmp.Or(current, old).Pod.UID)
 	})
@@ -184,7 +191,36 @@ func (m *Manager) wake(uid types.UID) {
 	w.woken = true
 	if !w.active {
 		w.active = true
+		if m.active++; m.active == 1 {
+			m.idle = make(chan struct{})
+		}
 		m.start(w)
+	}
+}
+
+// Flush waits until every status that has been set is written, or ctx ends. It is for
+// an agent that is about to stop, and needs [Manager.Run] to be running.
+func (m *Manager) Flush(ctx context.Context) error {
+	m.mu.Lock()
+	active, idle := m.active, m.idle
+	m.mu.Unlock()
+	if active == 0 {
+		return nil
+	}
+	select {
+	case <-idle:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// OwnCondition adds to [Options.ConditionTypes] for one pod. Call it before SetStatus.
+func (m *Manager) OwnCondition(uid types.UID, condition v1.PodConditionType) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.pods != nil && !slices.Contains(m.owned[uid], condition) {
+		m.owned[uid] = append(slices.Clip(m.owned[uid]), condition)
 	}
 }
 
@@ -204,8 +240,15 @@ func (m *Manager) adoptTimes(uid types.UID) {
 	}
 }
 
-// owns reports whether the node is the one to write this condition.
-func (m *Manager) owns(condition *v1.PodCondition) bool {
-	return nodeOwns(condition.Type) || slices.Contains(m.opts.ConditionTypes, condition.Type) ||
-		condition.Type == v1.DisruptionTarget && condition.Reason == v1.PodReasonTerminationByKubelet
+// ownership returns a test of whether the node is the one to write a condition of a pod.
+func (m *Manager) ownership(uid types.UID) func(*v1.PodCondition) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	extra := slices.Concat(m.opts.ConditionTypes, m.owned[uid])
+	return func(condition *v1.PodCondition) bool {
+		if condition.Type == v1.DisruptionTarget && condition.Reason == v1.PodReasonTerminationByKubelet {
+			return true
+		}
+		return nodeOwns(condition.Type) || slices.Contains(extra, condition.Type)
+	}
 }

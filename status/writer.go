@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -16,13 +15,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
+	"github.com/nodekit/nodekit/internal/backoff"
 )
 
-// The bounds of the time from the start of a failed request to its retry.
-const (
-	firstRetry = 200 * time.Millisecond
-	lastRetry  = 4 * time.Second
-)
+// retryBackOff is the time from the start of a failed request to its retry.
+var retryBackOff = backoff.Policy{Initial: 200 * time.Millisecond, Max: 4 * time.Second}
 
 // writer makes the requests for one UID, one at a time. It has a goroutine only
 // while it has work. It outlasts a life of the pod, so that the next life's writes
@@ -55,25 +53,22 @@ type remote struct {
 }
 
 func (w *writer) run(ctx context.Context) {
-	delay := firstRetry
-	for again := false; w.proceed(ctx, again); {
+	var delay time.Duration // zero unless the last request failed
+	for w.proceed(ctx, delay > 0) {
 		began := time.Now()
 		err := w.syncInTurn(ctx)
-		if again = err != nil; !again || ctx.Err() != nil {
-			delay = firstRetry
+		if err == nil || ctx.Err() != nil {
+			delay = 0
 			continue
 		}
-		if log := logr.FromContextOrDiscard(ctx); delay == firstRetry {
+		if log := logr.FromContextOrDiscard(ctx); delay == 0 {
 			log.Error(err, "Request failed, retrying until it succeeds", "podUID", w.uid)
 		} else {
 			log.V(2).Info("Request failed again", "podUID", w.uid, "err", err)
 		}
 		// A newer status waits too, or a busy pod would hammer a failing server.
-		select {
-		case <-ctx.Done():
-		case <-time.After(delay - rand.N(delay/2) - time.Since(began)):
-		}
-		delay = min(2*delay, lastRetry)
+		delay = retryBackOff.Next(delay)
+		_ = background.Sleep(ctx, backoff.Jitter(delay)-time.Since(began))
 	}
 }
 
@@ -84,6 +79,11 @@ func (w *writer) proceed(ctx context.Context, again bool) bool {
 	defer m.mu.Unlock()
 	w.active = (w.woken || again) && ctx.Err() == nil
 	w.woken = false
+	if !w.active {
+		if m.active--; m.active == 0 {
+			close(m.idle)
+		}
+	}
 	if !w.active && m.opts.Store.Get(w.uid) == nil {
 		delete(m.writers, w.uid)
 	}
@@ -163,7 +163,8 @@ func (w *writer) write(ctx context.Context, snapshot *nodekit.PodSnapshot) error
 		keepTimes(status, current)
 		fillTimes(status, time.Now())
 	}
-	wanted, held := newNodeFields(status, m.owns), newNodeFields(current, m.owns)
+	owns := m.ownership(w.uid)
+	wanted, held := newNodeFields(status, owns), newNodeFields(current, owns)
 	wantedDigest, heldDigest := wanted.digest(), held.digest()
 	if !r.unsure && (wantedDigest == heldDigest || wantedDigest == r.sent && heldDigest == r.held) {
 		return nil
@@ -181,7 +182,7 @@ func (w *writer) write(ctx context.Context, snapshot *nodekit.PodSnapshot) error
 			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID,
 			ResourceVersion: answer.ResourceVersion, DeletionTimestamp: answer.DeletionTimestamp,
 		}}
-		stored, removed := newNodeFields(&answer.Status, m.owns), wanted.surplus(held)
+		stored, removed := newNodeFields(&answer.Status, owns), wanted.surplus(held)
 		if slices.ContainsFunc(wanted.surplus(stored), func(t v1.PodConditionType) bool { return !slices.Contains(removed, t) }) {
 			// The server had a condition that the watch had not shown. That takes another write.
 			r.unsure = true

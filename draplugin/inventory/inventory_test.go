@@ -15,8 +15,8 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	"pgregory.net/rapid"
 
-	"github.com/nodekit/nodekit/draplugin/internal/localgrpc"
 	"github.com/nodekit/nodekit/draplugin/inventory/apiv1"
+	"github.com/nodekit/nodekit/internal/localgrpc"
 	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
@@ -210,8 +210,8 @@ func TestPartsLinkOnlyWhatTheyNeed(t *testing.T) {
 		".":               {"k8s.io/client-go", "k8s.io/kubelet", "k8s.io/dynamic-resource-allocation"},
 		"..":              {"k8s.io/client-go", "draplugin/claims", "draplugin/slicesync"},
 		"../registration": {"k8s.io/client-go", "k8s.io/api/", "draplugin/inventory"},
-		"../claims":       {"k8s.io/client-go", "draplugin/inventory", "draplugin/registration"},
-		"../slicesync":    {"k8s.io/kubelet", "draplugin/claims", "draplugin/registration"},
+		"../claims":       {"k8s.io/client-go", "draplugin/inventory", "registration"},
+		"../slicesync":    {"k8s.io/kubelet", "draplugin/claims", "registration"},
 	} {
 		imports, err := exec.CommandContext(t.Context(), "go", "list", "-deps", dir).Output()
 		check.Must(t, err)

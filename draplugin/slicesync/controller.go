@@ -13,18 +13,18 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourceclient "k8s.io/client-go/kubernetes/typed/resource/v1"
-	"k8s.io/dynamic-resource-allocation/resourceslice"
 
-	"github.com/nodekit/nodekit/draplugin/internal/retry"
 	"github.com/nodekit/nodekit/draplugin/inventory"
 	"github.com/nodekit/nodekit/internal/background"
+	"github.com/nodekit/nodekit/internal/backoff"
 )
 
-const (
-	defaultGracePeriod = 30 * time.Second
-	maxRetryDelay      = 5 * time.Second
-	// maxSweepDelay is long because every node sweeps, and a cluster without DRA forbids it for good.
-	maxSweepDelay = 5 * time.Minute
+const defaultGracePeriod = 30 * time.Second
+
+var (
+	requestBackOff = backoff.Policy{Initial: 50 * time.Millisecond, Max: 5 * time.Second}
+	// sweepBackOff is long because every node sweeps, and a cluster without DRA forbids it for good.
+	sweepBackOff = backoff.Policy{Initial: 50 * time.Millisecond, Max: 5 * time.Minute}
 )
 
 // NodeGetter reads Nodes. client-go's NodeInterface is one.
@@ -58,12 +58,13 @@ type driver struct {
 
 	// removeAt is zero while the driver is present.
 	removeAt time.Time
-	// resources are nil unless the controller publishes for the driver.
-	resources *resourceslice.DriverResources
-	// vetted are the slices of resources. spare are those that passed in a later
+	// pools are nil unless the controller publishes for the driver.
+	pools *wantedPools
+	// vetted are the slices of pools. spare are those that passed in a later
 	// inventory that did not, so that the next attempt need not start again.
 	vetted, spare vettedSlices
-	// stopPublishing is nil while there is no publisher.
+	// publisher is nil until it has been started for the pools.
+	publisher      *publisher
 	stopPublishing context.CancelFunc
 }
 
@@ -136,7 +137,7 @@ func (c *Controller) Publish(ctx context.Context, driverName string, pools ...in
 			return err
 		}
 	}
-	resources, vetted, err := c.slices.vet(ctx, driverName, pools, current, spare)
+	wanted, vetted, err := c.slices.vet(ctx, driverName, pools, current, spare)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -148,7 +149,12 @@ func (c *Controller) Publish(ctx context.Context, driverName string, pools ...in
 		return err
 	}
 	d := c.driver(driverName)
-	d.removeAt, d.resources, d.vetted, d.spare = time.Time{}, resources, vetted, nil
+	d.removeAt = time.Time{}
+	d.pools = &wanted
+	d.vetted, d.spare = vetted, nil
+	if d.publisher != nil {
+		d.publisher.want(d.pools)
+	}
 	d.signal()
 	return nil
 }
@@ -180,24 +186,26 @@ func (d *driver) signal() {
 
 // cede stops the writes at once, even if the driver's goroutine is waiting for the API server.
 func (d *driver) cede() {
-	if d.stopPublishing != nil {
+	if d.publisher != nil {
 		d.stopPublishing()
 	}
-	d.resources, d.vetted, d.spare, d.stopPublishing = nil, nil, nil, nil
+	d.publisher = nil
+	d.pools = nil
+	d.vetted, d.spare = nil, nil
 }
 
 // findAbandoned has the slices removed whose drivers have not appeared since the start.
 func (c *Controller) findAbandoned(ctx context.Context) {
 	list, err := c.slices.api.List(ctx, c.slices.selectAll())
-	for backoff := (retry.Backoff{Max: maxSweepDelay}); err != nil; list, err = c.slices.api.List(ctx, c.slices.selectAll()) {
+	for retries := sweepBackOff.Retrier(); err != nil; list, err = c.slices.api.List(ctx, c.slices.selectAll()) {
 		// A cluster that doesn't serve the API has no slices.
 		if apierrors.IsNotFound(err) || ctx.Err() != nil {
 			return
 		}
-		if backoff.Fresh() {
+		if retries.Fresh() {
 			logr.FromContextOrDiscard(ctx).Error(err, "Could not list the node's ResourceSlices, and will keep trying")
 		}
-		if !backoff.Wait(ctx) {
+		if retries.Wait(ctx) != nil {
 			return
 		}
 	}
@@ -212,15 +220,15 @@ func (c *Controller) findAbandoned(ctx context.Context) {
 
 // untilAnswered repeats a request until it succeeds, is found invalid, or ctx ends.
 func untilAnswered(ctx context.Context, what string, request func() error) error {
-	for backoff := (retry.Backoff{Max: maxRetryDelay}); ; {
+	for retries := requestBackOff.Retrier(); ; {
 		err := request()
 		if err == nil || cannotHeal(err) {
 			return err
 		}
-		if backoff.Fresh() && ctx.Err() == nil {
+		if retries.Fresh() && ctx.Err() == nil {
 			logr.FromContextOrDiscard(ctx).Error(err, "A request failed, and will be repeated", "request", what)
 		}
-		if !backoff.Wait(ctx) {
+		if retries.Wait(ctx) != nil {
 			return fmt.Errorf("%w; the last attempt to %s: %w", ctx.Err(), what, err)
 		}
 	}

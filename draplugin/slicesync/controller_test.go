@@ -283,7 +283,7 @@ func TestSweepOutlastsAnOutage(t *testing.T) {
 		r.api.locked(func() { r.api.down = true })
 		r.after(time.Hour, nil)
 		r.api.locked(func() { r.api.down = false })
-		r.after(maxSweepDelay, counts{"delete collection": 1})
+		r.after(sweepBackOff.Max, counts{"delete collection": 1})
 	})
 }
 

@@ -12,7 +12,6 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/dynamic-resource-allocation/resourceslice"
 
 	"github.com/nodekit/nodekit/draplugin/inventory"
 )
@@ -38,7 +37,7 @@ type vettedSlices map[offer]vettedSlice
 //
 // Without this, one bad attribute would stop a pool half-way through a change of
 // generation, and a dropped field would rewrite the pool at each restart.
-func (s *nodeSlices) vet(ctx context.Context, driver string, pools []inventory.Pool, current, spare vettedSlices) (*resourceslice.DriverResources, vettedSlices, error) {
+func (s *nodeSlices) vet(ctx context.Context, driver string, pools []inventory.Pool, current, spare vettedSlices) (wantedPools, vettedSlices, error) {
 	dates := sync.OnceValue(func() taintDates {
 		all := taintDates{}
 		for _, slice := range current {
@@ -46,10 +45,10 @@ func (s *nodeSlices) vet(ctx context.Context, driver string, pools []inventory.P
 		}
 		return all
 	})
-	resources := &resourceslice.DriverResources{Pools: map[string]resourceslice.Pool{}}
+	wanted := wantedPools{}
 	vetted := vettedSlices{}
 	for _, pool := range pools {
-		slices := make([]resourceslice.Slice, len(pool.Slices))
+		slices := make([]content, len(pool.Slices))
 		for i, spec := range pool.Slices {
 			key := offer{pool.Name, contentOf(spec)}
 			slice, ok := current[key]
@@ -68,11 +67,12 @@ func (s *nodeSlices) vet(ctx context.Context, driver string, pools []inventory.P
 			if slice.content == key.content {
 				key.content = slice.content // They share memory.
 			}
-			slices[i], vetted[key] = slice.content.slice(), slice
+			slices[i] = slice.content
+			vetted[key] = slice
 		}
-		resources.Pools[pool.Name] = resourceslice.Pool{Slices: slices}
+		wanted[pool.Name] = slices
 	}
-	return resources, vetted, nil
+	return wanted, vetted, nil
 }
 
 // stored returns the driver's slices that the API server holds.
@@ -95,7 +95,7 @@ func (s *nodeSlices) stored(ctx context.Context, driver string) (vettedSlices, e
 // dryRun returns what the API server would store of a slice.
 func (s *nodeSlices) dryRun(ctx context.Context, driver string, spec resourcev1.ResourceSliceSpec) (*resourcev1.ResourceSliceSpec, error) {
 	spec.Driver, spec.NodeName, spec.Pool.ResourceSliceCount = driver, &s.node, 1
-	sent := &resourcev1.ResourceSlice{ObjectMeta: metav1.ObjectMeta{GenerateName: "00000-" + driver + "-" + s.node + "-"}, Spec: spec}
+	sent := &resourcev1.ResourceSlice{ObjectMeta: metav1.ObjectMeta{GenerateName: namePrefix(0, driver, s.node)}, Spec: spec}
 	var got *resourcev1.ResourceSlice
 	err := untilAnswered(ctx, "have a ResourceSlice validated", func() (err error) {
 		got, err = s.create(ctx, sent, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
@@ -104,9 +104,8 @@ func (s *nodeSlices) dryRun(ctx context.Context, driver string, spec resourcev1.
 	if err != nil {
 		return nil, nameDevice(err, spec.Devices)
 	}
-	features := (&resourceslice.DroppedFieldsError{DesiredSlice: sent, ActualSlice: got}).DisabledFeatures()
-	if len(features) > 0 || got.Spec.Size() < spec.Size() {
-		logr.FromContextOrDiscard(ctx).Info("The API server drops some fields of a ResourceSlice", "pool", spec.Pool.Name, "disabledFeatures", features)
+	if got.Spec.Size() < spec.Size() {
+		logr.FromContextOrDiscard(ctx).Info("The API server drops the fields of a ResourceSlice whose features are off", "pool", spec.Pool.Name)
 	}
 	return &got.Spec, nil
 }

@@ -30,13 +30,9 @@ func (processesOnly) AdmitPod(_ context.Context, args nodekit.AdmitArgs) error {
 }
 
 func checkContainer(c *v1.Container) error {
-	// The API server adds this mount to every container unasked, so it is ignored.
-	const token = "/var/run/secrets/kubernetes.io/serviceaccount"
 	switch {
 	case len(c.Command) == 0:
 		return refuse("container %s: command is required, as there is no image", c.Name)
-	case slices.ContainsFunc(c.VolumeMounts, func(m v1.VolumeMount) bool { return m.MountPath != token }):
-		return refuse("container %s: a process has no volumeMounts", c.Name)
 	case isSet(c.SecurityContext) || len(c.Resources.Limits)+len(c.Resources.Claims)+len(c.VolumeDevices) > 0:
 		return refuse("container %s: a process has no securityContext, limits, claims or volumeDevices", c.Name)
 	}

@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -35,6 +38,13 @@ func newProcess(spec lifecycle.ContainerSpec, dir string) *process {
 	env := []string{"PATH=" + os.Getenv("PATH")}
 	for _, variable := range spec.Options.Env {
 		env = append(env, variable.Name+"="+variable.Value)
+	}
+	for _, wanted := range c.VolumeMounts {
+		for _, mount := range spec.Options.Mounts {
+			if mount.ContainerPath == filepath.Join("/", wanted.MountPath) {
+				env = append(env, "VOLUME_"+strings.ToUpper(strings.ReplaceAll(wanted.Name, "-", "_"))+"="+mount.HostPath)
+			}
+		}
 	}
 	return &process{
 		id: id, pod: spec.Sandbox.Pod.UID, log: filepath.Join(dir, c.Name+".log"), exited: make(chan struct{}),
@@ -95,13 +105,29 @@ func (p *process) stop(ctx context.Context, grace time.Duration) error {
 	}
 }
 
-// exec runs a command with the process's variables and directory, and discards its output.
-func (p *process) exec(ctx context.Context, argv []string) (nodekit.ExecResult, error) {
+// exec runs a command with the process's variables and directory.
+func (p *process) exec(ctx context.Context, argv []string, streams nodekit.Streams) (int32, error) {
 	cmd := command(ctx, argv, p.cmd.Env, p.cmd.Dir)
-	if err := cmd.Start(); err != nil {
-		return nodekit.ExecResult{ExitCode: 127, Output: []byte(err.Error())}, ctx.Err()
+	cmd.Stdout, cmd.Stderr = streams.Stdout, streams.Stderr
+	cmd.WaitDelay = time.Second // for a child that keeps the output open
+	// Given a reader, Wait would also wait for the client's next input.
+	stdin, err := cmd.StdinPipe()
+	if err != nil {
+		return 0, err
 	}
-	return nodekit.ExecResult{ExitCode: wait(cmd)}, ctx.Err()
+	if err := cmd.Start(); err != nil {
+		if streams.Stderr != nil {
+			fmt.Fprintln(streams.Stderr, err)
+		}
+		return 127, ctx.Err()
+	}
+	go func() {
+		defer stdin.Close()
+		if streams.Stdin != nil {
+			_, _ = io.Copy(stdin, streams.Stdin) // It ends with the command or the client.
+		}
+	}()
+	return wait(cmd), ctx.Err()
 }
 
 // command leads a process group of its own, and dies if the agent is killed.

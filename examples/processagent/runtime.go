@@ -1,10 +1,12 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -41,20 +43,22 @@ type sandbox struct {
 
 var podUID = regexp.MustCompile(`^[0-9a-f-]{36}$`)
 
-func newRuntime(dir string, ip netip.Addr) (*runtime, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
-	}
-	r := &runtime{dir: dir, ip: ip, exits: make(chan types.UID)}
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		// Whatever is reported and belongs to no pod gets removed.
-		if !podUID.MatchString(entry.Name()) {
-			return nil, fmt.Errorf("%s holds %q, which is no pod's: give -dir a directory of its own", dir, entry.Name())
+func newRuntime(root string, ip netip.Addr) (*runtime, error) {
+	r := &runtime{dir: filepath.Join(root, "processes"), ip: ip, exits: make(chan types.UID)}
+	// The core keeps volumes in the first. In both, what belongs to no pod gets removed.
+	for _, dir := range []string{filepath.Join(root, "pods"), r.dir} {
+		entries, err := os.ReadDir(dir)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
 		}
-		r.inherited = append(r.inherited, lifecycle.FoundPod{UID: types.UID(entry.Name())})
+		for _, entry := range entries {
+			if !podUID.MatchString(entry.Name()) {
+				return nil, fmt.Errorf("%s holds %q, which is no pod's: give -dir a directory of its own", dir, entry.Name())
+			}
+			r.inherited = append(r.inherited, lifecycle.FoundPod{UID: types.UID(entry.Name())})
+		}
 	}
-	return r, err
+	return r, nil
 }
 
 func (r *runtime) podDir(uid types.UID) string { return filepath.Join(r.dir, string(uid)) }
@@ -146,11 +150,22 @@ func (r *runtime) StopContainer(ctx context.Context, id nodekit.ContainerID, gra
 }
 
 func (r *runtime) Exec(ctx context.Context, id nodekit.ContainerID, command []string) (nodekit.ExecResult, error) {
+	var output bytes.Buffer
+	code, err := r.StreamExec(ctx, id, command, nodekit.Streams{Stdout: &output, Stderr: &output})
+	return nodekit.ExecResult{ExitCode: code, Output: output.Bytes()}, err
+}
+
+// StreamExec serves kubectl exec.
+func (r *runtime) StreamExec(ctx context.Context, id nodekit.ContainerID, command []string, streams nodekit.Streams) (int32, error) {
 	p := r.find(id)
-	if p == nil {
-		return nodekit.ExecResult{}, fmt.Errorf("%s is gone", id)
+	switch {
+	case p == nil:
+		return 0, nodekit.ErrNotRunning
+	case streams.TTY:
+		return 0, errors.New("a process can't be given a terminal")
+	default:
+		return p.exec(ctx, command, streams)
 	}
-	return p.exec(ctx, command)
 }
 
 func (r *runtime) RemoveGarbage(_ context.Context, garbage lifecycle.Garbage) error {

@@ -16,7 +16,7 @@ func Mark(dir string) (string, error) {
 	buffer := make([]byte, 256)
 	size, err := unix.Getxattr(dir, markAttribute, buffer)
 	switch {
-	case errors.Is(err, unix.ENODATA), errors.Is(err, unix.ENOTSUP):
+	case errors.Is(err, unix.ENODATA), cannotHold(err):
 		return "", nil
 	case err != nil:
 		return "", &fs.PathError{Op: "getxattr", Path: dir, Err: err}
@@ -27,8 +27,11 @@ func Mark(dir string) (string, error) {
 
 // SetMark stores a short text with the cgroup, where the kernel allows it.
 func SetMark(dir, mark string) error {
-	if err := unix.Setxattr(dir, markAttribute, []byte(mark), 0); err != nil && !errors.Is(err, unix.ENOTSUP) {
+	if err := unix.Setxattr(dir, markAttribute, []byte(mark), 0); err != nil && !cannotHold(err) {
 		return &fs.PathError{Op: "setxattr", Path: dir, Err: err}
 	}
 	return nil
 }
+
+// cannotHold reports whether there is no cgroup, or none that can have a mark.
+func cannotHold(err error) bool { return errors.Is(err, unix.ENOTSUP) || errors.Is(err, unix.ENOENT) }

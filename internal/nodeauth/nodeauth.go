@@ -7,19 +7,21 @@ import (
 	"time"
 
 	"github.com/nodekit/nodekit/internal/background"
+	"github.com/nodekit/nodekit/internal/backoff"
 )
 
 const (
 	// FirstRetry is the first delay after a refusal. Later ones double.
 	FirstRetry = 10 * time.Millisecond
-	// Patience is how long a refusal may be put down to lag.
-	Patience = 2 * time.Second
+	// MaxLag is how long a refusal may be put down to lag.
+	MaxLag = 2 * time.Second
 )
 
 // Retry repeats a call for as long as lag could explain its error.
 func Retry[T any](ctx context.Context, mayBeLag func(error) bool, call func() (T, error)) (T, error) {
-	deadline := time.Now().Add(Patience)
-	for delay := FirstRetry; ; delay *= 2 {
+	deadline := time.Now().Add(MaxLag)
+	retries := backoff.Policy{Initial: FirstRetry, Max: MaxLag}
+	for delay := retries.Initial; ; delay = retries.Next(delay) {
 		result, err := call()
 		if err == nil || !mayBeLag(err) || time.Until(deadline) < delay {
 			return result, err

@@ -16,6 +16,9 @@ import (
 
 // Options configure a [Client]. The zero value is a node without an API server.
 type Options struct {
+	// Config takes the place of the kubeconfig files, for a caller that has the node's
+	// credentials already and renews them itself.
+	Config *rest.Config
 	// Kubeconfig is the file with the server's address and the node's credentials.
 	Kubeconfig string
 	// BootstrapKubeconfig is the file to use for TLS bootstrap if Kubeconfig is
@@ -44,10 +47,17 @@ type Client struct {
 
 // New reads the kubeconfig files. It writes nothing and contacts nobody.
 func New(nodeName string, opts Options) (*Client, error) {
-	c := &Client{dialer: connrotation.NewDialer((&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext)}
+	dial := (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext
+	if opts.Config != nil && opts.Config.Dial != nil {
+		dial = opts.Config.Dial
+	}
+	c := &Client{dialer: connrotation.NewDialer(dial)}
 	switch {
 	case opts.QPS < 0 || opts.Burst < 0:
 		return nil, fmt.Errorf("apiclient: QPS %v and burst %d must not be negative", opts.QPS, opts.Burst)
+	case opts.Config != nil && (opts.Kubeconfig != "" || opts.BootstrapKubeconfig != "" || opts.RotateCertificates):
+		return nil, errors.New("apiclient: a REST config can't be combined with a kubeconfig, or with rotation of certificates")
+	case opts.Config != nil:
 	case opts.Kubeconfig == "" && opts.BootstrapKubeconfig != "":
 		return nil, errors.New("apiclient: a bootstrap kubeconfig needs a kubeconfig to write")
 	case opts.Kubeconfig == "":
@@ -56,8 +66,12 @@ func New(nodeName string, opts Options) (*Client, error) {
 		return nil, errors.New("apiclient: bootstrap and rotation need a node name and a certificate directory")
 	}
 
-	server, bootstrapping, err := chooseKubeconfig(opts)
-	if err != nil {
+	var server *rest.Config
+	var bootstrapping bool
+	var err error
+	if opts.Config != nil {
+		server = rest.CopyConfig(opts.Config)
+	} else if server, bootstrapping, err = chooseKubeconfig(opts); err != nil {
 		return nil, err
 	}
 	server.Dial = c.dialer.DialContext
@@ -77,6 +91,9 @@ func New(nodeName string, opts Options) (*Client, error) {
 		transport, err = c.identity.transport()
 	} else {
 		transport, err = rest.TransportFor(server)
+	}
+	if err != nil && opts.Config != nil {
+		return nil, fmt.Errorf("apiclient: Options.Config: %w", err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("kubeconfig %s: %w", opts.Kubeconfig, err)

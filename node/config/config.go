@@ -7,6 +7,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/kubelet/config/v1beta1"
 	"k8s.io/utils/cpuset"
+
+	"github.com/nodekit/nodekit/node/eviction"
 )
 
 // Config is a node agent's validated configuration.
@@ -37,6 +39,11 @@ type Config struct {
 	// ImageCredentialProviderConfig and ImageCredentialProviderBinDir are both
 	// set or both empty.
 	ImageCredentialProviderConfig, ImageCredentialProviderBinDir string
+	// RuntimeCgroups is --runtime-cgroups, the cgroup whose usage is shown as the runtime's.
+	RuntimeCgroups string
+	// LockFile is --lock-file, and ExitOnLockContention is --exit-on-lock-contention.
+	LockFile             string
+	ExitOnLockContention bool
 
 	// The rest is parsed from fields of KubeletConfiguration.
 
@@ -49,7 +56,7 @@ type Config struct {
 	// EvictionThresholds are evictionHard and evictionSoft, without those that "0%"
 	// or "100%" turns off. If allocatable is enforced on pods, the hard threshold
 	// for memory is repeated for allocatableMemory.available.
-	EvictionThresholds []Threshold
+	EvictionThresholds []eviction.Threshold
 	// ContainerLogMaxBytes is containerLogMaxSize.
 	ContainerLogMaxBytes int64
 	// InitialRestartBackOff and MaxRestartBackOff bound the wait before a crashed
@@ -65,5 +72,6 @@ type Config struct {
 	// EphemeralStorageDir is RootDir, or empty without localStorageCapacityIsolation.
 	EphemeralStorageDir string
 
-	hardLevels map[Signal]Level
+	hardLevels                 map[eviction.Signal]eviction.Level
+	allocatableIgnoresEviction bool
 }

@@ -6,6 +6,8 @@
 //	pflag.Parse()
 //	cfg, warnings, err := flags.Load()
 //
+// A program that has its settings as values calls [New] instead.
+//
 // The [Config] is defaulted, validated and parsed, so its user only hands
 // values on to components.
 //

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/nodekit/nodekit/node/eviction"
 )
 
 func TestEvictionThresholds(t *testing.T) {
@@ -17,10 +19,10 @@ evictionMinimumReclaim: {memory.available: "7"}
 	if err != nil {
 		t.Fatal(err)
 	}
-	equal(t, "thresholds", cfg.EvictionThresholds, []Threshold{
-		{"memory.available", Level{Amount: 1024}, Level{Amount: 7}, 0},
-		{"allocatableMemory.available", Level{Amount: 1024}, Level{Amount: 7}, 0},
-		{"memory.available", Level{Fraction: 0.5}, Level{Amount: 7}, 90 * time.Second},
+	equal(t, "thresholds", cfg.EvictionThresholds, []eviction.Threshold{
+		{"memory.available", eviction.Level{Amount: 1024}, eviction.Level{Amount: 7}, 0},
+		{"allocatableMemory.available", eviction.Level{Amount: 1024}, eviction.Level{Amount: 7}, 0},
+		{"memory.available", eviction.Level{Fraction: 0.5}, eviction.Level{Amount: 7}, 90 * time.Second},
 	})
 	equal(t, "warnings", warnings, []string{"evictionHard.containerfs.available (main) is ignored: the thresholds of nodefs or imagefs apply"})
 	equal(t, "thresholds without allocatable", len(mustLoad(t, files{"main": text + "enforceNodeAllocatable: [none]"}).EvictionThresholds), 2)

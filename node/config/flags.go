@@ -1,28 +1,26 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 
 	"github.com/spf13/pflag"
 	"k8s.io/kubelet/config/v1beta1"
 )
 
+const defaultRootDir = "/var/lib/kubelet"
+
 // Flags are the kubelet's command-line flags. Make them with [AddFlags].
 type Flags struct {
 	set *pflag.FlagSet
 
-	configFile, configDir        string
-	hostname, nodeIP, cloud      string
-	kubeconfig, bootstrapConfig  string
-	rootDir, certDir             string
-	sandboxImage                 string
-	providerConfig, providerBins string
-	nodeLabels                   map[string]string
-	version                      string
+	configFile, configDir string
+	node                  Node
+	nodeIP, cloud         string
+	lockFile, version     string
+
+	exitOnLockContention, allocatableIgnoresEviction bool
 
 	// overrides receives the flags that stand for a field.
 	overrides v1beta1.KubeletConfiguration
@@ -32,16 +30,15 @@ type Flags struct {
 // named in the warning about settings that nothing acts on.
 var (
 	inertSwitches = []string{
-		"enable-load-reader", "exit-on-lock-contention", "experimental-allocatable-ignore-eviction",
-		"log-cadvisor-usage", "log-json-split-stream", "log-text-split-stream", "storage-driver-secure",
+		"enable-load-reader", "log-cadvisor-usage", "log-json-split-stream", "log-text-split-stream", "storage-driver-secure",
 	}
 	inertFlags = []string{
 		"application-metrics-count-limit", "boot-id-file", "container-hints", "containerd", "containerd-namespace",
 		"event-storage-age-limit", "event-storage-event-limit", "experimental-mounter-path",
-		"global-housekeeping-interval", "housekeeping-interval", "lock-file", "log-flush-frequency",
+		"global-housekeeping-interval", "housekeeping-interval", "log-flush-frequency",
 		"log-json-info-buffer-size", "log-text-info-buffer-size", "machine-id-file", "manifest-url-header",
 		"maximum-dead-containers", "maximum-dead-containers-per-container", "minimum-container-ttl-duration",
-		"reserved-memory", "runtime-cgroups", "storage-driver-buffer-duration", "storage-driver-db",
+		"reserved-memory", "storage-driver-buffer-duration", "storage-driver-db",
 		"storage-driver-host", "storage-driver-password", "storage-driver-table", "storage-driver-user", "vmodule",
 	}
 )
@@ -52,17 +49,21 @@ func AddFlags(set *pflag.FlagSet) *Flags {
 	f := &Flags{set: set}
 	set.StringVar(&f.configFile, "config", "", "KubeletConfiguration `file`")
 	set.StringVar(&f.configDir, "config-dir", "", "`directory` of *.conf drop-ins, laid over --config in lexical order")
-	set.StringVar(&f.kubeconfig, "kubeconfig", "", "`file` that says how to reach the API server; without it the node runs only static pods")
-	set.StringVar(&f.bootstrapConfig, "bootstrap-kubeconfig", "", "kubeconfig `file` with which to request a client certificate if --kubeconfig has no valid one")
-	set.StringVar(&f.rootDir, "root-dir", "/var/lib/kubelet", "`directory` for volumes and state")
-	set.StringVar(&f.certDir, "cert-dir", "/var/lib/kubelet/pki", "`directory` for certificates")
-	set.StringVar(&f.hostname, "hostname-override", "", "the node's `name`, if not the host's")
+	set.StringVar(&f.node.Kubeconfig, "kubeconfig", "", "`file` that says how to reach the API server; without it the node runs only static pods")
+	set.StringVar(&f.node.BootstrapKubeconfig, "bootstrap-kubeconfig", "", "kubeconfig `file` with which to request a client certificate if --kubeconfig has no valid one")
+	set.StringVar(&f.node.RootDir, "root-dir", defaultRootDir, "`directory` for volumes and state")
+	set.StringVar(&f.node.CertDir, "cert-dir", "/var/lib/kubelet/pki", "`directory` for certificates")
+	set.StringVar(&f.node.Name, "hostname-override", "", "the node's `name`, if not the host's")
 	set.StringVar(&f.nodeIP, "node-ip", "", "the node's `address`, or an IPv4 and an IPv6 one with a comma between")
-	set.Var(labelsValue(&f.nodeLabels), "node-labels", "labels to give the node, as `key=value,...`")
+	set.Var(labelsValue(&f.node.Labels), "node-labels", "labels to give the node, as `key=value,...`")
 	set.StringVar(&f.cloud, "cloud-provider", "", "`external` if a cloud controller manager initializes the node")
-	set.StringVar(&f.sandboxImage, "pod-infra-container-image", "", "sandbox `image` to pull ahead with the node's credentials")
-	set.StringVar(&f.providerConfig, "image-credential-provider-config", "", "CredentialProviderConfig `file`, or a directory of them")
-	set.StringVar(&f.providerBins, "image-credential-provider-bin-dir", "", "`directory` of credential provider plugins")
+	set.StringVar(&f.node.SandboxImage, "pod-infra-container-image", "", "sandbox `image` to pull ahead with the node's credentials")
+	set.StringVar(&f.node.ImageCredentialProviderConfig, "image-credential-provider-config", "", "CredentialProviderConfig `file`, or a directory of them")
+	set.StringVar(&f.node.ImageCredentialProviderBinDir, "image-credential-provider-bin-dir", "", "`directory` of credential provider plugins")
+	set.StringVar(&f.node.RuntimeCgroups, "runtime-cgroups", "", "the container runtime's `cgroup`, for its usage in /stats/summary")
+	set.StringVar(&f.lockFile, "lock-file", "", "`file` to lock before starting")
+	set.BoolVar(&f.exitOnLockContention, "exit-on-lock-contention", false, "stop when another process opens --lock-file")
+	set.BoolVar(&f.allocatableIgnoresEviction, "experimental-allocatable-ignore-eviction", false, "don't lower allocatable by evictionHard")
 	set.StringVar(&f.version, "version", "", "print the version and exit")
 	set.Lookup("version").NoOptDefVal = "true"
 
@@ -122,19 +123,20 @@ func (f *Flags) Load() (cfg *Config, warnings []string, err error) {
 			r.notActedOn("--" + name)
 		}
 	}
-	f.parseIdentity(cfg, r)
-	f.parsePaths(cfg, r)
-	cfg.parseResources(r)
-	cfg.parseAddresses(r)
-	cfg.parseBackOff(r)
-	cfg.parseImagePulls(r)
-	cfg.parseImageVerification(r)
-	validate(&cfg.KubeletConfiguration, r)
 
-	if len(r.errs) > 0 {
-		return nil, r.allWarnings(), errors.Join(r.errs...)
+	cfg.LockFile = f.lockFile
+	cfg.ExitOnLockContention = f.exitOnLockContention
+	cfg.allocatableIgnoresEviction = f.allocatableIgnoresEviction
+	if f.exitOnLockContention && f.lockFile == "" {
+		r.errorf("--exit-on-lock-contention", "needs --lock-file")
 	}
-	return cfg, r.allWarnings(), nil
+	node := f.node
+	node.IPs = parseNodeIPs(f.nodeIP, r)
+	node.ExternalCloudProvider = f.cloud == "external"
+	if f.cloud != "" && !node.ExternalCloudProvider {
+		r.errorf("--cloud-provider", `must be "external" or empty, not %q`, f.cloud)
+	}
+	return cfg.finish(node, r)
 }
 
 // override lays the flags that were given over k. A flag replaces its field
@@ -153,34 +155,5 @@ func (f *Flags) override(k *v1beta1.KubeletConfiguration, r *report) {
 			field.in(k).Set(field.in(given))
 			r.setBy(field.path, "--"+field.flag)
 		}
-	}
-}
-
-func (f *Flags) parsePaths(cfg *Config, r *report) {
-	absolute := func(flag, dir string) string {
-		path, err := filepath.Abs(dir)
-		if err != nil {
-			r.errorf(flag, "%w", err)
-		} else if dir == "" {
-			r.errorf(flag, "must not be empty")
-		}
-		return path
-	}
-	cfg.RootDir, cfg.CertDir = absolute("--root-dir", f.rootDir), absolute("--cert-dir", f.certDir)
-	if *cfg.LocalStorageCapacityIsolation {
-		cfg.EphemeralStorageDir = cfg.RootDir
-	}
-
-	cfg.Kubeconfig, cfg.BootstrapKubeconfig = f.kubeconfig, f.bootstrapConfig
-	if f.bootstrapConfig != "" && f.kubeconfig == "" {
-		r.errorf("--bootstrap-kubeconfig", "needs --kubeconfig, the file to write")
-	}
-	cfg.SandboxImage = f.sandboxImage
-	cfg.ImageCredentialProviderConfig, cfg.ImageCredentialProviderBinDir = f.providerConfig, f.providerBins
-	if f.providerConfig == "" && f.providerBins != "" {
-		cfg.ImageCredentialProviderBinDir = ""
-		r.notActedOn("--image-credential-provider-bin-dir")
-	} else if f.providerConfig != "" && f.providerBins == "" {
-		r.errorf("--image-credential-provider-config", "needs --image-credential-provider-bin-dir")
 	}
 }

@@ -56,7 +56,7 @@ func FuzzThreshold(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		const capacity = 1 << 60
-		if threshold, err := parseLevel(text); err == nil && (threshold.of(capacity) < 0 || threshold.of(capacity) > capacity) {
+		if threshold, err := parseLevel(text); err == nil && (threshold.Of(capacity) < 0 || threshold.Of(capacity) > capacity) {
 			t.Errorf("%q gives %+v", text, threshold)
 		}
 	})

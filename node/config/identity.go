@@ -13,17 +13,14 @@ import (
 )
 
 // parseIdentity fills in what the node says about itself when it registers.
-func (f *Flags) parseIdentity(cfg *Config, r *report) {
-	cfg.NodeName = parseNodeName(f.hostname, r)
-	cfg.NodeIPs = parseNodeIPs(f.nodeIP, r)
-	cfg.NodeLabels = maps.Clone(f.nodeLabels)
-	validateLabels(cfg.NodeLabels, r)
-	validateTaints(cfg.RegisterWithTaints, r)
-
-	cfg.ExternalCloudProvider = f.cloud == "external"
-	if f.cloud != "" && !cfg.ExternalCloudProvider {
-		r.errorf("--cloud-provider", `must be "external" or empty, not %q`, f.cloud)
-	}
+func (c *Config) parseIdentity(node Node, r *report) {
+	c.NodeName = parseNodeName(node.Name, r)
+	c.NodeIPs = slices.Clone(node.IPs)
+	c.NodeLabels = maps.Clone(node.Labels)
+	c.ExternalCloudProvider = node.ExternalCloudProvider
+	validateNodeIPs(c.NodeIPs, r)
+	validateLabels(c.NodeLabels, r)
+	validateTaints(c.RegisterWithTaints, r)
 }
 
 func parseNodeName(name string, r *report) string {
@@ -54,10 +51,18 @@ func parseNodeIPs(text string, r *report) []netip.Addr {
 		}
 		ips = append(ips, ip.Unmap())
 	}
-	if len(ips) > 2 || len(ips) == 2 && (ips[0].Is4() == ips[1].Is4() || slices.ContainsFunc(ips, netip.Addr.IsUnspecified)) {
-		r.errorf("--node-ip", "%q must be one address, or a specific IPv4 and a specific IPv6 address", text)
-	}
 	return ips
+}
+
+func validateNodeIPs(ips []netip.Addr, r *report) {
+	var texts []string
+	for _, ip := range ips {
+		texts = append(texts, ip.String())
+	}
+	isPair := len(ips) == 2 && ips[0].Is4() != ips[1].Is4() && !slices.ContainsFunc(ips, netip.Addr.IsUnspecified)
+	if slices.Contains(ips, netip.Addr{}) || len(ips) > 1 && !isPair {
+		r.errorf("--node-ip", "%q must be one address, or a specific IPv4 and a specific IPv6 address", strings.Join(texts, ","))
+	}
 }
 
 func validateLabels(labels map[string]string, r *report) {

@@ -3,6 +3,7 @@ package config
 import (
 	"math"
 	"net/netip"
+	"path/filepath"
 	"strings"
 	"time"
 )
@@ -54,4 +55,40 @@ func (c *Config) parseBackOff(r *report) {
 	c.MaxRestartBackOff = c.CrashLoopBackOff.MaxContainerRestartPeriod.Duration
 	c.InitialRestartBackOff = min(initial, c.MaxRestartBackOff)
 	within(r, "crashLoopBackOff.maxContainerRestartPeriod", c.MaxRestartBackOff, time.Second, 5*time.Minute)
+}
+
+func (c *Config) parsePaths(node Node, r *report) {
+	absolute := func(flag, dir string) string {
+		path, err := filepath.Abs(dir)
+		if err != nil {
+			r.errorf(flag, "%w", err)
+		} else if dir == "" {
+			r.errorf(flag, "must not be empty")
+		}
+		return path
+	}
+	c.RootDir = absolute("--root-dir", node.RootDir)
+	c.CertDir = absolute("--cert-dir", node.CertDir)
+	if *c.LocalStorageCapacityIsolation {
+		c.EphemeralStorageDir = c.RootDir
+	}
+	c.RuntimeCgroups = node.RuntimeCgroups
+	c.SandboxImage = node.SandboxImage
+
+	c.Kubeconfig = node.Kubeconfig
+	c.BootstrapKubeconfig = node.BootstrapKubeconfig
+	if c.BootstrapKubeconfig != "" && c.Kubeconfig == "" {
+		r.errorf("--bootstrap-kubeconfig", "needs %s, the file to write", r.name("--kubeconfig"))
+	}
+
+	c.ImageCredentialProviderConfig = node.ImageCredentialProviderConfig
+	c.ImageCredentialProviderBinDir = node.ImageCredentialProviderBinDir
+	hasConfig, hasBinDir := c.ImageCredentialProviderConfig != "", c.ImageCredentialProviderBinDir != ""
+	if hasBinDir && !hasConfig {
+		c.ImageCredentialProviderBinDir = ""
+		r.notActedOn(r.name("--image-credential-provider-bin-dir"))
+	}
+	if hasConfig && !hasBinDir {
+		r.errorf("--image-credential-provider-config", "needs %s", r.name("--image-credential-provider-bin-dir"))
+	}
 }

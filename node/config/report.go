@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,10 +11,12 @@ import (
 // report gathers everything that is wrong with a configuration, and knows which
 // file or flag to blame for a field.
 type report struct {
-	origins  map[string]string // field path → the file or flag that set it last
-	errs     []error
-	warnings []string
-	inert    []string // settings that nothing acts on
+	origins map[string]string // field path → the file or flag that set it last
+	// flagNames has what to call flags, for a caller that gave none.
+	flagNames map[string]string
+	errs      []error
+	warnings  []string
+	inert     []string // settings that nothing acts on
 }
 
 // setBy records that source replaced the field at path, and all below it.
@@ -44,8 +47,11 @@ func (r *report) describe(path string) string {
 	return path
 }
 
+func (r *report) name(flag string) string { return cmp.Or(r.flagNames[flag], flag) }
+
 // errorf reports a bad value in a field, or in a flag if path starts with dashes.
 func (r *report) errorf(path, format string, args ...any) {
+	path = r.name(path)
 	if source := r.origin(path); source != "" {
 		path = source + ": " + path
 	}

@@ -10,42 +10,30 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/cpuset"
+
+	"github.com/nodekit/nodekit/node/eviction"
 )
 
-// Signal is what an eviction threshold watches, such as "memory.available".
-type Signal string
-
-var signals = []Signal{
+var signals = []eviction.Signal{
 	"memory.available", "allocatableMemory.available", "pid.available",
 	"nodefs.available", "nodefs.inodesFree",
 	"imagefs.available", "imagefs.inodesFree",
 	"containerfs.available", "containerfs.inodesFree",
 }
 
-// Level is an amount of a resource, either fixed or relative to capacity.
-type Level struct {
-	// Amount is in bytes, inodes or processes. It is zero if Fraction is not.
-	Amount int64
-	// Fraction is a share of the capacity, from 0 to 1.
-	Fraction float32
-}
-
-// of returns the threshold for a given capacity. It rounds as the kubelet does,
-// so that a node's allocatable stays the same when it changes agents.
-func (l Level) of(capacity int64) int64 {
-	return l.Amount + int64(float64(capacity)*float64(l.Fraction))
-}
-
 // Reserved returns how much of a node's capacity is not for pods: both
 // reservations, and the hard eviction thresholds for memory and storage.
 func (c *Config) Reserved(capacity v1.ResourceList) v1.ResourceList {
 	reserved := make(v1.ResourceList)
-	for name, signal := range map[v1.ResourceName]Signal{
+	for name, signal := range map[v1.ResourceName]eviction.Signal{
 		v1.ResourceMemory:           "memory.available",
 		v1.ResourceEphemeralStorage: "nodefs.available",
 	} {
+		if c.allocatableIgnoresEviction {
+			break
+		}
 		total := capacity[name]
-		reserved[name] = *resource.NewQuantity(c.hardLevels[signal].of(total.Value()), resource.BinarySI)
+		reserved[name] = *resource.NewQuantity(c.hardLevels[signal].Of(total.Value()), resource.BinarySI)
 	}
 	for _, reservation := range []v1.ResourceList{c.SystemReservedResources, c.KubeReservedResources} {
 		for name, amount := range reservation {
@@ -118,10 +106,10 @@ func parseAmount(text string) (resource.Quantity, error) {
 	return amount, nil
 }
 
-func parseLevels(path string, texts map[string]string, r *report) map[Signal]Level {
-	thresholds := make(map[Signal]Level)
+func parseLevels(path string, texts map[string]string, r *report) map[eviction.Signal]eviction.Level {
+	thresholds := make(map[eviction.Signal]eviction.Level)
 	for _, key := range slices.Sorted(maps.Keys(texts)) {
-		oneOf(r, path+"."+key, Signal(key), signals...)
+		oneOf(r, path+"."+key, eviction.Signal(key), signals...)
 		if texts[key] == "0%" || texts[key] == "100%" {
 			continue
 		}
@@ -129,19 +117,19 @@ func parseLevels(path string, texts map[string]string, r *report) map[Signal]Lev
 		if err != nil {
 			r.errorf(path+"."+key, "%w", err)
 		}
-		thresholds[Signal(key)] = threshold
+		thresholds[eviction.Signal(key)] = threshold
 	}
 	return thresholds
 }
 
-func parseLevel(text string) (Level, error) {
+func parseLevel(text string) (eviction.Level, error) {
 	number, relative := strings.CutSuffix(text, "%")
 	if !relative {
 		amount, err := parseAmount(text)
-		return Level{Amount: amount.Value()}, err
+		return eviction.Level{Amount: amount.Value()}, err
 	}
 	if percent, err := strconv.ParseFloat(number, 32); err == nil && percent >= 0 && percent <= 100 {
-		return Level{Fraction: float32(percent) / 100}, nil
+		return eviction.Level{Fraction: float32(percent) / 100}, nil
 	}
-	return Level{}, fmt.Errorf("must be from 0%% to 100%%, not %q", text)
+	return eviction.Level{}, fmt.Errorf("must be from 0%% to 100%%, not %q", text)
 }

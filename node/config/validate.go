@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"path"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -41,7 +42,12 @@ func validate(k *v1beta1.KubeletConfiguration, r *report) {
 	atLeast(r, "containerLogMonitorInterval", k.ContainerLogMonitorInterval.Duration, 3*time.Second)
 	within(r, "logging.verbosity", k.Logging.Verbosity, 0, math.MaxInt32)
 	within(r, "oomScoreAdj", *k.OOMScoreAdj, -1000, 1000)
-	if !filepath.IsAbs(k.PodLogsDir) {
+	atLeast(r, "maxOpenFiles", k.MaxOpenFiles, 0)
+	if k.SystemCgroups != "" && path.Join("/", k.SystemCgroups) == "/" {
+		r.errorf("systemCgroups", "must not be the root")
+	}
+	// The default is absolute on Windows too, but for a drive.
+	if !filepath.IsAbs(k.PodLogsDir) && !path.IsAbs(k.PodLogsDir) {
 		r.errorf("podLogsDir", "must be an absolute path, not %q", k.PodLogsDir)
 	}
 

@@ -10,10 +10,10 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"sync"
 
 	"github.com/go-logr/logr"
-	"golang.org/x/sys/unix"
+
+	"github.com/nodekit/nodekit/internal/exactmode"
 )
 
 // ClaimOptions configure [Claim]. With the zero value it only takes the directory.
@@ -47,12 +47,17 @@ func Claim(ctx context.Context, rootDir string, opts ClaimOptions) (release func
 		release()
 		return nil, err
 	}
-	if score := opts.OOMScoreAdj; score != nil {
-		if err := os.WriteFile("/proc/self/oom_score_adj", []byte(strconv.Itoa(int(*score))), 0); err != nil {
-			logr.FromContextOrDiscard(ctx).Info("Could not apply oomScoreAdj", "reason", err.Error())
-		}
-	}
+	adjustOOMScore(ctx, opts.OOMScoreAdj)
 	return release, nil
+}
+
+func adjustOOMScore(ctx context.Context, score *int32) {
+	if score == nil {
+		return
+	}
+	if err := os.WriteFile("/proc/self/oom_score_adj", []byte(strconv.Itoa(int(*score))), 0); err != nil {
+		logr.FromContextOrDiscard(ctx).Info("Could not apply oomScoreAdj", "reason", err.Error())
+	}
 }
 
 func checkNoSwap(procSwaps string) error {
@@ -68,27 +73,14 @@ func checkNoSwap(procSwaps string) error {
 	return nil
 }
 
-// lock holds a bare descriptor, for the garbage collector would close an os.File
-// whose unlock function is not kept.
+var errLocked = errors.New("another agent is running on it")
+
 func lock(rootDir string) (unlock func(), err error) {
 	path := filepath.Join(rootDir, "nodekit", "lock")
-	if err := errors.Join(os.MkdirAll(rootDir, 0o750), os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
+	if err := errors.Join(exactmode.MkdirAll(rootDir, 0o750), os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
 		return nil, err
 	}
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
-	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
-	}
-	unlock = sync.OnceFunc(func() {
-		// Closing is not enough: a child shares the lock from its fork until its exec.
-		_ = unix.Flock(fd, unix.LOCK_UN)
-		_ = unix.Close(fd) // Nothing was written.
-	})
-	if err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		if errors.Is(err, unix.EWOULDBLOCK) {
-			err = errors.New("another agent is running on it")
-		}
-		unlock()
+	if unlock, err = lockFile(path); err != nil {
 		return nil, fmt.Errorf("root directory %s: %w", rootDir, err)
 	}
 	return unlock, nil

@@ -1,4 +1,4 @@
-// Package daemon does what a node agent owes its Linux host as a process.
+// Package daemon does what a node agent owes its host as a process.
 //
 //	release, err := daemon.Claim(ctx, rootDir, daemon.ClaimOptions{ShareMounts: true})
 //	defer release()
@@ -8,6 +8,4 @@
 // agent uses the root directory, and that the host is fit for pods. [Run] runs the
 // agent's parts, keeps systemd informed, and returns soon after its context ends
 // whatever they are doing.
-//
-// Unlike the kubelet, it never changes the host's sysctls.
 package daemon

@@ -28,28 +28,41 @@ type Drainer interface {
 // drainTimeout is within the 90 s that systemd gives a service to stop.
 const drainTimeout = time.Minute
 
+const defaultStopTimeout = 4 * time.Second
+
 // RunOptions configure [Run]. The zero value works.
 type RunOptions struct {
 	// Healthy returns why systemd's watchdog must not be fed, or nil. It must not
 	// block. Without it, the watchdog is always fed.
 	Healthy func() error
+	// Started, if set, holds back the report of readiness until it is closed.
+	Started <-chan struct{}
 	// StopTimeout is how long the parts may take to stop. Zero means 4 seconds.
 	StopTimeout time.Duration
 }
 
-// Run runs the parts until ctx ends or one fails, and returns that failure or nil.
-// In a systemd unit of Type=notify, it reports readiness and feeds the watchdog.
-//
-// A part that outlasts the stop timeout, as one stuck on a dead disk may, is named
-// in the log and left behind. So the caller should exit once Run returns.
+// Run is [Supervise] for a process's main function. In a systemd unit of Type=notify,
+// it also reports readiness and feeds the watchdog.
 func Run(ctx context.Context, parts []Part, opts RunOptions) error {
 	if opts.StopTimeout < 0 {
 		return errors.New("daemon: StopTimeout is negative")
 	}
-	notifier, err := newNotifier(opts.Healthy)
+	notifier, err := newNotifier(opts)
 	if err != nil {
 		return err
 	}
+	return supervise(ctx, append(slices.Clip(parts), notifier), cmp.Or(opts.StopTimeout, defaultStopTimeout))
+}
+
+// Supervise runs the parts until ctx ends or one fails, and returns that failure or nil.
+//
+// A part that takes more than four seconds to stop, as one stuck on a dead disk may, is
+// named in the log and left behind.
+func Supervise(ctx context.Context, parts ...Part) error {
+	return supervise(ctx, parts, defaultStopTimeout)
+}
+
+func supervise(ctx context.Context, parts []Part, stopTimeout time.Duration) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 
@@ -57,8 +70,8 @@ func Run(ctx context.Context, parts []Part, opts RunOptions) error {
 		part int
 		err  error
 	}
-	exits, running := make(chan exit, len(parts)+1), map[int]string{}
-	for i, part := range append(slices.Clip(parts), notifier) {
+	exits, running := make(chan exit, len(parts)), map[int]string{}
+	for i, part := range parts {
 		running[i] = fmt.Sprintf("%T", part)
 		go func() { exits <- exit{i, part.Run(ctx)} }()
 	}
@@ -75,7 +88,7 @@ func Run(ctx context.Context, parts []Part, opts RunOptions) error {
 	}
 	stop()
 	drain(ctx, parts)
-	for timeout := time.After(cmp.Or(opts.StopTimeout, 4*time.Second)); len(running) > 0; {
+	for timeout := time.After(stopTimeout); len(running) > 0; {
 		select {
 		case e := <-exits:
 			delete(running, e.part)

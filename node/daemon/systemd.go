@@ -12,18 +12,19 @@ import (
 // notifier keeps systemd informed. Outside a unit of Type=notify it does nothing.
 type notifier struct {
 	healthy  func() error
+	started  <-chan struct{}
 	watchdog time.Duration // zero if there is none
 }
 
-func newNotifier(healthy func() error) (notifier, error) {
+func newNotifier(opts RunOptions) (notifier, error) {
 	watchdog, err := systemd.SdWatchdogEnabled(false)
 	if err != nil {
 		return notifier{}, fmt.Errorf("systemd's watchdog: %w", err)
 	}
-	if healthy == nil {
-		healthy = func() error { return nil }
+	if opts.Healthy == nil {
+		opts.Healthy = func() error { return nil }
 	}
-	return notifier{healthy, watchdog}, nil
+	return notifier{opts.Healthy, opts.Started, watchdog}, nil
 }
 
 func (n notifier) Run(ctx context.Context) error {
@@ -31,6 +32,13 @@ func (n notifier) Run(ctx context.Context) error {
 	send := func(state string) {
 		if _, err := systemd.SdNotify(false, state); err != nil {
 			log.Error(err, "Could not notify systemd", "state", state)
+		}
+	}
+	if n.started != nil {
+		select {
+		case <-n.started:
+		case <-ctx.Done():
+			return nil
 		}
 	}
 	send(systemd.SdNotifyReady)

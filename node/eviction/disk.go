@@ -135,7 +135,7 @@ func (s *diskShortage) hasClearCulprit(candidates []candidate) bool {
 		return false
 	}
 	r := s.reading()
-	return first.used >= s.Level.of(r.capacity)-r.available
+	return first.used >= s.Level.Of(r.capacity)-r.available
 }
 
 func anyMeasuredBefore(candidates []candidate, t time.Time) bool {

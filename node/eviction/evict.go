@@ -95,7 +95,7 @@ func (m *Manager) evictFirst(ctx context.Context, t Threshold, r reading, mark u
 	}
 	victim := candidates[0]
 	message := fmt.Sprintf("The node was low on resource: %s. Threshold quantity: %s, available: %s.",
-		signal.resource(), signal.format(t.Level.of(r.capacity)), signal.format(r.available))
+		signal.resource(), signal.format(t.Level.Of(r.capacity)), signal.format(r.available))
 	if victim.measured {
 		message += fmt.Sprintf(" The pod was using %s, and its request is %s.", signal.format(victim.used), signal.format(victim.request))
 	}

@@ -75,7 +75,9 @@ type Level struct {
 	Fraction float32
 }
 
-func (l Level) of(capacity int64) int64 {
+// Of returns the amount for a capacity. It rounds as the kubelet does, so that a node's
+// allocatable stays the same when it changes agents.
+func (l Level) Of(capacity int64) int64 {
 	return l.Amount + int64(float64(capacity)*float64(l.Fraction))
 }
 
@@ -148,9 +150,9 @@ type alarm struct {
 
 // after returns the alarm as a reading leaves it.
 func (a alarm) after(r reading, now time.Time) alarm {
-	level := a.Level.of(r.capacity)
+	level := a.Level.Of(r.capacity)
 	if a.due {
-		level += a.MinReclaim.of(r.capacity)
+		level += a.MinReclaim.Of(r.capacity)
 	}
 	if r.available >= level {
 		return alarm{Threshold: a.Threshold, last: a.last}
@@ -211,7 +213,7 @@ func (as alarms) measured(condition v1.NodeConditionType, values readings) bool 
 func (as alarms) headroom(values readings) (bytes int64, ok bool) {
 	for _, a := range as {
 		if r, read := values[a.Signal]; read && a.since.IsZero() && a.Signal.resource() == v1.ResourceMemory {
-			if room := r.available - a.Level.of(r.capacity); !ok || room < bytes {
+			if room := r.available - a.Level.Of(r.capacity); !ok || room < bytes {
 				bytes, ok = room, true
 			}
 		}

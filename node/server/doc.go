@@ -8,8 +8,8 @@
 //	https.Register("/metrics", collector)
 //	go https.Run(ctx)
 //
-// An agent without CRI gives a [LogReader] of its own, and may add the routes for
-// streams with [Server.Handle].
+// An agent without CRI gives a [LogReader] and an [ExecFunc] of its own, and may add
+// the routes for other streams with [Server.Handle].
 //
 // # Routes and rights
 //

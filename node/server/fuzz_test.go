@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/nodekit/nodekit"
 )
 
 // accepted fails the test for an error that would not be answered with 400.
@@ -59,13 +61,14 @@ func FuzzStreamQuery(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, raw string) {
 		query := (&url.URL{RawQuery: raw}).Query()
-		if want, err := parseStdio(query); accepted(t, err) && (want.tty && want.stderr || !want.stdin && !want.stdout && !want.stderr) {
+		var want nodekit.StreamRequest
+		if err := parseStdio(query, &want); accepted(t, err) && (want.TTY && want.Stderr || !want.Stdin && !want.Stdout && !want.Stderr) {
 			t.Errorf("got %+v", want)
 		}
-		ports, err := parsePorts(query)
-		if !accepted(t, err) {
+		if !accepted(t, parsePortForward(query, nil, &want)) {
 			return
 		}
+		ports := want.Ports
 		named := strings.FieldsFunc(strings.Join(query[v1.PortHeader], ","), func(c rune) bool { return c == ',' })
 		if len(ports) != len(named) || slices.ContainsFunc(ports, func(port int32) bool { return port < 1 || port > 65535 }) {
 			t.Errorf("got the ports %v from %q", ports, named)

@@ -3,10 +3,11 @@ package server
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"log"
 	"net"
 	"net/http"
-	"strconv"
+	"os"
 	"strings"
 	"sync"
 	"time"
@@ -21,11 +22,7 @@ const (
 )
 
 // serve answers on one port until ctx ends, and waits for its handlers.
-func (s *Server) serve(ctx context.Context, host string, port int32, handler http.Handler, tlsConfig *tls.Config) error {
-	listener, err := s.opts.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(int(port))))
-	if err != nil {
-		return err
-	}
+func serve(ctx context.Context, listener net.Listener, handler http.Handler, tlsConfig *tls.Config) (err error) {
 	defer listener.Close()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -48,6 +45,7 @@ func (s *Server) serve(ctx context.Context, host string, port int32, handler htt
 		IdleTimeout:    idleTimeout,
 		ErrorLog:       errorLog(logger),
 		BaseContext:    func(net.Listener) context.Context { return ctx },
+		ConnContext:    withConnection,
 	}
 	context.AfterFunc(ctx, func() { server.Close() })
 	tracked := closingListener{listener, ctx}
@@ -77,17 +75,54 @@ func (l closingListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &closingConn{conn, context.AfterFunc(l.ctx, func() { conn.Close() })}, nil
+	c := &closingConn{Conn: conn, forget: context.AfterFunc(l.ctx, func() { conn.Close() })}
+	c.alive, c.die = context.WithCancel(context.Background())
+	return c, nil
 }
 
 type closingConn struct {
 	net.Conn
 	forget func() bool
+	// alive ends when the client has gone, or the connection is closed.
+	alive context.Context
+	die   context.CancelFunc
+}
+
+func (c *closingConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	// net/http interrupts its own reads with deadlines.
+	if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+		c.die()
+	}
+	return n, err
 }
 
 func (c *closingConn) Close() error {
 	c.forget()
+	c.die()
 	return c.Conn.Close()
+}
+
+type connectionKey struct{}
+
+func withConnection(ctx context.Context, conn net.Conn) context.Context {
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	return context.WithValue(ctx, connectionKey{}, conn)
+}
+
+// whileConnected returns a request's context that also ends with its connection, which
+// an http.Server no longer watches once it has become a stream. It is released with ctx.
+func whileConnected(ctx context.Context) context.Context {
+	conn, ok := ctx.Value(connectionKey{}).(*closingConn)
+	if !ok {
+		return ctx
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(conn.alive, cancel)
+	context.AfterFunc(ctx, func() { stop() })
+	return ctx
 }
 
 // errorLog passes on net/http's complaints. Anyone can cause those, so only a

@@ -9,6 +9,7 @@ import (
 	"iter"
 	"net"
 	"net/http"
+	"strconv"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
@@ -18,7 +19,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit"
-	"github.com/nodekit/nodekit/criclient"
 )
 
 // Pods is the part of pod/store that a [Server] reads.
@@ -36,9 +36,10 @@ type Options struct {
 
 	// Logs serves /containerLogs. Without it, that route is missing.
 	Logs LogReader
-	// CRI serves exec, attach and port-forward. Without it, those routes are
-	// missing, and [Server.Handle] may supply them.
-	CRI *criclient.Client
+	// CRI serves exec, attach and port-forward. Without it, Exec serves exec. The
+	// routes that neither serves are missing, and [Server.Handle] may supply them.
+	CRI  StreamingRuntime
+	Exec ExecFunc
 
 	// API says how to reach the API server, which reviews tokens and rights and
 	// issues the certificate for serverTLSBootstrap. Without it, no token is accepted,
@@ -73,6 +74,7 @@ type Server struct {
 	authorizer    *authorizer
 	certificate   certificateSource
 	tls           *tls.Config
+	listening     chan struct{}
 }
 
 // New checks the options and the files that they name, and returns a server.
@@ -85,6 +87,7 @@ func New(nodeName string, pods Pods, opts Options) (*Server, error) {
 		opts.Listen = net.Listen
 	}
 	s := &Server{nodeName: nodeName, pods: pods, opts: opts, mux: http.NewServeMux(), registries: map[string]*prometheus.Registry{}}
+	s.listening = make(chan struct{})
 	if err := s.secure(); err != nil {
 		return nil, fmt.Errorf("server: %w", err)
 	}
@@ -122,6 +125,8 @@ func (s *Server) addRoutes() {
 	}
 	if s.opts.CRI != nil {
 		s.addStreamRoutes()
+	} else if s.opts.Exec != nil {
+		s.handleStream(execPatterns, s.serveExec)
 	}
 	if ptr.Deref(s.opts.Config.EnableProfilingHandler, true) {
 		s.mux.HandleFunc("GET /debug/pprof/{name}", serveProfile)
@@ -141,22 +146,41 @@ func (s *Server) Handle(pattern string, handler http.Handler) {
 // fails if a port can't be opened. Call it once.
 func (s *Server) Run(ctx context.Context) error {
 	config := s.opts.Config
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	group, ctx := errgroup.WithContext(ctx)
+	// open stops the port that is open already if it fails.
+	open := func(host string, port int32, handler http.Handler, tlsConfig *tls.Config) error {
+		listener, err := s.opts.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(int(port))))
+		if err != nil {
+			cancel()
+			return errors.Join(err, group.Wait())
+		}
+		group.Go(func() error { return serve(ctx, listener, handler, tlsConfig) })
+		return nil
+	}
+
+	if ptr.Deref(config.EnableServer, true) {
+		stop, err := s.certificate.start(ctx)
+		if err != nil {
+			return fmt.Errorf("serving certificate: %w", err)
+		}
+		defer stop()
+		if err := open(cmp.Or(config.Address, "0.0.0.0"), cmp.Or(config.Port, 10250), s.guard(s.mux), s.tls); err != nil {
+			return err
+		}
+	}
 	if port := ptr.Deref(config.HealthzPort, 10248); port > 0 {
 		mux := http.NewServeMux()
 		s.addHealthRoutes(mux)
-		group.Go(func() error { return s.serve(ctx, cmp.Or(config.HealthzBindAddress, "127.0.0.1"), port, mux, nil) })
+		if err := open(cmp.Or(config.HealthzBindAddress, "127.0.0.1"), port, mux, nil); err != nil {
+			return err
+		}
 	}
-	if ptr.Deref(config.EnableServer, true) {
-		group.Go(func() error {
-			stop, err := s.certificate.start(ctx)
-			if err != nil {
-				return fmt.Errorf("serving certificate: %w", err)
-			}
-			defer stop()
-			return s.serve(ctx, cmp.Or(config.Address, "0.0.0.0"), cmp.Or(config.Port, 10250), s.guard(s.mux), s.tls)
-		})
-	}
-	group.Go(func() error { <-ctx.Done(); return nil })
+	close(s.listening)
+	<-ctx.Done()
 	return group.Wait()
 }
+
+// Listening returns a channel that is closed once [Server.Run] has opened its ports.
+func (s *Server) Listening() <-chan struct{} { return s.listening }

@@ -1,9 +1,9 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httputil"
@@ -13,15 +13,35 @@ import (
 
 	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-	kubelettypes "k8s.io/kubelet/pkg/types"
 
+	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/podspec"
 )
 
-// A streamPreparer has the runtime expect the stream that r asks of pod, and
-// returns the URL at which it does.
-type streamPreparer func(r *http.Request, pod *v1.Pod) (string, error)
+// A StreamingRuntime has a server of its own for streams. Each method has that expect
+// one, and returns the URL at which it does. The error wraps [nodekit.ErrNotRunning] if
+// the container or pod does not run. A *criclient.Client is one.
+type StreamingRuntime interface {
+	ExecURL(ctx context.Context, request nodekit.StreamRequest) (string, error)
+	AttachURL(ctx context.Context, request nodekit.StreamRequest) (string, error)
+	PortForwardURL(ctx context.Context, request nodekit.StreamRequest) (string, error)
+}
+
+var (
+	execPatterns        = []string{"/exec/{namespace}/{pod}/{container}", "/exec/{namespace}/{pod}/{uid}/{container}"}
+	attachPatterns      = []string{"/attach/{namespace}/{pod}/{container}", "/attach/{namespace}/{pod}/{uid}/{container}"}
+	portForwardPatterns = []string{"/portForward/{namespace}/{pod}", "/portForward/{namespace}/{pod}/{uid}"}
+)
+
+// A streamParser fills in what a query asks of a pod.
+type streamParser func(query url.Values, pod *v1.Pod, request *nodekit.StreamRequest) error
+
+func (s *Server) handleStream(patterns []string, handler http.HandlerFunc) {
+	for _, pattern := range patterns {
+		s.mux.Handle("GET "+pattern, handler)  // WebSocket
+		s.mux.Handle("POST "+pattern, handler) // SPDY
+	}
+}
 
 func (s *Server) addStreamRoutes() {
 	transport := &http.Transport{
@@ -30,40 +50,61 @@ func (s *Server) addStreamRoutes() {
 		// to learn it. The URL, which came over the runtime's socket, is good for one use.
 		TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
 	}
-	for pattern, prepare := range map[string]streamPreparer{
-		"/exec/{namespace}/{pod}/{container}":         s.prepareExec,
-		"/exec/{namespace}/{pod}/{uid}/{container}":   s.prepareExec,
-		"/attach/{namespace}/{pod}/{container}":       s.prepareAttach,
-		"/attach/{namespace}/{pod}/{uid}/{container}": s.prepareAttach,
-		"/portForward/{namespace}/{pod}":              s.preparePortForward,
-		"/portForward/{namespace}/{pod}/{uid}":        s.preparePortForward,
-	} {
-		handler := func(w http.ResponseWriter, r *http.Request) {
-			if target, err := s.streamURL(r, prepare); err != nil {
+	proxy := func(parse streamParser, prepare streamPreparer) http.HandlerFunc {
+		return func(w http.ResponseWriter, r *http.Request) {
+			if target, err := s.streamURL(r, parse, prepare); err != nil {
 				writeError(w, err)
 			} else {
 				proxyStream(w, r, target, transport)
 			}
 		}
-		s.mux.HandleFunc("GET "+pattern, handler)  // WebSocket
-		s.mux.HandleFunc("POST "+pattern, handler) // SPDY
+	}
+	s.handleStream(execPatterns, proxy(parseExec, s.opts.CRI.ExecURL))
+	s.handleStream(attachPatterns, proxy(parseAttach, s.opts.CRI.AttachURL))
+	s.handleStream(portForwardPatterns, proxy(parsePortForward, s.opts.CRI.PortForwardURL))
+}
+
+// A streamPreparer is a method of StreamingRuntime.
+type streamPreparer func(context.Context, nodekit.StreamRequest) (string, error)
+
+func (s *Server) streamRequest(r *http.Request, parse streamParser) (nodekit.StreamRequest, error) {
+	snapshot, err := s.targetPod(r)
+	if err != nil {
+		return nodekit.StreamRequest{}, err
+	}
+	if r.Header.Get("Upgrade") == "" {
+		return nodekit.StreamRequest{}, badRequest("Upgrade request required")
+	}
+	pod := snapshot.Pod
+	request := nodekit.StreamRequest{
+		Pod:       nodekit.PodRef{UID: pod.UID, Namespace: pod.Namespace, Name: pod.Name},
+		Container: r.PathValue("container"),
+	}
+	err = parse(r.URL.Query(), pod, &request)
+	return request, err
+}
+
+// streamURL leaves it to the runtime whether the container runs, because the pod's
+// status may lag, as it does while a postStart hook runs.
+func (s *Server) streamURL(r *http.Request, parse streamParser, prepare streamPreparer) (*url.URL, error) {
+	request, err := s.streamRequest(r, parse)
+	if err != nil {
+		return nil, err
+	}
+	target, err := prepare(r.Context(), request)
+	switch {
+	case err == nil:
+		return url.Parse(target)
+	case !errors.Is(err, nodekit.ErrNotRunning):
+		return nil, err
+	case request.Container == "":
+		return nil, badRequest("pod %q is not running", request.Pod.Name)
+	default:
+		return nil, containerNotFound(request.Container)
 	}
 }
 
-func (s *Server) streamURL(r *http.Request, prepare streamPreparer) (*url.URL, error) {
-	snapshot, err := s.targetPod(r)
-	if err != nil {
-		return nil, err
-	}
-	if r.Header.Get("Upgrade") == "" {
-		return nil, badRequest("Upgrade request required")
-	}
-	target, err := prepare(r, snapshot.Pod)
-	if err != nil {
-		return nil, err
-	}
-	return url.Parse(target)
-}
+func containerNotFound(name string) error { return notFound("container not found (%q)", name) }
 
 func proxyStream(w http.ResponseWriter, r *http.Request, target *url.URL, transport http.RoundTripper) {
 	proxy := httputil.ReverseProxy{
@@ -84,104 +125,52 @@ func proxyStream(w http.ResponseWriter, r *http.Request, target *url.URL, transp
 	proxy.ServeHTTP(w, r)
 }
 
-// stdio is which of a process's streams a client wants.
-type stdio struct{ stdin, stdout, stderr, tty bool }
-
-func parseStdio(query url.Values) (stdio, error) {
+func parseStdio(query url.Values, request *nodekit.StreamRequest) error {
 	on := func(name string) bool { return query.Get(name) == "1" }
-	tty := on(v1.ExecTTYParam)
-	// A terminal has only one output.
-	want := stdio{on(v1.ExecStdinParam), on(v1.ExecStdoutParam), on(v1.ExecStderrParam) && !tty, tty}
-	if !want.stdin && !want.stdout && !want.stderr {
-		return want, badRequest("you must specify at least 1 of stdin, stdout, stderr")
+	request.TTY = on(v1.ExecTTYParam)
+	request.Stdin = on(v1.ExecStdinParam)
+	request.Stdout = on(v1.ExecStdoutParam)
+	request.Stderr = on(v1.ExecStderrParam) && !request.TTY // A terminal has only one output.
+	if !request.Stdin && !request.Stdout && !request.Stderr {
+		return badRequest("you must specify at least 1 of stdin, stdout, stderr")
 	}
-	return want, nil
+	return nil
 }
 
-func (s *Server) prepareExec(r *http.Request, pod *v1.Pod) (string, error) {
-	query := r.URL.Query()
-	want, err := parseStdio(query)
-	if err != nil {
-		return "", err
+func parseExec(query url.Values, _ *v1.Pod, request *nodekit.StreamRequest) error {
+	if err := parseStdio(query, request); err != nil {
+		return err
 	}
-	if !query.Has(v1.ExecCommandParam) {
-		return "", badRequest("you must specify a command")
+	if request.Command = query[v1.ExecCommandParam]; len(request.Command) == 0 {
+		return badRequest("you must specify a command")
 	}
-	id, err := s.runningContainer(r.Context(), pod, r.PathValue("container"))
-	if err != nil {
-		return "", err
-	}
-	reply, err := s.opts.CRI.RuntimeService().Exec(r.Context(), &runtimeapi.ExecRequest{
-		ContainerId: id, Cmd: query[v1.ExecCommandParam],
-		Stdin: want.stdin, Stdout: want.stdout, Stderr: want.stderr, Tty: want.tty,
-	})
-	return reply.GetUrl(), err
+	return nil
 }
 
-func (s *Server) prepareAttach(r *http.Request, pod *v1.Pod) (string, error) {
-	want, err := parseStdio(r.URL.Query())
-	if err != nil {
-		return "", err
-	}
-	name := r.PathValue("container")
-	id, err := s.runningContainer(r.Context(), pod, name)
-	if err != nil {
-		return "", err
+func parseAttach(query url.Values, pod *v1.Pod, request *nodekit.StreamRequest) error {
+	if err := parseStdio(query, request); err != nil {
+		return err
 	}
 	// Whether there is a terminal was settled when the container was made.
-	if spec, ok := podspec.Find(pod, name); ok {
-		want.tty = spec.TTY
+	if spec, ok := podspec.Find(pod, request.Container); ok {
+		request.TTY = spec.TTY
 	}
-	reply, err := s.opts.CRI.RuntimeService().Attach(r.Context(), &runtimeapi.AttachRequest{
-		ContainerId: id,
-		Stdin:       want.stdin, Stdout: want.stdout, Stderr: want.stderr && !want.tty, Tty: want.tty,
-	})
-	return reply.GetUrl(), err
+	if request.TTY {
+		request.Stderr = false
+	}
+	return nil
 }
 
-// parsePorts may find none. Only plain WebSocket names its ports ahead; SPDY does so stream by stream.
-func parsePorts(query url.Values) (ports []int32, err error) {
+// parsePortForward may find no port. SPDY names them stream by stream.
+func parsePortForward(query url.Values, _ *v1.Pod, request *nodekit.StreamRequest) error {
 	for _, list := range query[v1.PortHeader] {
 		for text := range strings.SplitSeq(list, ",") {
 			port, err := strconv.ParseUint(text, 10, 16)
 			if err != nil || port == 0 {
-				return nil, badRequest("port %q is not a number from 1 to 65535", text)
+				return badRequest("port %q is not a number from 1 to 65535", text)
 			}
-			ports = append(ports, int32(port))
+			request.Ports = append(request.Ports, int32(port))
 		}
 	}
-	return ports, nil
-}
-
-func (s *Server) preparePortForward(r *http.Request, pod *v1.Pod) (string, error) {
-	ports, err := parsePorts(r.URL.Query())
-	if err != nil {
-		return "", err
-	}
-	var failure error
-	for sandbox, err := range s.opts.CRI.Sandboxes(r.Context(), &runtimeapi.PodSandboxFilter{
-		State:         &runtimeapi.PodSandboxStateValue{State: runtimeapi.PodSandboxState_SANDBOX_READY},
-		LabelSelector: map[string]string{kubelettypes.KubernetesPodUIDLabel: string(pod.UID)},
-	}) {
-		if failure = err; err == nil {
-			reply, err := s.opts.CRI.RuntimeService().PortForward(r.Context(), &runtimeapi.PortForwardRequest{PodSandboxId: sandbox.GetId(), Port: ports})
-			return reply.GetUrl(), err
-		}
-	}
-	return "", cmp.Or(failure, badRequest("pod %q is not running", pod.Name))
-}
-
-// runningContainer asks the runtime, because the pod's status may lag, as it
-// does while a postStart hook runs.
-func (s *Server) runningContainer(ctx context.Context, pod *v1.Pod, name string) (id string, err error) {
-	for container, err := range s.opts.CRI.Containers(ctx, &runtimeapi.ContainerFilter{
-		State: &runtimeapi.ContainerStateValue{State: runtimeapi.ContainerState_CONTAINER_RUNNING},
-		LabelSelector: map[string]string{
-			kubelettypes.KubernetesPodUIDLabel:        string(pod.UID),
-			kubelettypes.KubernetesContainerNameLabel: name,
-		},
-	}) {
-		return container.GetId(), err
-	}
-	return "", notFound("container not found (%q)", name)
+	return nil
 }

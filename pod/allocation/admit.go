@@ -110,7 +110,7 @@ func (f fit) verdict() error {
 
 func (f fit) refuseUnlessInDoubt(refusal *nodekit.RefusalError) error {
 	if wait := doubtAbout(f.pod, f.node); wait > 0 {
-		return &nodekit.WaitError{Err: fmt.Errorf("waiting for news of the node: %s", refusal.Message), RetryAfter: wait, Quiet: true}
+		return &nodekit.WaitError{Err: fmt.Errorf("waiting for a current copy of the Node: %s", refusal.Message), RetryAfter: wait, Quiet: true}
 	}
 	return refusal
 }
@@ -120,7 +120,7 @@ func (f fit) refuseUnlessInDoubt(refusal *nodekit.RefusalError) error {
 func doubtAbout(pod *v1.Pod, node *v1.Node) time.Duration {
 	seen, err := time.Parse(time.RFC3339Nano, pod.Annotations[nodekit.SeenAnnotation])
 	switch {
-	case err != nil, nodekit.IsStatic(pod):
+	case err != nil, nodekit.IsMirrored(pod):
 		return 0
 	case node.UID == "":
 		return nodeLag

@@ -189,7 +189,7 @@ func (m *Manager) checkFeasible(e *entry) error {
 	switch pod := e.desired; {
 	case m.opts.Containers == nil:
 		return errors.New("in-place resize is turned off on this node")
-	case nodekit.IsStatic(pod):
+	case nodekit.IsMirrored(pod):
 		return errors.New("a static pod can't be resized")
 	case !e.coversPodLevel(pod):
 		return errors.New("spec.resources can't be resized on this node")

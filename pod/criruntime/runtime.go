@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"math"
 	"path/filepath"
 	"sync"
@@ -20,6 +21,15 @@ import (
 	"github.com/nodekit/nodekit/criclient"
 	"github.com/nodekit/nodekit/pod/lifecycle"
 )
+
+// Client is the part of a [criclient.Client] that a [Runtime] uses.
+type Client interface {
+	RuntimeService() runtimeapi.RuntimeServiceClient
+	ImageService() runtimeapi.ImageServiceClient
+	Sandboxes(ctx context.Context, filter *runtimeapi.PodSandboxFilter) iter.Seq2[*runtimeapi.PodSandbox, error]
+	Containers(ctx context.Context, filter *runtimeapi.ContainerFilter) iter.Seq2[*runtimeapi.Container, error]
+	Events(ctx context.Context) iter.Seq[criclient.Event]
+}
 
 // Options configure a [Runtime]. The zero value gives the kubelet's defaults.
 type Options struct {
@@ -43,7 +53,7 @@ type Options struct {
 
 // Runtime runs pods through a CRI client. It is safe for concurrent use.
 type Runtime struct {
-	client *criclient.Client
+	client Client
 	cri    runtimeapi.RuntimeServiceClient
 	opts   Options
 	host   hostFacts
@@ -75,7 +85,7 @@ var (
 )
 
 // New returns a runtime. It makes no call, so the CRI runtime need not be up.
-func New(client *criclient.Client, opts Options) (*Runtime, error) {
+func New(client Client, opts Options) (*Runtime, error) {
 	if client == nil {
 		return nil, errors.New("criruntime: a client is required")
 	}

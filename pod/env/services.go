@@ -37,7 +37,7 @@ func serviceVariables(ctx context.Context, objects Objects, pod *v1.Pod) (map[st
 		err = collect(pod.Namespace, "")
 	}
 	// The API server that lists the Services may itself be this static pod.
-	if err != nil && !nodekit.IsStatic(pod) {
+	if err != nil && !nodekit.IsMirrored(pod) {
 		return nil, fmt.Errorf("can't set the variables for Services: %w", err)
 	}
 

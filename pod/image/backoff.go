@@ -7,12 +7,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/backoff"
 )
 
-const (
-	firstBackOff = 10 * time.Second
-	maxBackOff   = 5 * time.Minute
-)
+var pullBackOff = backoff.Policy{Initial: 10 * time.Second, Max: 5 * time.Minute}
 
 // backOffs spaces out each pod's failing pulls of each image. One pod's bad
 // credentials thus never delay another. The zero value is ready for use.
@@ -55,7 +53,7 @@ func (b *backOffs) failed(pod types.UID, image string, cause *nodekit.WaitError)
 	if b.pods[pod] == nil {
 		b.pods[pod] = map[string]backOff{}
 	}
-	delay := min(max(2*last.delay, firstBackOff), maxBackOff)
+	delay := pullBackOff.Next(last.delay)
 	b.pods[pod][image] = backOff{delay: delay, until: time.Now().Add(delay), cause: cause}
 }
 

@@ -43,7 +43,7 @@ func (m *Manager) ensure(ctx context.Context, r *request, written string) (nodek
 	var err error
 	if r.name, err = parseName(written); err != nil {
 		events.Warningf("InspectFailed", "Failed to apply default image tag %q: %v", written, err)
-		return nodekit.Image{}, waitError("InvalidImageName", maxBackOff, err)
+		return nodekit.Image{}, waitError("InvalidImageName", pullBackOff.Max, err)
 	}
 	defer m.usage.want(r.name.full)()
 

@@ -137,7 +137,7 @@ func TestBackOff(t *testing.T) {
 		_, err := r.configure(r.ctx, pod, web, v1.PullIfNotPresent)
 		check.Must(t, err)
 
-		time.Sleep(maxBackOff)
+		time.Sleep(pullBackOff.Max)
 		check.Must(t, r.pull(pod, web))
 		r.takePulls()
 		r.failPulls("not found")
@@ -156,7 +156,7 @@ func TestContainersOfAPodCountOneFailure(t *testing.T) {
 		close(pulls)
 		equal(t, "reasons", []string{waitOf(t, <-first).Reason, waitOf(t, <-second).Reason}, []string{"ErrImagePull", "ErrImagePull"})
 		mend()
-		time.Sleep(firstBackOff)
+		time.Sleep(pullBackOff.Initial)
 		check.Must(t, r.pull(pod, web))
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"sync"
 	"time"
 
@@ -14,7 +15,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit"
-	"github.com/nodekit/nodekit/criclient"
 )
 
 // Secrets reads the Secrets that pods name in imagePullSecrets.
@@ -22,6 +22,14 @@ type Secrets interface {
 	// GetSecret is called before a pull, and before a pod first uses an image that
 	// was pulled with a Secret. It should answer from a cache.
 	GetSecret(ctx context.Context, namespace, name string) (*v1.Secret, error)
+}
+
+// Runtime is the part of a criclient.Client that a [Manager] uses.
+type Runtime interface {
+	RuntimeService() runtimeapi.RuntimeServiceClient
+	ImageService() runtimeapi.ImageServiceClient
+	Images(ctx context.Context, filter *runtimeapi.ImageFilter) iter.Seq2[*runtimeapi.Image, error]
+	Containers(ctx context.Context, filter *runtimeapi.ContainerFilter) iter.Seq2[*runtimeapi.Container, error]
 }
 
 // Options configure a [Manager]. With the zero value, pulls are anonymous and
@@ -70,7 +78,7 @@ type Options struct {
 // Manager pulls and collects the images of one runtime. It is safe for concurrent use.
 type Manager struct {
 	nodeName  string
-	client    *criclient.Client
+	client    Runtime
 	service   runtimeapi.RuntimeServiceClient
 	opts      Options
 	keychain  keychain
@@ -91,7 +99,7 @@ type Manager struct {
 
 // New checks the options, and reads the configuration of credential providers.
 // It writes nothing.
-func New(nodeName string, client *criclient.Client, opts Options) (*Manager, error) {
+func New(nodeName string, client Runtime, opts Options) (*Manager, error) {
 	if nodeName == "" || client == nil {
 		return nil, errors.New("image: a node name and a CRI client are required")
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/nodekit/nodekit/criclient"
 	"github.com/nodekit/nodekit/internal/background"
 )
 
@@ -23,7 +22,7 @@ import (
 // [pullIntent] or by a [pullRecord], in memory and on disk. What neither covers is
 // preloaded.
 type pullRecords struct {
-	client *criclient.Client
+	client Runtime
 	files  recordFiles
 	// forgetful is set if an earlier run may have pulled private images, and left no files.
 	forgetful bool
@@ -58,7 +57,7 @@ func noChanges() unsavedChanges {
 	return unsavedChanges{records: sets.New[fileName](), endedIntents: sets.New[fileName]()}
 }
 
-func newPullRecords(client *criclient.Client, opts Options) *pullRecords {
+func newPullRecords(client Runtime, opts Options) *pullRecords {
 	hasPodCredentials := opts.Secrets != nil || opts.ServiceAccounts != nil
 	return &pullRecords{
 		client:    client,

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/background"
+	"github.com/nodekit/nodekit/internal/backoff"
 )
 
 // sandboxPatience is how long after New the first sandboxes wait for their image.
@@ -41,15 +42,17 @@ func (m *Manager) ConfigureSandbox(ctx context.Context, _ nodekit.SandboxArgs) e
 
 // keepSandboxImage pulls the sandbox image whenever it finds it missing.
 func (m *Manager) keepSandboxImage(ctx context.Context) {
-	for retry := time.Second; ; {
+	retries := backoff.Policy{Initial: time.Second, Max: pullBackOff.Max}
+	for retry := retries.Initial; ; {
 		err := m.ensureSandboxImage(ctx)
 		m.sandbox.closeOnce.Do(func() { close(m.sandbox.tried) })
-		pause := maxBackOff
+		pause := pullBackOff.Max
 		if err == nil {
-			retry = time.Second
+			retry = retries.Initial
 		} else if ctx.Err() == nil {
 			logr.FromContextOrDiscard(ctx).Error(err, "Failed to pull the sandbox image", "image", m.opts.SandboxImage)
-			pause, retry = retry, min(2*retry, maxBackOff)
+			pause = retry
+			retry = retries.Next(retry)
 		}
 		if background.Sleep(ctx, pause) != nil {
 			return

@@ -37,6 +37,12 @@ type StatusWriter interface {
 	Finish(uid types.UID)
 }
 
+// ConditionOwner is a [StatusWriter] that writes only the conditions that it knows to be
+// the node's. A *status.Manager is one. It is told of those that hooks set.
+type ConditionOwner interface {
+	OwnCondition(uid types.UID, condition v1.PodConditionType)
+}
+
 // Prober runs probes. A *prober.Manager is one, and documents the methods. It
 // must call [Control.Wake] when a verdict changes.
 type Prober interface {
@@ -109,6 +115,9 @@ func New(store Store, runtime Runtime, statuses StatusWriter, opts Options) (*Ma
 	}
 	if err := methods.Check(runtime, methods.Of[nodekit.Execer]()); err != nil {
 		return nil, fmt.Errorf("lifecycle: the runtime: %w", err)
+	}
+	if err := methods.Check(statuses, methods.Of[ConditionOwner]()); err != nil {
+		return nil, fmt.Errorf("lifecycle: the status writer: %w", err)
 	}
 	hooks, err := sortHooks(opts.Hooks, opts.Observer)
 	if err != nil {

@@ -130,11 +130,10 @@ func (p *publication) showsEveryExit() bool {
 }
 
 func (w *worker) computeStatus(ctx context.Context, f facts, waiting map[string]v1.ContainerStateWaiting) *v1.PodStatus {
-	state := w.visibleState(f)
-	computed := status.Compute(status.Input{
+	input := status.Input{
 		Pod:      f.pod,
 		Previous: f.status,
-		State:    state,
+		State:    w.visibleState(f),
 		Verdicts: f.verdicts,
 		Waiting:  waiting,
 		HostIPs:  f.hostIPs,
@@ -142,11 +141,36 @@ func (w *worker) computeStatus(ctx context.Context, f facts, waiting map[string]
 		Failure:  w.progress.termination.failure,
 		Held:     !w.progress.stage.isReleased(),
 		Now:      f.now,
-	})
-	w.m.hooks.statusAmenders.notify(ctx, "AmendStatus", func(_ context.Context, h nodekit.StatusAmender) {
-		h.AmendStatus(nodekit.StatusArgs{Pod: f.pod, State: state, Status: computed})
-	})
+	}
+	computed := status.Compute(input)
+	amended := w.amend(ctx, input, computed)
+	if len(amended) > 0 && len(f.pod.Spec.ReadinessGates) > 0 {
+		// A hook's condition may be a readiness gate, so Ready is worked out again.
+		input.Pod = new(*f.pod)
+		input.Pod.Status.Conditions = lastOfEachType(slices.Concat(f.pod.Status.Conditions, amended))
+		computed = status.Compute(input)
+		w.amend(ctx, input, computed)
+	}
 	return computed
+}
+
+// amend has the hooks add to a status, and returns the conditions that they have set.
+func (w *worker) amend(ctx context.Context, input status.Input, computed *v1.PodStatus) []v1.PodCondition {
+	before := slices.Clone(computed.Conditions)
+	w.m.hooks.statusAmenders.notify(ctx, "AmendStatus", func(_ context.Context, h nodekit.StatusAmender) {
+		h.AmendStatus(nodekit.StatusArgs{Pod: input.Pod, State: input.State, Status: computed})
+	})
+	amended := amendedConditions(before, computed.Conditions)
+	if len(amended) == 0 {
+		return nil
+	}
+	computed.Conditions = lastOfEachType(computed.Conditions)
+	if owner, ok := w.m.statuses.(ConditionOwner); ok {
+		for _, condition := range amended {
+			owner.OwnCondition(w.uid, condition.Type)
+		}
+	}
+	return amended
 }
 
 // cloneState returns a state whose containers may be changed.

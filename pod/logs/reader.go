@@ -18,7 +18,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit"
-	"github.com/nodekit/nodekit/criclient"
 )
 
 // ReaderOptions configure a [Reader]. There are none yet.
@@ -31,7 +30,7 @@ type Reader struct {
 
 // NewReader returns a reader that asks client where logs are, and whether their
 // containers still run.
-func NewReader(client *criclient.Client, _ ReaderOptions) (*Reader, error) {
+func NewReader(client Runtime, _ ReaderOptions) (*Reader, error) {
 	if client == nil {
 		return nil, errors.New("logs: a CRI client is required")
 	}

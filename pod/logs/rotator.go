@@ -23,7 +23,7 @@ import (
 // runtimeTimeout bounds how long one container's hung call holds up the others' rotation.
 const runtimeTimeout = 10 * time.Second
 
-// Runtime is the part of a criclient.Client that a [Rotator] uses.
+// Runtime is the part of a criclient.Client that this package uses.
 type Runtime interface {
 	RuntimeService() runtimeapi.RuntimeServiceClient
 	Containers(ctx context.Context, filter *runtimeapi.ContainerFilter) iter.Seq2[*runtimeapi.Container, error]

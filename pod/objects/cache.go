@@ -108,7 +108,7 @@ func (c *Cache) PreparePod(ctx context.Context, args nodekit.PodArgs) error {
 		c.setReferences(args.Pod.UID, referencesOf(args.Pod))
 	}
 	c.classes.prepare(ctx, args.Pod)
-	if c.client != nil && !nodekit.IsStatic(args.Pod) {
+	if c.client != nil && !nodekit.IsMirrored(args.Pod) {
 		// Just after the agent starts, this spares the pod a failed first attempt.
 		await(ctx, c.services.listed)
 	}
@@ -238,7 +238,7 @@ func await(ctx context.Context, listed <-chan struct{}) {
 	select {
 	case <-listed:
 	case <-ctx.Done():
-	case <-time.After(nodeauth.Patience):
+	case <-time.After(nodeauth.MaxLag):
 	}
 }
 

@@ -12,10 +12,11 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/nodekit/nodekit/internal/background"
+	"github.com/nodekit/nodekit/internal/backoff"
 	"github.com/nodekit/nodekit/internal/nodeauth"
 )
 
-// maxRetryDelay bounds, before jitter, how long after an outage a watch resumes.
+// maxRetryDelay bounds how long after an outage a watch resumes.
 const maxRetryDelay = 10 * time.Second
 
 // feed is a selection of API objects that can be listed and watched.
@@ -59,17 +60,18 @@ func (f feed) copyTo(ctx context.Context, store cache.ReflectorStore, failed fun
 		MinWatchTimeout: 30 * time.Minute,
 		Backoff:         &wait.Backoff{Duration: time.Second / 2, Factor: 2, Jitter: 0.5, Steps: 10, Cap: maxRetryDelay},
 	})
-	for delay := nodeauth.FirstRetry; ; delay = min(2*delay, maxRetryDelay) {
+	retries := backoff.Policy{Initial: nodeauth.FirstRetry, Max: maxRetryDelay}
+	for delay := retries.Initial; ; delay = retries.Next(delay) {
 		began := time.Now()
 		if err := reflector.ListAndWatchWithContext(ctx); err != nil && ctx.Err() == nil {
 			failed(err)
-			if delay > nodeauth.Patience && delay < maxRetryDelay {
+			if delay > nodeauth.MaxLag && delay < maxRetryDelay {
 				log.Error(err, "Can't follow API objects; still trying", "objects", f.name)
 			}
 		} else if time.Since(began) > time.Minute {
 			delay = nodeauth.FirstRetry
 		}
-		if background.Sleep(ctx, wait.Jitter(delay, 0.5)) != nil {
+		if background.Sleep(ctx, backoff.Jitter(delay)) != nil {
 			return
 		}
 	}

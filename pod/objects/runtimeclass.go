@@ -31,7 +31,7 @@ func (c *Cache) ConfigureSandbox(ctx context.Context, args nodekit.SandboxArgs) 
 	last, known := c.classes.lastHandler(args.Pod.UID)
 	if known {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, nodeauth.Patience)
+		ctx, cancel = context.WithTimeout(ctx, nodeauth.MaxLag)
 		defer cancel()
 	}
 	switch handler, err := c.classes.readHandler(ctx, args.Pod); {

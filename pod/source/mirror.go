@@ -12,10 +12,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/background"
+	"github.com/nodekit/nodekit/internal/backoff"
 	"github.com/nodekit/nodekit/internal/podstatus"
 	"github.com/nodekit/nodekit/pod/store"
 )
@@ -227,8 +227,8 @@ func (m *mirrors) mend(ctx context.Context, name types.NamespacedName) {
 	if err == nil || apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsAlreadyExists(err) {
 		limit = maxMirrorRetry
 	}
-	s.delay = min(max(2*s.delay, firstMirrorRetry), limit)
-	s.retryAt = time.Now().Add(wait.Jitter(s.delay, 0.5))
+	s.delay = backoff.Policy{Initial: firstMirrorRetry, Max: limit}.Next(s.delay)
+	s.retryAt = time.Now().Add(backoff.Jitter(s.delay))
 
 	// Neither a Node that is yet to be registered nor a watch that lags behind the
 	// first call is worth an error, unless it lasts.

@@ -11,6 +11,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/nodekit/nodekit"
@@ -52,9 +53,11 @@ type Source struct {
 	store    *store.Store
 	nodeName string
 	opts     Options
+	mirrors  *mirrors
+	feeds    sets.Set[nodekit.PodSource]
 }
 
-// New returns a Source of the named node's pods. The store should wait for both
+// New returns a Source of the named node's pods. It has the store wait for both
 // [nodekit.SourceAPI] and [nodekit.SourceFile].
 func New(nodeName string, pods *store.Store, opts Options) (*Source, error) {
 	switch {
@@ -72,37 +75,38 @@ func New(nodeName string, pods *store.Store, opts Options) (*Source, error) {
 			return nil, fmt.Errorf("source: Options.ManifestPath: %w", err)
 		}
 	}
-	return &Source{pods, nodeName, opts}, nil
+	pods.AddSource(nodekit.SourceAPI)
+	pods.AddSource(nodekit.SourceFile)
+	return &Source{pods, nodeName, opts, newMirrors(pods, opts.Client, nodeName), sets.New[nodekit.PodSource]()}, nil
+}
+
+// markSynced hands out the mirrors first, so that they are there whichever source syncs last.
+func (s *Source) markSynced(source nodekit.PodSource) {
+	s.mirrors.link()
+	s.store.MarkSynced(source)
 }
 
 // Run feeds the store until ctx ends, and then returns nil and leaves the pods in
 // it. It outlasts outages and bad files, and fails only if its state file can't be
 // read or is from a later release. Call it once.
 func (s *Source) Run(ctx context.Context) error {
-	mirrors := newMirrors(s.store, s.opts.Client, s.nodeName)
-	// Whichever half syncs last, the mirrors have been handed out by then.
-	markSynced := func(source nodekit.PodSource) {
-		mirrors.link()
-		s.store.MarkSynced(source)
-	}
-
 	var running sync.WaitGroup
 	defer running.Wait()
 	if s.opts.ManifestPath == "" {
-		markSynced(nodekit.SourceFile)
+		s.markSynced(nodekit.SourceFile)
 	} else {
 		files, err := newFileSource(ctx, s.store, s.nodeName, s.opts)
 		if err != nil {
 			return fmt.Errorf("source: %w", err)
 		}
-		running.Go(func() { files.run(ctx, func() { markSynced(nodekit.SourceFile) }) })
+		running.Go(func() { files.run(ctx, func() { s.markSynced(nodekit.SourceFile) }) })
 	}
 	if s.opts.Client == nil {
-		markSynced(nodekit.SourceAPI)
+		s.markSynced(nodekit.SourceAPI)
 	} else {
-		api := newAPISource(ctx, s.store, mirrors, func() { markSynced(nodekit.SourceAPI) })
+		api := newAPISource(ctx, s.store, s.mirrors, func() { s.markSynced(nodekit.SourceAPI) })
 		running.Go(func() { api.run(ctx, s.opts.Client, s.nodeName) })
-		running.Go(func() { mirrors.run(ctx) })
+		running.Go(func() { s.mirrors.run(ctx) })
 	}
 	<-ctx.Done()
 	return nil

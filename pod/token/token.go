@@ -14,11 +14,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit/internal/background"
+	"github.com/nodekit/nodekit/internal/backoff"
 	"github.com/nodekit/nodekit/internal/nodeauth"
 )
 
@@ -28,12 +28,12 @@ const (
 	// renewalSpread keeps tokens that were issued together from being renewed together.
 	renewalSpread  = 10 * time.Second
 	requestTimeout = 30 * time.Second
-	minRetryDelay  = time.Second
-	maxRetryDelay  = 30 * time.Second
 	// maxRequests keeps a crowd of new pods from filling the queue of the client's rate
 	// limiter, in which their requests and everyone else's would time out.
 	maxRequests = 64
 )
+
+var renewalBackOff = backoff.Policy{Initial: time.Second, Max: 30 * time.Second}
 
 // Options configure a [Manager]. There are none yet.
 type Options struct{}
@@ -173,7 +173,7 @@ func (m *Manager) replace(r request, old, fresh *lease) {
 	}
 	m.pods[r.uid][r] = fresh
 	due := min(time.Until(fresh.expires)/5*4, maxAge) - rand.N(renewalSpread)
-	m.renewAfter(max(due, minRetryDelay), r, fresh, minRetryDelay)
+	m.renewAfter(max(due, renewalBackOff.Initial), r, fresh, renewalBackOff.Initial)
 	var listeners []func(types.UID)
 	if old != nil {
 		old.renewal.Stop()
@@ -198,7 +198,7 @@ func (m *Manager) renewAfter(delay time.Duration, r request, held *lease, retryD
 		defer m.mu.Unlock()
 		if ctx.Err() == nil && m.pods[r.uid][r] == held {
 			logr.FromContextOrDiscard(ctx).Error(err, "Can't renew a service-account token; still trying", "pod", r.pod, "expires", held.expires)
-			m.renewAfter(wait.Jitter(retryDelay, 0.5), r, held, min(2*retryDelay, maxRetryDelay))
+			m.renewAfter(backoff.Jitter(retryDelay), r, held, renewalBackOff.Next(retryDelay))
 		}
 	})
 }

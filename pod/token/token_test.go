@@ -143,7 +143,7 @@ func TestOutage(t *testing.T) {
 			t.Errorf("the expired %s is served", token)
 		}
 		r.locked(func() { r.failure = nil })
-		time.Sleep(2 * maxRetryDelay)
+		time.Sleep(2 * renewalBackOff.Max)
 		r.want(plain, "token-2", 1)
 	})
 }

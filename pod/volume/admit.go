@@ -94,7 +94,7 @@ func (m *Manager) checkKind(spec Spec) error {
 	source, bound := spec.Volume, spec.PersistentVolume
 	kind := fieldThatIsSet(source.VolumeSource)
 	if isClaim(source) && bound == nil {
-		return needs(kind, m.opts.Client != nil)
+		return needs(kind, m.opts.Client != nil && !m.opts.NoMounts)
 	}
 	if _, ok := m.pluginFor(spec); ok {
 		return nil
@@ -102,6 +102,8 @@ func (m *Manager) checkKind(spec Spec) error {
 	switch {
 	case bound != nil && bound.Spec.Local == nil && bound.Spec.HostPath == nil:
 		return fmt.Errorf("%s is bound to PersistentVolume %q, whose %w", kind, bound.Name, unsupported("spec."+fieldThatIsSet(bound.Spec.PersistentVolumeSource)))
+	case source.EmptyDir != nil && source.EmptyDir.Medium != v1.StorageMediumDefault:
+		return needs("emptyDir.medium", !m.opts.NoMounts)
 	case bound != nil, source.EmptyDir != nil, source.HostPath != nil, source.DownwardAPI != nil:
 		return nil
 	case source.ConfigMap != nil, source.Secret != nil:

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"time"
 
-	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -107,7 +106,7 @@ func hasGroup(pod *v1.Pod, gid int) bool {
 // setUpLocal binds a local volume's directory into the pod's.
 func (m *Manager) setUpLocal(ctx context.Context, dir podDir, spec Spec) (Source, error) {
 	options := spec.PersistentVolume.Spec.MountOptions
-	source := Source{Path: dir.volume(localPlugin, spec), SELinuxRelabel: mountFlags(options)&unix.MS_RDONLY == 0}
+	source := Source{Path: dir.volume(localPlugin, spec), SELinuxRelabel: !hasReadOnlyOption(options)}
 	// A pod may name one claim in two volumes, and pods may share one.
 	defer m.locals.lock(spec.dirName())()
 	mounted, err := isMountPoint(source.Path)
@@ -143,7 +142,7 @@ func (m *Manager) bindLocal(ctx context.Context, target string, spec Spec) error
 	if err := makeDirs(target); err != nil {
 		return err
 	}
-	return mount(path, target, "", unix.MS_BIND, "")
+	return bind(path, target)
 }
 
 // localInUse reports whether some pod has the volume, and so relies on its group.

@@ -3,6 +3,8 @@ package volume
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -136,4 +138,27 @@ func descendants(dir string, depth int) ([]string, error) {
 		}
 	}
 	return paths, err
+}
+
+func foreignMountError(path string) error {
+	return fmt.Errorf("%q is still mounted, and not by this agent", path)
+}
+
+// eachName visits a directory's entries, holding few in memory at a time.
+func eachName(ctx context.Context, dir *os.File, visit func(name string) error) error {
+	for ctx.Err() == nil {
+		names, err := dir.Readdirnames(1024)
+		for _, name := range names {
+			if err := visit(name); err != nil {
+				return err
+			}
+		}
+		if errors.Is(err, io.EOF) || errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
 }

@@ -100,11 +100,13 @@ func (m *Manager) mountFor(ctx context.Context, p *podVolumes, args nodekit.Cont
 		return nodekit.Mount{}, err
 	}
 	mount.HostPath = filepath.Join(p.dir.subPaths(), v.dirName, args.Container.Name, strconv.Itoa(index))
-	return mount, m.mountSubPath(args.Pod, v, path.Clean(subPath), mount)
+	err = m.mountSubPath(args.Pod, v, path.Clean(subPath), &mount)
+	return mount, err
 }
 
-// mountSubPath mounts a part of a volume on mount.HostPath.
-func (m *Manager) mountSubPath(pod *v1.Pod, v *volume, subPath string, mount nodekit.Mount) error {
+// mountSubPath mounts a part of a volume on mount.HostPath or, without mounts,
+// points that at it.
+func (m *Manager) mountSubPath(pod *v1.Pod, v *volume, subPath string, mount *nodekit.Mount) error {
 	// The lock keeps an update from removing the version that the path leads to.
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -114,6 +116,8 @@ func (m *Manager) mountSubPath(pod *v1.Pod, v *volume, subPath string, mount nod
 		if mounted, err = m.mountSnapshot(v, subPath, mount.HostPath); err == nil && !mounted {
 			return errNoSuchKey
 		}
+	} else if m.opts.NoMounts {
+		mount.HostPath, err = plainSubPath(v.source.Path, subPath)
 	} else {
 		propagates := mount.Propagation != "" && mount.Propagation != v1.MountPropagationNone
 		err = bindSubPath(v.source.Path, subPath, mount.HostPath, propagates)

@@ -1,5 +1,5 @@
 // Package volume sets up pods' volumes, keeps them current and removes them. It
-// runs on Linux, and needs root for anything that it must mount.
+// needs Linux and root, unless it is told to mount nothing.
 //
 // A [Manager] is a hook for package pod/lifecycle. Put it after pod/env's, whose
 // variables subPathExpr refers to, and keep [Manager.Run] running.

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -19,6 +18,12 @@ import (
 	"github.com/nodekit/nodekit/internal/poddir"
 	"github.com/nodekit/nodekit/internal/podspec"
 )
+
+// memoryFS is a tmpfs or, if it has a page size, a hugetlbfs.
+type memoryFS struct {
+	size         int64 // zero leaves the kernel's default
+	hugePageSize int64
+}
 
 func (m *Manager) setUpEmptyDir(dir podDir, spec Spec) (Source, error) {
 	path := dir.volume(emptyDirPlugin, spec)
@@ -48,9 +53,9 @@ func (m *Manager) ensureEmptyDir(dir, readyMarker string, pod *v1.Pod, source *v
 		return err
 	}
 
-	mode := uint32(0o777)
+	mode := fs.ModePerm
 	if memory != nil {
-		mode |= unix.S_ISVTX
+		mode |= fs.ModeSticky
 		if !mounted {
 			if err := m.mountMemory(dir, *memory); err != nil {
 				return err
@@ -58,16 +63,19 @@ func (m *Manager) ensureEmptyDir(dir, readyMarker string, pod *v1.Pod, source *v
 		}
 	}
 	if source.Mode != nil {
-		mode = uint32(*source.Mode) & 0o1777
+		const sticky = 0o1000
+		if mode = fs.FileMode(*source.Mode).Perm(); *source.Mode&sticky != 0 {
+			mode |= fs.ModeSticky
+		}
 	}
-	if group := fsGroup(pod); group != noID {
-		mode |= 0o770 | unix.S_ISGID
+	if group := fsGroup(pod); group != noID && m.setsOwners() {
+		mode |= groupDirMode
 		if err := os.Chown(dir, noID, group); err != nil {
 			return err
 		}
 	}
-	if err := unix.Chmod(dir, mode); err != nil {
-		return &fs.PathError{Op: "chmod", Path: dir, Err: err}
+	if err := os.Chmod(dir, mode); err != nil {
+		return err
 	}
 
 	if err := makeDirs(filepath.Dir(readyMarker)); err != nil {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"syscall"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
@@ -29,6 +28,10 @@ func fsGroup(pod *v1.Pod) int {
 	}
 	return int(ptr.Deref(pod.Spec.SecurityContext.FSGroup, noID))
 }
+
+// setsOwners reports whether files get the owners that a pod asks for. Without mounts
+// or root, its processes can only be the agent's own user's.
+func (m *Manager) setsOwners() bool { return !m.opts.NoMounts || os.Geteuid() == 0 }
 
 // commonUser is the user that all of a pod's containers are told to run as, or noID.
 func commonUser(pod *v1.Pod) int {
@@ -79,7 +82,8 @@ func applyFSGroup(ctx context.Context, dir string, pod *v1.Pod) error {
 }
 
 func belongsTo(info fs.FileInfo, group int, bits fs.FileMode) bool {
-	return int(info.Sys().(*syscall.Stat_t).Gid) == group && info.Mode()&bits == bits
+	_, owner := ownerOf(info)
+	return owner == group && info.Mode()&bits == bits
 }
 
 // giveToGroup changes a directory after its entries, so a root that matches

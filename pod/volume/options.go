@@ -32,6 +32,11 @@ type Options struct {
 	// can be recursively read-only. The default is a Node with none of these.
 	Node func() *v1.Node
 
+	// NoMounts makes every volume a plain directory, which needs neither root nor
+	// Linux. Secrets and tokens are then on disk, and claims and emptyDirs in memory are
+	// refused. It suits only a runtime that doesn't isolate pods from the host.
+	NoMounts bool
+
 	// Recorder is told of volumes that can't be kept current. It may be nil.
 	Recorder nodekit.EventRecorder
 }

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
-	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/nodekit/nodekit/internal/exactmode"
@@ -76,6 +76,9 @@ func (e staleError) Error() string { return e.cause.Error() }
 func (m *Manager) setUpProjection(ctx context.Context, dir podDir, spec Spec) (Source, error) {
 	p, _ := projectionOf(spec.Volume)
 	source := Source{Path: dir.volume(p.plugin, spec), ReadOnly: true, SELinuxRelabel: true}
+	if m.opts.NoMounts {
+		p.medium = v1.StorageMediumDefault
+	}
 	marker := dir.readyMarker("wrapped_" + spec.Volume.Name)
 	if err := m.ensureEmptyDir(source.Path, marker, spec.Pod, &v1.EmptyDirVolumeSource{Medium: p.medium}); err != nil {
 		return Source{}, err
@@ -90,21 +93,13 @@ func (m *Manager) setUpProjection(ctx context.Context, dir podDir, spec Spec) (S
 	fromEarlierBoot := adopted && !touchedSinceBoot(marker)
 	switch err := m.project(ctx, dir, spec); {
 	case err == nil && fromEarlierBoot:
-		return source, os.NewSyscallError("utimes", unix.Utimes(marker, nil))
+		return source, os.Chtimes(marker, time.Now(), time.Now())
 	case err != nil && adopted && !fromEarlierBoot:
 		// A container that restarts is no worse off than one that kept running.
 		return source, staleError{err}
 	default:
 		return source, err
 	}
-}
-
-// touchedSinceBoot may err towards false after the clock was set forward.
-func touchedSinceBoot(file string) bool {
-	var now, uptime unix.Timespec
-	info, err := os.Stat(file)
-	err = errors.Join(err, unix.ClockGettime(unix.CLOCK_REALTIME, &now), unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime))
-	return err == nil && info.ModTime().UnixNano() >= now.Nano()-uptime.Nano()
 }
 
 // makeNestedMountPoints makes the directories on which containers mount other
@@ -167,5 +162,13 @@ func (m *Manager) project(ctx context.Context, dir podDir, spec Spec) error {
 		isVersion := strings.HasPrefix(entry, reservedPrefix)
 		return isVersion && boundAsSubPath(filepath.Join(volume, entry), filepath.Join(dir.subPaths(), spec.dirName()))
 	}
-	return writeAtomically(volume, merged, fsGroup(spec.Pod), inUse)
+	group := fsGroup(spec.Pod)
+	if !m.setsOwners() {
+		group = noID
+		for name, f := range merged {
+			f.user = noID
+			merged[name] = f
+		}
+	}
+	return writeAtomically(volume, merged, group, inUse)
 }

@@ -11,6 +11,8 @@ import (
 	"syscall"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/nodekit/nodekit/internal/exactmode"
 )
 
 // A subPath of a projected volume shows the files as they were when its container
@@ -24,7 +26,7 @@ func (m *Manager) mountSnapshot(v *volume, subPath, target string) (mounted bool
 	original := filepath.Join(v.source.Path, dataLink, strings.TrimPrefix(subPath+"/", dataLink+"/"))
 	switch {
 	case exists(original):
-	case holdsFiles(target):
+	case m.holdsFiles(target):
 		original = target // The key has gone since the last start.
 	case projectsBelow(v.spec, subPath):
 		original = ""
@@ -34,6 +36,15 @@ func (m *Manager) mountSnapshot(v *volume, subPath, target string) (mounted bool
 	}
 
 	staging := target + ".staging"
+	if m.opts.NoMounts {
+		if err := errors.Join(os.RemoveAll(staging), makeDirs(filepath.Dir(staging))); err != nil {
+			return false, err
+		}
+		if err := copyOrMakeEmpty(original, staging); err != nil {
+			return false, err
+		}
+		return true, errors.Join(os.RemoveAll(target), os.Rename(staging, target))
+	}
 	if err := errors.Join(unmountAll(staging), makeDirs(staging)); err != nil {
 		return false, err
 	}
@@ -43,20 +54,22 @@ func (m *Manager) mountSnapshot(v *volume, subPath, target string) (mounted bool
 	defer func() { err = errors.Join(err, unmountAll(staging), os.Remove(staging)) }()
 
 	const name = "snapshot"
-	if original == "" {
-		err = errors.Join(os.Mkdir(filepath.Join(staging, name), 0o755), os.Chmod(filepath.Join(staging, name), 0o755))
-	} else {
-		err = copyTree(original, filepath.Join(staging, name))
-	}
-	if err != nil {
+	if err := copyOrMakeEmpty(original, filepath.Join(staging, name)); err != nil {
 		return false, err
 	}
 	return true, bindSubPath(staging, name, target, false)
 }
 
+func copyOrMakeEmpty(original, to string) error {
+	if original == "" {
+		return exactmode.MkdirAll(to, 0o755)
+	}
+	return copyTree(original, to)
+}
+
 // holdsFiles reports whether a file, or a directory that is not empty, is mounted on target.
-func holdsFiles(target string) bool {
-	if mounted, _ := isMountPoint(target); !mounted {
+func (m *Manager) holdsFiles(target string) bool {
+	if mounted, _ := isMountPoint(target); !mounted && !m.opts.NoMounts {
 		return false
 	}
 	entries, err := os.ReadDir(target)
@@ -90,8 +103,10 @@ func copyTree(from, to string) error {
 	if err != nil {
 		return err
 	}
-	owner := info.Sys().(*syscall.Stat_t)
-	return errors.Join(os.Chown(to, int(owner.Uid), int(owner.Gid)), os.Chmod(to, info.Mode()))
+	if user, group := ownerOf(info); user != noID {
+		err = os.Chown(to, user, group)
+	}
+	return errors.Join(err, os.Chmod(to, info.Mode()))
 }
 
 func copyEntries(from, to string) error {

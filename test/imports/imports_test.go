@@ -15,20 +15,17 @@ const module = "github.com/nodekit/nodekit"
 // allowed are the only imports between public packages. Besides these, any may
 // import the root package, internal/, and the packages of its own directory tree.
 var allowed = map[string][]string{
-	"node/eviction":  {"criclient"},
-	"node/heartbeat": {"criclient"},
-	"node/server":    {"criclient"},
-	"node/stats":     {"criclient", "prober"},
+	"draplugin":      {"registration"},
+	"node/config":    {"node/eviction"},
+	"node/stats":     {"prober"},
 	"pod/criruntime": {"criclient", "pod/lifecycle", "pod/logs"},
-	"pod/image":      {"criclient"},
 	"pod/lifecycle":  {"prober", "status"},
-	"pod/logs":       {"criclient"},
 	"pod/source":     {"pod/store"},
 }
 
 const (
 	clientGo = "k8s.io/client-go/"
-	cri      = "k8s.io/cri-"
+	cri      = "k8s.io/cri-api"
 	ebpf     = "github.com/cilium/ebpf"
 	grpc     = "google.golang.org/grpc"
 )
@@ -43,6 +40,9 @@ var neverLinked = map[string][]string{
 	"status":        {cri, ebpf, grpc},
 	"pod/env":       {cri, ebpf, grpc},
 	"pod/lifecycle": {cri, ebpf},
+
+	"node/server": {cri, ebpf},
+	"agent/core":  {cri, ebpf},
 
 	"examples/processagent": {cri, ebpf},
 	"examples/nodeagent":    {"k8s.io/kubernetes", "github.com/google/cadvisor"},
@@ -95,6 +95,11 @@ func TestImportsWithinTheModule(t *testing.T) {
 			case from == "examples":
 				if strings.Contains("/"+target+"/", "/internal/") {
 					t.Errorf("%s imports %s, which a copy of it could not", dir, target)
+				}
+			case from == "agent":
+				// Whatever it does, a vendor can do. Its subpackages may share helpers with the parts.
+				if dir == "agent" && to == "internal" {
+					t.Errorf("%s imports %s, which a vendor could not", dir, target)
 				}
 			case to == "internal" && from != ".":
 			case !slices.Contains(allowed[from], target):

@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"net/netip"
 	"slices"
 	"strings"
@@ -16,15 +17,20 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/nodekit/nodekit/criclient"
 	"github.com/nodekit/nodekit/node/heartbeat"
 )
 
+// Client is the part of a criclient.Client that is used here.
+type Client interface {
+	RuntimeService() runtimeapi.RuntimeServiceClient
+	Images(ctx context.Context, filter *runtimeapi.ImageFilter) iter.Seq2[*runtimeapi.Image, error]
+}
+
 // Runtime returns the client's runtime as a heartbeat sees it. It is a
 // [heartbeat.ImageLister] and a [heartbeat.PodCIDRSetter] too.
-func Runtime(client *criclient.Client) heartbeat.Runtime { return criRuntime{client} }
+func Runtime(client Client) heartbeat.Runtime { return criRuntime{client} }
 
-type criRuntime struct{ client *criclient.Client }
+type criRuntime struct{ client Client }
 
 func (r criRuntime) Status(ctx context.Context) (heartbeat.RuntimeStatus, error) {
 	version, err := r.client.RuntimeService().Version(ctx, &runtimeapi.VersionRequest{})

@@ -7,6 +7,14 @@ import (
 	"github.com/nodekit/nodekit/cpumanager"
 )
 
+// unlessStatic leaves a node that asks for the static policy with it.
+func unlessStatic(configured cpumanager.Policy) cpumanager.Policy {
+	if configured.Name() == "static" {
+		return configured
+	}
+	return byAnnotation{}
+}
+
 // byAnnotation is a CPU policy. It gives a CPU to the container that a pod's
 // annotation names, whatever the pod's QoS class.
 type byAnnotation struct{}

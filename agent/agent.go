@@ -1,0 +1,86 @@
+package agent
+
+import (
+	"context"
+	"errors"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/agent/core"
+	"github.com/nodekit/nodekit/cpumanager"
+	"github.com/nodekit/nodekit/criclient"
+	"github.com/nodekit/nodekit/node/config"
+)
+
+// Options configure an [Agent]. The zero value is the reference agent.
+type Options struct {
+	// Hooks take part in each pod's life, in this order, after the built-in ones.
+	Hooks []nodekit.Hook
+	// Setup is called when the built-in parts and the Hooks are in place, and nothing runs yet.
+	Setup func(ctx context.Context, b *Builder) error
+	// CPUPolicy is given the policy that the configuration names, and returns the one to use.
+	CPUPolicy func(configured cpumanager.Policy) cpumanager.Policy
+	// Observer sees every step of a pod's life, every call of a hook, and every CRI call.
+	Observer nodekit.Observer
+
+	// Contention measures with eBPF which containers are starved, and by whom.
+	Contention bool
+	// Unprivileged leaves the host alone: the agent makes no cgroups for pods, mounts
+	// nothing, and changes no kernel setting or firewall. It is for tests without root.
+	Unprivileged bool
+
+	// Name and Version are the program's, for --version and the user agent. The defaults
+	// are "nodeagent" and the main module's version.
+	Name, Version string
+	// KubeletVersion is what the Node claims to be. kubeadm refuses a minor version newer
+	// than its own. The default is [core.DefaultKubeletVersion].
+	KubeletVersion string
+}
+
+// An Agent is a node on a CRI runtime. It is safe for concurrent use.
+type Agent struct {
+	node  *core.Agent
+	parts *Builder
+}
+
+// New waits for the container runtime, which says how cgroups are made, and returns a
+// node. It starts nothing and writes nothing.
+//
+// If api is nil, the configuration's kubeconfig is used. With neither, the node runs only
+// static pods and those of added sources.
+func New(ctx context.Context, cfg *config.Config, api *rest.Config, opts Options) (*Agent, error) {
+	if cfg == nil || cfg.RootDir == "" {
+		return nil, errors.New("a configuration from package config is required")
+	}
+	cri, err := criclient.New(cfg.ContainerRuntimeEndpoint, criclient.Options{
+		ImageEndpoint:  cfg.ImageServiceEndpoint,
+		RequestTimeout: cfg.RuntimeRequestTimeout.Duration,
+		Observer:       opts.Observer,
+	})
+	if err != nil {
+		return nil, err
+	}
+	b := &Builder{CRI: cri, opts: opts}
+	node, err := b.assemble(ctx, cfg, api)
+	if err != nil {
+		return nil, errors.Join(err, cri.Close())
+	}
+	return &Agent{node: node, parts: b}, nil
+}
+
+// Run runs the node until ctx ends. It then returns nil, and leaves the pods running for
+// the next agent. It can be called once. See [core.Agent.Run] for the order of stopping.
+func (a *Agent) Run(ctx context.Context) error {
+	return errors.Join(a.node.Run(ctx), a.Close())
+}
+
+// WaitUntilReady returns once the ports are open and the Node is Ready, on the API server
+// if there is one. If Run ends first, so does the wait, with Run's error if it had one.
+func (a *Agent) WaitUntilReady(ctx context.Context) error { return a.node.WaitUntilReady(ctx) }
+
+// Healthy returns why the agent can't look after its pods, or nil. It does not block.
+func (a *Agent) Healthy() error { return a.node.Healthy() }
+
+// Close releases an agent that will not be run.
+func (a *Agent) Close() error { return a.parts.CRI.Close() }

@@ -1,0 +1,121 @@
+package agent
+
+import (
+	"context"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/nodekit/nodekit/agent/core"
+	"github.com/nodekit/nodekit/cpumanager"
+	"github.com/nodekit/nodekit/criclient"
+	"github.com/nodekit/nodekit/draplugin/claims"
+	"github.com/nodekit/nodekit/node/cgroup"
+	"github.com/nodekit/nodekit/node/config"
+	"github.com/nodekit/nodekit/node/daemon"
+	"github.com/nodekit/nodekit/node/host"
+	"github.com/nodekit/nodekit/node/stats"
+	"github.com/nodekit/nodekit/pod/compat"
+	"github.com/nodekit/nodekit/pod/criruntime"
+	"github.com/nodekit/nodekit/registration"
+)
+
+// The names of the built-in hooks, in their order. The package guide says what each does.
+const (
+	AllocationHook = core.AllocationHook
+	RuntimeHook    = "criruntime"
+	ObjectsHook    = core.ObjectsHook
+	ImageHook      = "image"
+	EnvHook        = core.EnvHook
+	VolumeHook     = core.VolumeHook
+	CgroupHook     = "cgroup"
+	ClaimsHook     = "claims"
+	CPUManagerHook = "cpumanager"
+	MemoryQoSHook  = "memoryqos"
+	EvictionHook   = "eviction"
+	CompatHook     = core.CompatHook
+)
+
+// A Builder holds the parts of a node that has not started: the core's, and those for a
+// CRI runtime on Linux. See [core.Builder].
+type Builder struct {
+	*core.Builder
+
+	CRI     *criclient.Client
+	Runtime *criruntime.Runtime
+	Cgroups *cgroup.Manager
+	CPUs    *cpumanager.Manager
+	Stats   *stats.Provider
+	// PluginHandlers take in the plugins that register on the node. Setup may add to the map.
+	PluginHandlers map[registration.Type]registration.Handler
+
+	opts   Options
+	host   *host.Manager // nil if unprivileged
+	claims *claims.Manager
+	guard  *compat.Guard
+	// pinsCPUs means that the CPU policy may give containers CPUs of their own.
+	pinsCPUs bool
+}
+
+// assemble is the one place that knows every part, and their order.
+func (b *Builder) assemble(ctx context.Context, cfg *config.Config, api *rest.Config) (*core.Agent, error) {
+	runtime, err := b.connectRuntime(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	options := core.Options{
+		Hooks:          b.opts.Hooks,
+		Setup:          b.setUp,
+		Observer:       b.opts.Observer,
+		Name:           b.opts.Name,
+		KubeletVersion: b.opts.KubeletVersion,
+	}
+	if !b.opts.Unprivileged {
+		options.Unavailable = compat.DevicePluginResources(compat.KubeletDeviceCheckpoint)
+		options.Claim = daemon.ClaimOptions{FailSwapOn: *cfg.FailSwapOn, ShareMounts: true}
+	}
+	if b.Builder, err = core.NewBuilder(cfg, api, runtime, options); err != nil {
+		return nil, err
+	}
+
+	b.AddHook(b.Runtime)
+	b.AddHook(b.Objects)
+	for _, add := range []func(context.Context) error{
+		b.addHost,
+		// What each pod needs.
+		b.addImages, b.addEnvAndVolumes,
+		// The node's resources.
+		b.addCgroups, b.addClaims, b.addCPUManager, b.addMemoryQoS, b.addAllocation, b.addStats, b.addEviction,
+		b.addCompat,
+		// What shows the pods.
+		b.addLogRotation, b.addPodResources, b.addContention,
+	} {
+		if err := add(ctx); err != nil {
+			return nil, err
+		}
+	}
+
+	b.RequireHook(ObjectsHook, ImageHook, "pull secrets are among the objects that it follows")
+	b.RequireHook(CgroupHook, MemoryQoSHook, "it makes the pod's cgroup")
+	b.RequireOrder(CgroupHook, CPUManagerHook, "it sets the quota that exclusive CPUs lift")
+	b.RequireOrder(CgroupHook, CompatHook, "a pod that is held back still needs its limits")
+	b.RequireOrder(ClaimsHook, CompatHook, "a pod that is held back still needs its claims on record")
+	return b.Build(ctx)
+}
+
+// setUp gives the vendor a turn, and then makes the parts that depend on what it has done.
+func (b *Builder) setUp(ctx context.Context, _ *core.Builder) error {
+	if b.opts.Setup != nil {
+		if err := b.opts.Setup(ctx, b); err != nil {
+			return err
+		}
+	}
+	if err := b.refuseClaimsIfDropped(); err != nil {
+		return err
+	}
+	plugins, err := registration.New(b.Config.RootDir, b.PluginHandlers, registration.Options{})
+	if err != nil {
+		return err
+	}
+	b.AddComponent(plugins)
+	return nil
+}

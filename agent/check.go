@@ -1,0 +1,80 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/nodekit/nodekit"
+)
+
+// Check lists what the agent would not support on this node, one finding a line. It
+// changes nothing, so it can run beside the agent that it is to replace.
+func (a *Agent) Check(ctx context.Context) (findings []string, err error) {
+	if a.parts.host != nil {
+		if err := a.parts.host.Check(); err != nil {
+			findings = append(findings, err.Error())
+		}
+	}
+	static, refused := a.parts.Sources.ReadManifests()
+	for _, err := range refused {
+		findings = append(findings, "manifest "+err.Error())
+	}
+	undescribed, err := a.undescribedPods(ctx, static)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range undescribed {
+		findings = append(findings, fmt.Sprintf("pod %s: no manifest that the agent reads describes it, so it would be stopped", name))
+	}
+	bound, err := a.boundPods(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, pod := range slices.Concat(static, bound) {
+		if err := a.node.CheckPod(ctx, pod); err != nil {
+			findings = append(findings, fmt.Sprintf("pod %s/%s: %v", pod.Namespace, pod.Name, err))
+		}
+	}
+	return findings, nil
+}
+
+// undescribedPods names the static pods that run, and are not among the manifests'.
+func (a *Agent) undescribedPods(ctx context.Context, manifests []*v1.Pod) (names []string, err error) {
+	ready := &runtimeapi.PodSandboxStateValue{State: runtimeapi.PodSandboxState_SANDBOX_READY}
+	for sandbox, err := range a.parts.CRI.Sandboxes(ctx, &runtimeapi.PodSandboxFilter{State: ready}) {
+		if err != nil {
+			return nil, err
+		}
+		running := sandbox.Metadata
+		isStatic := nodekit.PodSource(sandbox.Annotations[nodekit.SourceAnnotation]).Static()
+		describes := func(pod *v1.Pod) bool { return pod.Namespace == running.Namespace && pod.Name == running.Name }
+		if isStatic && !slices.ContainsFunc(manifests, describes) {
+			names = append(names, running.Namespace+"/"+running.Name)
+		}
+	}
+	return names, nil
+}
+
+// boundPods returns the API server's pods that are on this node and have not ended.
+func (a *Agent) boundPods(ctx context.Context) (pods []*v1.Pod, err error) {
+	if a.parts.Client == nil {
+		return nil, nil
+	}
+	list, err := a.parts.Client.Pods("").List(ctx, metav1.ListOptions{
+		FieldSelector: fmt.Sprintf("spec.nodeName=%s,status.phase!=%s,status.phase!=%s", a.parts.Config.NodeName, v1.PodSucceeded, v1.PodFailed),
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, pod := range list.Items {
+		if !metav1.HasAnnotation(pod.ObjectMeta, v1.MirrorPodAnnotationKey) {
+			pods = append(pods, &pod)
+		}
+	}
+	return pods, nil
+}

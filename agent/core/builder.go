@@ -1,0 +1,246 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	nodev1 "k8s.io/client-go/kubernetes/typed/node/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/node/apiclient"
+	"github.com/nodekit/nodekit/node/config"
+	"github.com/nodekit/nodekit/node/daemon"
+	"github.com/nodekit/nodekit/node/events"
+	"github.com/nodekit/nodekit/node/heartbeat"
+	"github.com/nodekit/nodekit/node/server"
+	"github.com/nodekit/nodekit/pod/env"
+	"github.com/nodekit/nodekit/pod/lifecycle"
+	"github.com/nodekit/nodekit/pod/objects"
+	"github.com/nodekit/nodekit/pod/source"
+	"github.com/nodekit/nodekit/pod/store"
+	"github.com/nodekit/nodekit/pod/token"
+	"github.com/nodekit/nodekit/podwatch"
+	"github.com/nodekit/nodekit/prober"
+	"github.com/nodekit/nodekit/status"
+)
+
+// A Builder holds the parts of a node that has not started. Its fields are finished
+// parts, which may be kept and used while the node runs, but not replaced.
+//
+// Its methods are for one goroutine, until Setup returns. They report no error
+// themselves: every mistake comes back from the constructor.
+type Builder struct {
+	Config *config.Config
+	// Pods has every pod of the node, and Control acts on them.
+	Pods    *store.Store
+	Control *lifecycle.Control
+	// Sources fills Pods. Its NewFeed adds a source.
+	Sources *source.Source
+	// Node keeps the Node object. Its Amend adds to that.
+	Node *heartbeat.Heartbeat
+	// Server is the HTTPS port. Its Handle adds a route, and its Register a collector.
+	Server *server.Server
+
+	// API and Client have the node's credentials. They are nil without an API server.
+	API      *rest.Config
+	Client   corev1.CoreV1Interface
+	Recorder *events.Recorder
+
+	// Objects has the ConfigMaps, Secrets and Services that pods refer to.
+	Objects *objects.Cache
+	Tokens  *token.Manager
+	Env     *env.Hook
+	Prober  *prober.Manager
+
+	opts       Options
+	runtime    lifecycle.Runtime
+	statuses   *status.Manager
+	hooks      hookList
+	components []daemon.Part
+	starters   []func(context.Context) error
+	errs       []error
+	built      bool
+}
+
+// NewBuilder is the first half of [New], for an assembly with built-in hooks of its
+// own. It adds no hook, not even Objects and Env. [Builder.Build] is the second half.
+func NewBuilder(cfg *config.Config, api *rest.Config, runtime lifecycle.Runtime, opts Options) (*Builder, error) {
+	if cfg == nil || cfg.RootDir == "" || runtime == nil {
+		return nil, errors.New("a configuration from package config, and a runtime, are required")
+	}
+	if err := checkRuntime(runtime); err != nil {
+		return nil, fmt.Errorf("the runtime: %w", err)
+	}
+	opts.Name = cmp.Or(opts.Name, "nodeagent")
+	opts.KubeletVersion = cmp.Or(opts.KubeletVersion, DefaultKubeletVersion)
+	b := &Builder{Config: cfg, Pods: store.New(), Control: new(lifecycle.Control), opts: opts, runtime: runtime}
+	b.addCoreRules()
+
+	if err := b.joinCluster(api); err != nil {
+		return nil, err
+	}
+	for _, add := range []func() error{b.addSources, b.addWorkloadParts, b.addStatuses, b.addServer} {
+		if err := add(); err != nil {
+			return nil, err
+		}
+	}
+	return b, nil
+}
+
+// AddComponent has something run for as long as the agent does. If its Run returns an
+// error, the agent stops with it. A hook that has such a method needs no adding.
+func (b *Builder) AddComponent(component daemon.Part) {
+	if component == nil {
+		b.errs = append(b.errs, errors.New("a component is nil"))
+		return
+	}
+	b.components = append(b.components, component)
+}
+
+// OnStart has a function called once the agent has taken its root directory, before
+// anything runs. Functions are called in order, and an error keeps the agent from starting.
+func (b *Builder) OnStart(start func(ctx context.Context) error) {
+	b.starters = append(b.starters, start)
+}
+
+// joinCluster keeps the node's credentials, events and Node object. It does not wait
+// for the API server, which may be one of this node's pods.
+func (b *Builder) joinCluster(api *rest.Config) error {
+	cfg := b.Config
+	client, err := apiclient.New(cfg.NodeName, apiclient.Options{
+		Config:              api,
+		Kubeconfig:          cfg.Kubeconfig,
+		BootstrapKubeconfig: cfg.BootstrapKubeconfig,
+		RotateCertificates:  cfg.RotateCertificates,
+		CertDir:             cfg.CertDir,
+		QPS:                 float32(*cfg.KubeAPIQPS),
+		Burst:               int(cfg.KubeAPIBurst),
+		UserAgent:           b.opts.Name + "/" + b.opts.KubeletVersion,
+	})
+	if err != nil {
+		return err
+	}
+	if b.API = client.Config(); b.API != nil {
+		if b.Client, err = corev1.NewForConfig(b.API); err != nil {
+			return err
+		}
+	}
+	b.Recorder, err = events.New(cfg.NodeName, events.Options{API: b.API, QPS: float32(*cfg.EventRecordQPS), Burst: int(cfg.EventBurst)})
+	if err != nil {
+		return err
+	}
+	b.Node, err = heartbeat.New(cfg.NodeName, statusOf(b.runtime), heartbeat.Options{
+		API:              b.API,
+		SkipRegistration: !*cfg.RegisterNode,
+
+		Labels:                cfg.NodeLabels,
+		Taints:                cfg.RegisterWithTaints,
+		ProviderID:            cfg.ProviderID,
+		ExternalCloudProvider: cfg.ExternalCloudProvider,
+		NodeIPs:               cfg.NodeIPs,
+		Port:                  cfg.Port,
+		PodCIDRs:              cfg.PodCIDRs,
+		Version:               b.opts.KubeletVersion,
+
+		MaxPods:     cfg.MaxPods,
+		PodsPerCore: cfg.PodsPerCore,
+		StorageDir:  cfg.EphemeralStorageDir,
+		Capacity:    b.opts.Capacity,
+		Reserved:    cfg.Reserved,
+		Unavailable: b.opts.Unavailable,
+		MaxImages:   *cfg.NodeStatusMaxImages,
+
+		UpdateInterval: cfg.NodeStatusUpdateFrequency.Duration,
+		ReportInterval: cfg.NodeStatusReportFrequency.Duration,
+		LeaseDuration:  time.Duration(cfg.NodeLeaseDurationSeconds) * time.Second,
+
+		Healthy:       healthOf(b.runtime),
+		OnChange:      b.Control.WakeAll,
+		OnUnreachable: client.CloseConnections,
+		Recorder:      b.Recorder,
+	})
+	b.components = append(b.components, client, b.Recorder, b.Node)
+	return err
+}
+
+// addSources fills the store from the API server and the manifests.
+func (b *Builder) addSources() (err error) {
+	cfg := b.Config
+	options := source.Options{
+		Client:         b.Client,
+		ManifestPath:   cfg.StaticPodPath,
+		RescanInterval: cfg.FileCheckFrequency.Duration,
+		RootDir:        cfg.RootDir,
+		Recorder:       b.Recorder,
+	}
+	if finder, ok := b.runtime.(StaticPodFinder); ok {
+		options.Takeover = &source.Takeover{RunningUID: finder.RunningStaticUID, Supported: b.hooks.check}
+	}
+	b.Sources, err = source.New(cfg.NodeName, b.Pods, options)
+	b.components = append(b.components, b.Sources)
+	return err
+}
+
+// addWorkloadParts makes what gives pods their objects, tokens, variables and probes.
+func (b *Builder) addWorkloadParts() (err error) {
+	cfg := b.Config
+	var classes nodev1.RuntimeClassesGetter
+	if b.API != nil {
+		if classes, err = nodev1.NewForConfig(b.API); err != nil {
+			return err
+		}
+	}
+	if b.Objects, err = objects.New(b.Client, objects.Options{RuntimeClasses: classes, Wake: b.Control.Wake}); err != nil {
+		return err
+	}
+	if b.Tokens, err = token.New(b.Client, token.Options{}); err != nil {
+		return err
+	}
+	b.Env, err = env.New(env.Options{
+		RootDir:       cfg.RootDir,
+		Objects:       b.Objects,
+		Node:          b.Node.Node,
+		ClusterDNS:    cfg.ClusterDNSAddrs,
+		ClusterDomain: cfg.ClusterDomain,
+		ResolvConf:    *cfg.ResolverConfig,
+		Recorder:      b.Recorder,
+	})
+	if err != nil {
+		return err
+	}
+	execer, _ := b.runtime.(nodekit.Execer)
+	b.Prober, err = prober.New(prober.Options{
+		Execer:             execer,
+		IgnoreExecTimeouts: !cfg.Enabled("ExecProbeTimeout"),
+		Recorder:           b.Recorder,
+		OnChange:           b.Control.Wake,
+	})
+	b.components = append(b.components, b.Tokens, b.Prober)
+	return err
+}
+
+// addStatuses publishes pods' statuses, to the API server and on the Pods API.
+func (b *Builder) addStatuses() (err error) {
+	if b.statuses, err = status.New(b.Client, status.Options{Store: b.Pods}); err != nil {
+		return err
+	}
+	watchers, err := podwatch.New(podwatch.Options{Store: b.Pods, Socket: podwatch.SocketPath(b.Config.RootDir)})
+	b.components = append(b.components, b.statuses, watchers)
+	return err
+}
+
+// addServer serves kubectl and monitoring.
+func (b *Builder) addServer() (err error) {
+	cfg := b.Config
+	options := server.Options{Config: &cfg.KubeletConfiguration, API: b.API, Node: b.Node.Node, CertDir: cfg.CertDir, Exec: execOf(b.runtime)}
+	options.Logs, _ = b.runtime.(server.LogReader)
+	options.CRI, _ = b.runtime.(server.StreamingRuntime)
+	b.Server, err = server.New(cfg.NodeName, b.Pods, options)
+	b.components = append(b.components, b.Server)
+	return err
+}

@@ -1,0 +1,65 @@
+package agent
+
+import (
+	"context"
+
+	resourceapi "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	resourcev1 "k8s.io/client-go/kubernetes/typed/resource/v1"
+
+	"github.com/nodekit/nodekit/draplugin"
+	"github.com/nodekit/nodekit/draplugin/claims"
+	"github.com/nodekit/nodekit/draplugin/slicesync"
+	"github.com/nodekit/nodekit/node/podresources"
+	"github.com/nodekit/nodekit/registration"
+)
+
+// addClaims finds DRA drivers, publishes their devices and prepares pods' claims.
+func (b *Builder) addClaims(context.Context) error {
+	cfg := b.Config
+	options := draplugin.Options{Recorder: b.Recorder}
+	var getClaim claims.Getter
+	if b.API != nil {
+		client, err := resourcev1.NewForConfig(b.API)
+		if err != nil {
+			return err
+		}
+		getClaim = func(ctx context.Context, namespace, name string) (*resourceapi.ResourceClaim, error) {
+			return client.ResourceClaims(namespace).Get(ctx, name, metav1.GetOptions{})
+		}
+		publisher, err := slicesync.New(cfg.NodeName, client.ResourceSlices(), b.Client.Nodes(), slicesync.Options{})
+		if err != nil {
+			return err
+		}
+		options.Publisher = publisher
+		b.AddComponent(publisher)
+	}
+	drivers, err := draplugin.New(cfg.NodeName, options)
+	if err != nil {
+		return err
+	}
+	b.PluginHandlers = map[registration.Type]registration.Handler{registration.DRAPlugin: drivers}
+
+	b.claims, err = claims.New(cfg.RootDir, getClaim, drivers, claims.Options{
+		Wake:     b.Control.Wake,
+		Runtime:  b.Runtime,
+		CheckCDI: claims.CheckCRI(b.CRI.RuntimeService()),
+	})
+	if err != nil {
+		return err
+	}
+	b.AddHook(b.claims)
+	// Another agent may have had the root directory until now.
+	b.OnStart(func(context.Context) error { return b.claims.Reload() })
+	return nil
+}
+
+// addPodResources tells local agents which CPUs and devices each pod has.
+func (b *Builder) addPodResources(context.Context) error {
+	server, err := podresources.New(podresources.SocketPath(b.Config.RootDir), b.Pods, podresources.Options{CPUs: b.CPUs, Claims: b.claims})
+	if err != nil {
+		return err
+	}
+	b.AddComponent(server)
+	return nil
+}

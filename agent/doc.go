@@ -1,0 +1,52 @@
+// Package agent is a whole Kubernetes node: a replacement for the kubelet on Linux,
+// made of nodekit's packages. This is a complete program:
+//
+//	func main() { agent.Main(agent.Options{Hooks: []nodekit.Hook{ownedOnly{}}}) }
+//
+// [Main] takes the kubelet's flags and files. A program with a main function of its own
+// gives [New] the same settings as values:
+//
+//	cfg, warnings, err := config.New(kubeletConfiguration, config.Node{Name: "node-1"})
+//	node, err := agent.New(ctx, cfg, restConfig, agent.Options{})
+//	go node.Run(ctx)
+//	err = node.WaitUntilReady(ctx)
+//
+// That parses no flag, handles no signal, never exits, and logs to the context's logger.
+// Several agents can run in one process, each with a root directory, ports, a cgroup
+// root and a container runtime of its own.
+//
+// # Hooks
+//
+// A [nodekit.Hook] takes part in the life of every pod. The built-in ones are, in order:
+//
+//	allocation   admission by resources and labels; preemption; resizes
+//	criruntime   refuses security settings that the host can't enforce
+//	objects      follows ConfigMaps, Secrets, Services and RuntimeClasses
+//	image        pulls and removes images
+//	env          host names, DNS, variables and command lines
+//	volume       volumes
+//	cgroup       pods' cgroups, and containers' requests and limits
+//	claims       dynamic resource allocation
+//	cpumanager   exclusive CPUs
+//	memoryqos    memory protection and throttling
+//	eviction     refuses and ends pods when the node runs short
+//	compat       refuses what no other hook provides
+//
+// [Options.Hooks] go just before compat. An order that can't work is an error from
+// New, which names both hooks.
+//
+// # Everything else
+//
+// [Options.Setup] is given a [Builder], with the node's parts:
+//
+//	place, replace or drop a hook    b.AddHookBefore, AddHookAfter, ReplaceHook, DropHook
+//	add a source of pods             b.Sources.NewFeed
+//	add a route or a collector       b.Server.Handle, b.Server.Register
+//	amend the Node                   b.Node.Amend
+//	run something beside the agent   b.AddComponent, b.OnStart
+//	see and act on pods              b.Pods, b.Control
+//	reach the cluster and runtime    b.Client, b.API, b.CRI
+//
+// Package agenttest runs all this on a fake runtime, with no root. For a node whose pods
+// are not containers, see package core.
+package agent

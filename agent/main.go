@@ -1,0 +1,133 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/pflag"
+	"k8s.io/klog/v2"
+	"k8s.io/klog/v2/textlogger"
+
+	"github.com/nodekit/nodekit/agent/core"
+	"github.com/nodekit/nodekit/node/config"
+	"github.com/nodekit/nodekit/node/daemon"
+)
+
+// stopTimeout covers the agent's own ordered stop, and is within the 90 s that systemd allows.
+const stopTimeout = 80 * time.Second
+
+// Main runs the agent as the process's one job, in the kubelet's place. It takes the
+// kubelet's flags and these, along with any that the caller has put in [pflag.CommandLine]:
+//
+//	--check        list the settings and pods that would not be supported, and exit
+//	--contention   see [Options.Contention]
+//
+// It logs to standard error, keeps systemd informed, and returns on SIGINT or SIGTERM.
+// After a failure it exits with code 1.
+func Main(opts Options) {
+	opts.Name = cmp.Or(opts.Name, "nodeagent")
+	opts.KubeletVersion = cmp.Or(opts.KubeletVersion, core.DefaultKubeletVersion)
+	flags := config.AddFlags(pflag.CommandLine)
+	checkOnly := pflag.Bool("check", false, "list the settings and pods that would not be supported, change nothing, and exit")
+	pflag.BoolVar(&opts.Contention, "contention", opts.Contention, "measure with eBPF which containers are starved, and by whom")
+	pflag.Parse()
+	if flags.VersionRequested() {
+		fmt.Println(version(opts))
+		return
+	}
+
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	err := runCommand(ctx, flags, *checkOnly, opts)
+	failed := err != nil && ctx.Err() == nil // Being told to stop is no failure.
+	stop()
+	if failed {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", opts.Name, err)
+		os.Exit(1)
+	}
+}
+
+func version(opts Options) string {
+	if build, ok := debug.ReadBuildInfo(); ok && filepath.Base(os.Args[0]) != "kubelet" {
+		return fmt.Sprintf("%s %s (Kubernetes %s)", opts.Name, cmp.Or(opts.Version, build.Main.Version), opts.KubeletVersion)
+	}
+	return "Kubernetes " + opts.KubeletVersion // kubeadm parses this.
+}
+
+func runCommand(ctx context.Context, flags *config.Flags, checkOnly bool, opts Options) error {
+	cfg, warnings, err := flags.Load()
+	if err != nil {
+		return errors.New(strings.Join(append(warnings, err.Error()), "\n")) // A warning may explain the error.
+	}
+	log := textlogger.NewLogger(textlogger.NewConfig(textlogger.Verbosity(int(cfg.Logging.Verbosity))))
+	klog.SetLoggerWithOptions(log, klog.ContextualLogger(true)) // for client-go
+	ctx = logr.NewContext(ctx, log)
+	if checkOnly {
+		return printFindings(ctx, cfg, warnings, opts)
+	}
+	log.Info("Starting", "version", version(opts), "node", cfg.NodeName)
+	for _, warning := range warnings {
+		log.Info("Warning: " + warning)
+	}
+	return serve(ctx, cfg, opts)
+}
+
+func serve(ctx context.Context, cfg *config.Config, opts Options) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if cfg.LockFile != "" {
+		var onContention func()
+		if cfg.ExitOnLockContention {
+			onContention = stop
+		}
+		release, err := daemon.AwaitLockFile(ctx, cfg.LockFile, onContention)
+		if err != nil {
+			return fmt.Errorf("--lock-file: %w", err)
+		}
+		defer release()
+	}
+	daemon.TuneProcess(ctx, daemon.ProcessOptions{OOMScoreAdj: cfg.OOMScoreAdj, MaxOpenFiles: uint64(cfg.MaxOpenFiles)})
+	if cfg.EnableContentionProfiling {
+		runtime.SetBlockProfileRate(1)
+	}
+
+	agent, err := New(ctx, cfg, nil, opts)
+	if err != nil {
+		return err
+	}
+	return daemon.Run(ctx, []daemon.Part{agent}, daemon.RunOptions{Healthy: agent.Healthy, Started: agent.node.Started(), StopTimeout: stopTimeout})
+}
+
+func printFindings(ctx context.Context, cfg *config.Config, warnings []string, opts Options) error {
+	// These would write files.
+	cfg.BootstrapKubeconfig = ""
+	cfg.RotateCertificates = false
+	agent, err := New(ctx, cfg, nil, opts)
+	if err != nil {
+		return err
+	}
+	defer agent.Close()
+	findings, err := agent.Check(ctx)
+	if err != nil {
+		return err
+	}
+	findings = append(warnings, findings...)
+	for _, finding := range findings {
+		fmt.Println(finding)
+	}
+	if len(findings) > 0 {
+		return errors.New("not all that this node uses is supported")
+	}
+	fmt.Println("All that this node uses is supported.")
+	return nil
+}

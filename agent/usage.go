@@ -1,0 +1,87 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/go-logr/logr"
+	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/node/contention"
+	"github.com/nodekit/nodekit/node/eviction"
+	"github.com/nodekit/nodekit/node/stats"
+)
+
+// addStats measures usage, and serves it.
+func (b *Builder) addStats(context.Context) (err error) {
+	cfg := b.Config
+	b.Stats, err = stats.New(cfg.NodeName, b.Pods, b.CRI, stats.Options{
+		RootDir:     cfg.RootDir,
+		PodLogsDir:  cfg.PodLogsDir,
+		PodsCgroup:  b.Cgroups.NodePath(),
+		CgroupOfPod: b.Cgroups.PodPath,
+		SystemCgroups: map[string]string{
+			statsapi.SystemContainerKubelet: cfg.KubeletCgroups,
+			statsapi.SystemContainerRuntime: cfg.RuntimeCgroups,
+			statsapi.SystemContainerMisc:    cfg.SystemCgroups,
+		},
+	})
+	if err != nil {
+		return err
+	}
+	b.Server.Handle("GET /stats/summary", b.Stats)
+	b.Server.Register("/metrics/resource", b.Stats.ResourceMetrics())
+	b.Server.Register("/metrics/cadvisor", b.Stats.ContainerMetrics())
+	b.Server.Register("/metrics/probes", stats.ProbeMetrics(b.Prober.Stats()))
+	return nil
+}
+
+// addEviction refuses and ends pods when the node runs short.
+func (b *Builder) addEviction(context.Context) error {
+	cfg := b.Config
+	manager, err := eviction.New(cfg.NodeName, b.Pods, b.Stats, b.Control, eviction.Options{
+		Thresholds:          cfg.EvictionThresholds,
+		MaxPodGracePeriod:   time.Duration(cfg.EvictionMaxPodGracePeriod) * time.Second,
+		TransitionPeriod:    cfg.EvictionPressureTransitionPeriod.Duration,
+		IgnoreStorageLimits: !*cfg.LocalStorageCapacityIsolation,
+
+		Notifier:     eviction.CgroupNotifier{Cgroup: b.Cgroups.NodePath()},
+		Containers:   b.Control,
+		RemoveImages: imageHook{b}.ReclaimUnused,
+		OnPressure:   b.Node.SetPressure,
+		Recorder:     b.Recorder,
+	})
+	if err != nil {
+		return err
+	}
+	b.AddHook(manager)
+	b.Server.Register("/metrics", manager)
+	return nil
+}
+
+// addContention shows who waits for whom, in metrics and events.
+func (b *Builder) addContention(ctx context.Context) error {
+	if !b.opts.Contention {
+		return nil
+	}
+	monitor, err := contention.New(contention.Options{PodsCgroup: b.Cgroups.NodePath(), Recorder: b.Recorder, ExclusiveCPUs: b.CPUs.ExclusiveCPUs})
+	if errors.Is(err, contention.ErrUnavailable) {
+		logr.FromContextOrDiscard(ctx).Error(err, "Going on without --contention")
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	b.Pods.Subscribe(func(old, current *nodekit.PodSnapshot) {
+		if current == nil {
+			monitor.RemovePod(old.Pod.UID)
+		} else {
+			monitor.SetPod(current.Pod, current.Status)
+		}
+	})
+	b.AddComponent(monitor)
+	b.Server.Register("/metrics", monitor)
+	return nil
+}

@@ -1,0 +1,126 @@
+package agent
+
+import (
+	"context"
+	"errors"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/pod/compat"
+	"github.com/nodekit/nodekit/pod/image"
+	"github.com/nodekit/nodekit/pod/volume"
+)
+
+// addImages pulls images, and removes those that are unused.
+func (b *Builder) addImages(context.Context) error {
+	cfg := b.Config
+	options := image.Options{
+		Recorder:     b.Recorder,
+		SandboxImage: cfg.SandboxImage,
+
+		MaxParallelPulls: cfg.ParallelImagePulls,
+		PullQPS:          int(*cfg.RegistryPullQPS),
+		PullBurst:        int(cfg.RegistryBurst),
+
+		Secrets:           b.Objects,
+		ServiceAccounts:   b.Client,
+		DockerConfigFiles: image.DockerConfigFiles(cfg.RootDir),
+		ProviderConfig:    cfg.ImageCredentialProviderConfig,
+		ProviderBinDir:    cfg.ImageCredentialProviderBinDir,
+
+		Verification:          image.VerificationPolicy(cfg.ImagePullCredentialsVerificationPolicy),
+		VerificationAllowlist: cfg.PreloadedImagesVerificationAllowlist,
+
+		GC: image.GCPolicy{
+			HighPercent: int(*cfg.ImageGCHighThresholdPercent),
+			LowPercent:  int(*cfg.ImageGCLowThresholdPercent),
+			MinAge:      cfg.ImageMinimumGCAge.Duration,
+			MaxAge:      cfg.ImageMaximumGCAge.Duration,
+		},
+	}
+	// With the gate off the kubelet keeps no records, so what it pulls counts as preloaded later.
+	if cfg.Enabled("KubeletEnsureSecretPulledImages") {
+		options.RootDir = cfg.RootDir
+	}
+	images, err := image.New(cfg.NodeName, b.CRI, options)
+	if err != nil {
+		return err
+	}
+	b.AddHook(images)
+	return nil
+}
+
+// imageHook lets other parts use whichever hook looks after images in the end.
+type imageHook struct{ b *Builder }
+
+func (h imageHook) EnsureImage(ctx context.Context, pod *v1.Pod, source v1.ImageVolumeSource, sandbox *nodekit.SandboxOptions) (nodekit.Image, error) {
+	images, ok := h.b.Hook(ImageHook).(volume.Images)
+	if !ok {
+		return nodekit.Image{}, errors.New("image volumes are not supported on this node")
+	}
+	return images.EnsureImage(ctx, pod, source, sandbox)
+}
+
+func (h imageHook) ReclaimUnused(ctx context.Context) (freed uint64, err error) {
+	type reclaimer interface {
+		ReclaimUnused(context.Context) (uint64, error)
+	}
+	if images, ok := h.b.Hook(ImageHook).(reclaimer); ok {
+		return images.ReclaimUnused(ctx)
+	}
+	return 0, nil
+}
+
+func (b *Builder) addEnvAndVolumes(context.Context) error {
+	volumes, err := volume.New(volume.Options{
+		RootDir:  b.Config.RootDir,
+		Objects:  b.Objects,
+		Tokens:   b.Tokens,
+		Client:   b.Client,
+		Images:   imageHook{b},
+		Node:     b.Node.Node,
+		NoMounts: b.opts.Unprivileged,
+		Recorder: b.Recorder,
+	})
+	if err != nil {
+		return err
+	}
+	b.AddHook(b.Env)
+	b.AddHook(volumes)
+	return nil
+}
+
+// addCompat refuses what the node does not support. Hooks that are added later go before it.
+func (b *Builder) addCompat(context.Context) (err error) {
+	if b.guard, err = b.newGuard(); err != nil {
+		return err
+	}
+	b.AddHook(b.guard)
+	return nil
+}
+
+// refuseClaimsIfDropped keeps pods from running without their devices.
+func (b *Builder) refuseClaimsIfDropped() error {
+	current, _ := b.Hook(CompatHook).(*compat.Guard)
+	if b.Hook(ClaimsHook) != nil || current != b.guard {
+		return nil
+	}
+	guard, err := b.newGuard()
+	if err == nil {
+		b.ReplaceHook(CompatHook, guard)
+	}
+	return err
+}
+
+func (b *Builder) newGuard() (*compat.Guard, error) {
+	options := compat.Options{
+		Vetters:        b.Vetters(RuntimeHook, EnvHook, VolumeHook),
+		ResourceClaims: b.Hook(ClaimsHook) != nil,
+		Recorder:       b.Recorder,
+	}
+	if !b.opts.Unprivileged {
+		options.DeviceCheckpoint = compat.KubeletDeviceCheckpoint
+	}
+	return compat.New(options)
+}
