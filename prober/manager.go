@@ -144,23 +144,28 @@ func (m *Manager) deliver() {
 // be called before Run. What it does to the verdicts is visible when it returns,
 // and is not announced through OnChange.
 //
-// It fails only for a target whose pod is nil or has no UID.
+// Pods are told apart by their UIDs. So it fails for a pod that has the UID of another,
+// as the second of two does if neither has any.
 func (m *Manager) Update(target Target) error {
 	if target.Pod == nil {
 		return errors.New("prober: Target.Pod is nil")
 	}
-	if target.Pod.UID == "" {
-		return fmt.Errorf("prober: pod %s/%s has no metadata.uid, by which pods are told apart", target.Pod.Namespace, target.Pod.Name)
-	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p := m.pods[target.Pod.UID]
+	if p != nil && nameOf(p.spec) != nameOf(target.Pod) {
+		return fmt.Errorf("prober: pods %s and %s each need a metadata.uid of their own, but both have %q", nameOf(p.spec), nameOf(target.Pod), target.Pod.UID)
+	}
 	if p == nil {
 		p = &pod{containers: map[string]*container{}}
 		m.pods[target.Pod.UID] = p
 	}
 	m.update(p, target, time.Now())
 	return nil
+}
+
+func nameOf(pod *v1.Pod) types.NamespacedName {
+	return types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}
 }
 
 // Verdicts returns the verdicts on the newest instance of each of a pod's

@@ -102,11 +102,15 @@ func TestHostNetworkPodNeedsNoIP(t *testing.T) {
 	}
 }
 
-func TestPodWithoutAUIDIsAnError(t *testing.T) {
+func TestPodsWithoutUIDsAreNotMerged(t *testing.T) {
 	m, _ := start(t, prober.Options{})
-	target := running("a", allThree())
-	target.Pod.UID = ""
-	if err := m.Update(target); err == nil || !strings.Contains(err.Error(), "default/web has no metadata.uid") {
+	first, second := running("a", allThree()), running("b", allThree())
+	first.Pod.UID, second.Pod.UID = "", ""
+	second.Pod.Name = "other"
+	if err := m.Update(first); err != nil {
+		t.Errorf("one pod alone needs no UID, but got %v", err)
+	}
+	if err := m.Update(second); err == nil || !strings.Contains(err.Error(), "default/web and default/other each need a metadata.uid") {
 		t.Errorf("got %v", err)
 	}
 }

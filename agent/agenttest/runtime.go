@@ -238,8 +238,11 @@ func (p *checkedPod) exitByItself(ctx context.Context) error {
 	hasFailed := func(s *nodekit.PodState) bool { return len(s.Containers) == 1 && s.Containers[0].Failed() }
 	const rule = "a container that fails must show as Exited with its code, in its own pod alone, and Watch must name that pod"
 	// An exit that shows at once needs no report, as the worker observes after each start.
-	for _, err = p.expect(ctx, rule, hasFailed); err != nil; {
-		if p.awaitReport(ctx) != nil {
+	_, err = p.expect(ctx, rule, hasFailed)
+	waitCtx, cancel := context.WithTimeout(ctx, timeout) // Reports about other things may come for ever.
+	defer cancel()
+	for err != nil {
+		if p.awaitReport(waitCtx) != nil {
 			return err
 		}
 		if p.takeChange(p.spec.Pod.UID) {

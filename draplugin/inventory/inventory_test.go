@@ -207,11 +207,11 @@ func FuzzDecode(f *testing.F) {
 // TestPartsLinkOnlyWhatTheyNeed holds each package to being usable without the others.
 func TestPartsLinkOnlyWhatTheyNeed(t *testing.T) {
 	for dir, forbidden := range map[string][]string{
-		".":               {"k8s.io/client-go", "k8s.io/kubelet", "k8s.io/dynamic-resource-allocation"},
-		"..":              {"k8s.io/client-go", "draplugin/claims", "draplugin/slicesync"},
-		"../registration": {"k8s.io/client-go", "k8s.io/api/", "draplugin/inventory"},
-		"../claims":       {"k8s.io/client-go", "draplugin/inventory", "registration"},
-		"../slicesync":    {"k8s.io/kubelet", "draplugin/claims", "registration"},
+		".":                  {"k8s.io/client-go", "k8s.io/kubelet", "k8s.io/dynamic-resource-allocation"},
+		"..":                 {"k8s.io/client-go", "draplugin/claims", "draplugin/slicesync"},
+		"../../registration": {"k8s.io/client-go", "k8s.io/api/", "draplugin/inventory"},
+		"../claims":          {"k8s.io/client-go", "draplugin/inventory", "registration"},
+		"../slicesync":       {"k8s.io/kubelet", "draplugin/claims", "registration"},
 	} {
 		imports, err := exec.CommandContext(t.Context(), "go", "list", "-deps", dir).Output()
 		check.Must(t, err)

@@ -33,7 +33,7 @@ func TestUnchangedDevicesAreNeitherCopiedNorCompared(t *testing.T) {
 		perDevice := testing.AllocsPerRun(1, func() {
 			*all[0].Attributes["index"].IntValue--
 			r.must(r.Publish(t.Context(), gpu, pools...))
-			time.Sleep(time.Hour)
+			time.Sleep(time.Minute)
 		}) / float64(len(all))
 		if perDevice > 5 {
 			t.Errorf("one change took %.1f allocations for each device", perDevice)

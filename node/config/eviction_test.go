@@ -20,9 +20,9 @@ evictionMinimumReclaim: {memory.available: "7"}
 		t.Fatal(err)
 	}
 	equal(t, "thresholds", cfg.EvictionThresholds, []eviction.Threshold{
-		{"memory.available", eviction.Level{Amount: 1024}, eviction.Level{Amount: 7}, 0},
-		{"allocatableMemory.available", eviction.Level{Amount: 1024}, eviction.Level{Amount: 7}, 0},
-		{"memory.available", eviction.Level{Fraction: 0.5}, eviction.Level{Amount: 7}, 90 * time.Second},
+		{Signal: "memory.available", Level: eviction.Level{Amount: 1024}, MinReclaim: eviction.Level{Amount: 7}},
+		{Signal: "allocatableMemory.available", Level: eviction.Level{Amount: 1024}, MinReclaim: eviction.Level{Amount: 7}},
+		{Signal: "memory.available", Level: eviction.Level{Fraction: 0.5}, MinReclaim: eviction.Level{Amount: 7}, GracePeriod: 90 * time.Second},
 	})
 	equal(t, "warnings", warnings, []string{"evictionHard.containerfs.available (main) is ignored: the thresholds of nodefs or imagefs apply"})
 	equal(t, "thresholds without allocatable", len(mustLoad(t, files{"main": text + "enforceNodeAllocatable: [none]"}).EvictionThresholds), 2)

@@ -126,7 +126,7 @@ port: 1
 `,
 		"d/a.conf": header + "memoryManagerPolicy: Static",
 		"d/b.yaml": header,
-	}, "--runtime-cgroups=/x", "--feature-gates=ImageVolume=false")
+	}, "--experimental-mounter-path=/x", "--feature-gates=ImageVolume=false")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -140,7 +140,7 @@ port: 1
 		`d/b.yaml: is not read, because a drop-in's name must end in .conf`,
 		`main: unknown feature gate "MemoryQos"; did you mean "MemoryQoS"?`,
 		`set, but not acted on: configMapAndSecretChangeDetectionStrategy (main), memoryManagerPolicy (d/a.conf), featureGates.ImageVolume (--feature-gates), ` +
-			`featureGates.QOSReserved (main), --runtime-cgroups`,
+			`featureGates.QOSReserved (main), --experimental-mounter-path`,
 	})
 	equal(t, "mis-cased, repeated and lost keys", []int32{cfg.MaxPods, cfg.PodsPerCore, cfg.Port}, []int32{110, 2, 10250})
 	equal(t, "gates", []bool{cfg.Enabled("QOSReserved"), cfg.Enabled("ImageVolume"), cfg.Enabled("MemoryQos"), cfg.Enabled("Unset")},
