@@ -24,6 +24,10 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    errcheck:
+      exclude-functions:
+        # It fails only for a pod that has another's UID.
+        - (*github.com/nodekit/nodekit/prober.Manager).Update
     misspell:
       mode: restricted # comments only
     nolintlint:

@@ -2,6 +2,7 @@ package agenttest
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -198,10 +199,11 @@ func (n *Node) await(t testing.TB, name, what string, holds func(*nodekit.PodSna
 		select {
 		case <-changed:
 		case <-expired:
-			if snapshot == nil {
-				t.Fatalf("waiting for pod %s to be %s: the node has no such pod", name, what)
+			seen := "the node has no such pod"
+			if snapshot != nil {
+				seen = fmt.Sprint("its status is ", snapshot.Status)
 			}
-			t.Fatalf("waiting for pod %s to be %s: its status is %v", name, what, snapshot.Status)
+			t.Fatalf("waiting for pod %s to be %s: %s", name, what, seen)
 		}
 	}
 }

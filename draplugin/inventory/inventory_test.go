@@ -210,8 +210,8 @@ func TestPartsLinkOnlyWhatTheyNeed(t *testing.T) {
 		".":                  {"k8s.io/client-go", "k8s.io/kubelet", "k8s.io/dynamic-resource-allocation"},
 		"..":                 {"k8s.io/client-go", "draplugin/claims", "draplugin/slicesync"},
 		"../../registration": {"k8s.io/client-go", "k8s.io/api/", "draplugin/inventory"},
-		"../claims":          {"k8s.io/client-go", "draplugin/inventory", "registration"},
-		"../slicesync":       {"k8s.io/kubelet", "draplugin/claims", "registration"},
+		"../claims":          {"k8s.io/client-go", "draplugin/inventory", "nodekit/registration"},
+		"../slicesync":       {"k8s.io/kubelet", "draplugin/claims", "nodekit/registration"},
 	} {
 		imports, err := exec.CommandContext(t.Context(), "go", "list", "-deps", dir).Output()
 		check.Must(t, err)

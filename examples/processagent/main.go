@@ -46,6 +46,8 @@ func main() {
 	flag.StringVar(&node.Name, "name", "processagent", "the node's `name`")
 	flag.StringVar(&node.RootDir, "dir", "processagent.d", "the `directory` for pods' files and logs, and the Pods API's socket")
 	flag.StringVar(&kubelet.Authentication.X509.ClientCAFile, "client-ca", "", "the CA `file` that vouches for the API server; without it, no port is opened")
+	flag.StringVar(&kubelet.TLSCertFile, "tls-cert", "", "the `file` with the port's certificate; by default it is self-signed")
+	flag.StringVar(&kubelet.TLSPrivateKeyFile, "tls-key", "", "the `file` with its key")
 	port := flag.Int("port", 10250, "the `port` for kubectl logs and exec")
 	var ip netip.Addr
 	flag.TextVar(&ip, "ip", netip.MustParseAddr("127.0.0.1"), "the `address` of the node and its pods")

@@ -40,13 +40,7 @@ func FuzzEvictionThresholds(f *testing.F) {
 			}
 			return
 		}
-		var opts eviction.Options
-		for _, parsed := range cfg.EvictionThresholds {
-			opts.Thresholds = append(opts.Thresholds, eviction.Threshold{
-				Signal: eviction.Signal(parsed.Signal), GracePeriod: parsed.GracePeriod,
-				Level: eviction.Level(parsed.Level), MinReclaim: eviction.Level(parsed.MinReclaim),
-			})
-		}
+		opts := eviction.Options{Thresholds: cfg.EvictionThresholds}
 		if _, err := eviction.New("node", struct{ eviction.Pods }{}, struct{ eviction.Stats }{}, struct{ eviction.Ender }{}, opts); err != nil {
 			t.Errorf("%+v: %v", cfg.EvictionThresholds, err)
 		}

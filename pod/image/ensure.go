@@ -80,7 +80,7 @@ func (m *Manager) pullFor(ctx context.Context, events event.Subject, r *request)
 	if ctx.Err() != nil {
 		return nodekit.Image{}, ctx.Err()
 	}
-	if failure, ok := errors.AsType[inspectFailure](err); ok {
+	if failure, ok := errors.AsType[uninspectableError](err); ok {
 		return nodekit.Image{}, inspectError(ctx, events, r, failure.cause)
 	}
 	if err != nil {

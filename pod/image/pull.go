@@ -14,13 +14,13 @@ import (
 
 var errRemovedAtOnce = errors.New("the image was removed as soon as it was pulled")
 
-// inspectFailure is a failure to look up an image that was pulled.
-type inspectFailure struct{ cause error }
+// uninspectableError is a failure to look up an image that was pulled.
+type uninspectableError struct{ cause error }
 
-func (f inspectFailure) Error() string { return f.cause.Error() }
+func (f uninspectableError) Error() string { return f.cause.Error() }
 
 // pull tries each credential until one works, and returns the image with the time
-// that its pull took. Its error is an [inspectFailure], or fit for users to read.
+// that its pull took. Its error is an [uninspectableError], or fit for users to read.
 func (m *Manager) pull(ctx context.Context, r *request) (*runtimeapi.Image, time.Duration, error) {
 	var failures []string
 	for c := range m.keychain.credentials(ctx, r.pod, r.name.repository) {
@@ -28,7 +28,7 @@ func (m *Manager) pull(ctx context.Context, r *request) (*runtimeapi.Image, time
 		if err == nil || ctx.Err() != nil {
 			return image, took, err
 		}
-		if _, ok := errors.AsType[inspectFailure](err); ok {
+		if _, ok := errors.AsType[uninspectableError](err); ok {
 			return nil, 0, err
 		}
 		if message := c.redact(status.Convert(err).Message()); !slices.Contains(failures, message) {
@@ -66,7 +66,7 @@ func (m *Manager) pullAndRecord(ctx context.Context, r *request, c credential) (
 	// The tag may have moved already, so only the pull's own answer names the image.
 	image, err := m.claim(ctx, r, pulled.ref, anyImage)
 	if err != nil {
-		return nil, 0, inspectFailure{err}
+		return nil, 0, uninspectableError{err}
 	}
 	if image == nil {
 		return nil, 0, errRemovedAtOnce

@@ -58,7 +58,20 @@ var bed struct {
 // starts the program again, so call it first. However m ends, no process, mount, link, cgroup or
 // directory stays behind, except logs after a failure.
 func Main(m interface{ Run() int }) {
+	exit(isolated(m.Run))
+}
+
+// MainUntilInterrupted is [Main] for a program that is meant to be ended by Ctrl-C, which
+// is then a success.
+func MainUntilInterrupted(m interface{ Run() int }) {
 	code, err := isolated(m.Run)
+	if code == isolate.ExitInterrupted {
+		code = 0
+	}
+	exit(code, err)
+}
+
+func exit(code int, err error) {
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "testbed:", err)
 		code = max(code, 1)

@@ -26,3 +26,11 @@ func WriteFile(t TB, path, content string) {
 	must(t, os.MkdirAll(filepath.Dir(path), 0o755))
 	must(t, os.WriteFile(path, []byte(content), 0o644))
 }
+
+// ServingPair returns a certificate and key, in PEM, that the bed's API servers accept from a node at the address.
+func ServingPair(t TB, ip string) (cert, key []byte) {
+	t.Helper()
+	pair, err := bed.ca.Server(ip)
+	must(t, err)
+	return pair.CertPEM, pair.KeyPEM
+}

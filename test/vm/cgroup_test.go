@@ -116,6 +116,9 @@ func testCgroupTree(t *testing.T, systemd bool) {
 	if systemd {
 		reloadSystemd(t)
 		check()
+		if !testbed.IsKubelet() { // which leaves it cleared
+			node.ContainerCgroup(guaranteed, "a").Wait(t, map[string]string{"memory.oom.group": "1"})
+		}
 	}
 
 	node.KillAgent(t)

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"go/ast"
 	"go/parser"
 	"go/token"
@@ -63,15 +62,15 @@ func (b baseline) replace(dir string, old baseline) error {
 	return nil
 }
 
-// brokenBy returns a line for each incompatible change from b to m.
-func (b baseline) brokenBy(m *module) ([]string, error) {
-	var breaks []string
+// brokenBy returns the incompatible changes from b to m.
+func (b baseline) brokenBy(m *module) ([]breakage, error) {
+	var breaks []breakage
 	recorded := &baselineImporter{baseline: b, module: m, checked: map[string]*types.Package{}}
 	for _, file := range slices.Sorted(maps.Keys(b)) {
 		importPath := m.packageOf(file)
 		now, err := m.compiled.Import(importPath)
 		if errors.Is(err, errGone) {
-			breaks = append(breaks, importPath+": removed")
+			breaks = append(breaks, breakage{file: file, importPath: importPath, message: "removed", wholePackage: true})
 			continue
 		} else if err != nil {
 			return nil, err
@@ -79,12 +78,12 @@ func (b baseline) brokenBy(m *module) ([]string, error) {
 		// The baseline stops compiling if a dependency's type that it names has gone.
 		before, err := recorded.Import(importPath)
 		if err != nil {
-			breaks = append(breaks, err.Error())
+			breaks = append(breaks, breakage{file: file, importPath: importPath, message: err.Error(), wholePackage: true})
 			continue
 		}
 		for _, change := range apidiff.Changes(before, now).Changes {
 			if !change.Compatible {
-				breaks = append(breaks, fmt.Sprintf("%s: %s", importPath, change.Message))
+				breaks = append(breaks, breakage{file: file, importPath: importPath, message: change.Message})
 			}
 		}
 	}

@@ -5,8 +5,8 @@
 // The baseline, in MODULE_DIR/api, is the packages' exported declarations as Go source, so that a
 // change to it can be reviewed. golang.org/x/exp/apidiff decides what is incompatible.
 //
-// It fails on an incompatible change, and on any other that the baseline lacks, which could otherwise
-// be taken back unnoticed. With -w it records those others.
+// A name that the user docs show may break only if the first section of CHANGELOG.md mentions it.
+// Any other name may change freely. Every change must be recorded in the baseline, which -w does.
 package main
 
 import (
@@ -20,7 +20,7 @@ import (
 )
 
 func main() {
-	write := flag.Bool("w", false, "record compatible changes in the baseline")
+	write := flag.Bool("w", false, "record the changes in the baseline")
 	flag.Parse()
 	if flag.NArg() != 1 {
 		fmt.Fprintln(os.Stderr, "usage: apidiff [-w] MODULE_DIR")
@@ -33,7 +33,7 @@ func main() {
 }
 
 var (
-	errIncompatible = errors.New("these changes would break users")
+	errIncompatible = errors.New("these changes break documented names, and CHANGELOG.md has no upgrade step for them")
 	errStale        = errors.New("the baseline is out of date; run 'make api'")
 )
 
@@ -51,13 +51,23 @@ func run(moduleDir string, write bool) error {
 	if err != nil {
 		return err
 	}
-	if len(breaks) > 0 {
-		return fmt.Errorf("%w:\n\t%s", errIncompatible, strings.Join(breaks, "\n\t"))
+	unexplained, err := committed.unexplained(breaks, moduleDir)
+	if err != nil {
+		return err
+	}
+	if len(unexplained) > 0 {
+		return fmt.Errorf("%w:\n\t%s", errIncompatible, strings.Join(unexplained, "\n\t"))
 	}
 	current, err := declarations(m)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	shown, err := wordsOfDocs(moduleDir)
+	if err != nil {
+		return err
+	}
+	current.markDocumented(shown)
+	switch {
 	case write:
 		return current.replace(dir, committed)
 	case !maps.Equal(current, committed):

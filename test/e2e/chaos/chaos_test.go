@@ -24,11 +24,15 @@ import (
 )
 
 var (
-	faultCount = flag.Int("faults", 13, "how many faults to inject, at least")
+	faultCount = flag.Int("faults", 17, "how many faults to inject, at least")
 	seed       = flag.Uint64("seed", 1, "what chooses the faults, their timing and the pods")
 )
 
-const rootSize = 16 << 20
+const (
+	rootSize = 16 << 20
+	// runtimeTimeout is short enough for calls to a frozen runtime to be given up.
+	runtimeTimeout = 4 * time.Second
+)
 
 func TestMain(m *testing.M) { testbed.Main(m) }
 
@@ -40,7 +44,7 @@ type world struct {
 	node            *testbed.Node
 	plugin          *plugin
 	scraper         *http.Client
-	journal         string // a directory in which each job notes that it has finished
+	journal         string // a directory in which each container marks each of its runs
 
 	made          int
 	live, deleted []*testbed.Pod
@@ -52,6 +56,7 @@ func TestChaos(t *testing.T) {
 	testbed.DiffersFromKubelet(t, "the kubelet flaps readiness as it starts, and stops at a damaged state file")
 	node := testbed.NewCluster(t, testbed.ClusterOptions{}).AddNode(t, testbed.NodeOptions{Stopped: true, Config: func(c *kubeletconfig.KubeletConfiguration) {
 		c.CPUManagerPolicy, c.KubeReserved = "static", map[string]string{"cpu": "100m"}
+		c.RuntimeRequestTimeout.Duration = runtimeTimeout
 	}})
 	check.Must(t, os.MkdirAll(node.RootDir, 0o750))
 	check.Must(t, syscall.Mount("tmpfs", node.RootDir, "tmpfs", 0, fmt.Sprint("size=", rootSize)))
@@ -73,8 +78,8 @@ func TestChaos(t *testing.T) {
 		for w.faultDice.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] }); len(deck) > 0 && !t.Failed(); {
 			count := min(1+w.faultDice.IntN(3), len(deck))
 			w.churn()
-			w.upset(deck[:count])
-			deck, injected = deck[count:], injected+count
+			injected += w.upset(deck[:count])
+			deck = deck[count:]
 			settling = append(settling, w.settle())
 			w.checkHistories()
 		}
@@ -100,30 +105,42 @@ func (w *world) pause(limit time.Duration) {
 	time.Sleep(time.Duration(w.faultDice.Int64N(int64(limit))))
 }
 
-// upset lets the chosen faults overlap.
-func (w *world) upset(chosen []fault) {
-	var names []string
+// upset lets the chosen faults overlap, and returns how many it injected. Half the time,
+// the first is aimed at the moment when a container starts.
+func (w *world) upset(chosen []fault) int {
+	aimed := w.faultDice.IntN(2) == 0
+	if aimed {
+		w.create(payment)
+		w.awaitFirstMark(w.live[len(w.live)-1])
+	} else {
+		w.pause(400 * time.Millisecond)
+	}
+	var names, victims []string
 	for _, f := range faults {
-		if slices.ContainsFunc(chosen, func(c fault) bool { return c.name == f.name }) {
-			w.pause(400 * time.Millisecond)
+		isChosen := slices.ContainsFunc(chosen, func(c fault) bool { return c.name == f.name })
+		if isChosen && !slices.Contains(victims, f.victim) {
 			defer f.begin(w)()
 			names = append(names, f.name)
+			victims = append(victims, f.victim)
+			w.pause(400 * time.Millisecond)
 		}
 	}
-	w.Log(time.Now().Format(time.TimeOnly), strings.Join(names, ", "))
+	w.Log(time.Now().Format(time.TimeOnly), strings.Join(names, ", "), "; aimed:", aimed)
 	w.pause(time.Second)
+	return len(names)
 }
 
 // The kinds of pod, which begin their names.
 const (
-	job      = "job"
-	server   = "server" // with a sidecar, probes and volumes; it gets resized
+	job      = "job"     // It is run again if it fails.
+	payment  = "payment" // It must never run twice.
+	server   = "server"  // with a sidecar, probes and volumes; it gets resized
 	claimant = "claimant"
 	pinned   = "pinned" // with an exclusive CPU
 )
 
 func (w *world) createOneOfEach() {
-	for _, kind := range []string{job, server, claimant, pinned} {
+	for _, kind := range []string{job, payment, server, claimant, pinned} {
 		w.create(kind)
 	}
 }
@@ -138,10 +155,12 @@ func (w *world) create(kind string) {
 	main := &spec.Spec.Containers[0]
 	switch kind {
 	case job:
-		*main = testbed.Shell("main", "sleep 0.3; echo done >> /journal/"+spec.Name)
-		main.VolumeMounts = []v1.VolumeMount{{Name: "journal", MountPath: "/journal"}}
-		spec.Spec.Volumes = []v1.Volume{{Name: "journal", VolumeSource: v1.VolumeSource{HostPath: &v1.HostPathVolumeSource{Path: w.journal}}}}
+		*main = testbed.Shell("main", "sleep 0.3")
 		spec.Spec.RestartPolicy = v1.RestartPolicyOnFailure
+	case payment:
+		*main = testbed.Shell("main", "sleep 0.3")
+		spec.Spec.InitContainers = []v1.Container{testbed.Shell("init", "true")}
+		spec.Spec.RestartPolicy = v1.RestartPolicyNever
 	case server:
 		*main = testbed.Sized(testbed.WebServer("main"), "memory=8Mi", "memory=64Mi")
 		main.ReadinessProbe = &v1.Probe{PeriodSeconds: 1, TimeoutSeconds: 60, ProbeHandler: v1.ProbeHandler{HTTPGet: &v1.HTTPGetAction{Port: intstr.FromString("http")}}}
@@ -151,7 +170,9 @@ func (w *world) create(kind string) {
 		spec.Spec.InitContainers = []v1.Container{testbed.Sidecar(testbed.Idle("sidecar"))}
 	case pinned:
 		*main = testbed.Sized(*main, "", "cpu=1,memory=64Mi")
-	case claimant:
+	}
+	w.leaveMarks(spec)
+	if kind == claimant {
 		w.live = append(w.live, createWithClaim(w.T, w.node, spec))
 		return
 	}
@@ -173,7 +194,7 @@ func (w *world) churn() {
 		w.delete(w.dice.IntN(len(w.live)))
 	}
 	for range 2 {
-		w.create([]string{job, job, server, server, claimant, pinned}[w.dice.IntN(6)])
+		w.create([]string{job, payment, server, server, claimant, pinned}[w.dice.IntN(6)])
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/nodekit/nodekit/test/testbed/check"
@@ -14,33 +15,40 @@ import (
 
 // A fault begins, and returns what ends it.
 type fault struct {
-	name  string
-	begin func(*world) (end func())
+	name string
+	// victim can suffer only one fault at a time.
+	victim string
+	begin  func(*world) (end func())
 }
 
 const agentKilled = "agent killed"
 
 // faults that overlap begin in this order, and end in reverse.
 var faults = []fault{
-	{agentKilled, func(w *world) func() {
+	{agentKilled, "agent", func(w *world) func() {
 		w.node.KillAgent(w)
 		return func() { w.node.StartAgent(w) }
 	}},
-	{"containerd killed", func(w *world) func() {
-		atRisk := w.notesAtRisk()
+	{"agent frozen", "agent", func(w *world) func() {
+		w.node.FreezeAgent(w)
+		return func() { w.node.ThawAgent(w) }
+	}},
+	{"containerd killed", "containerd", func(w *world) func() {
 		w.node.Runtime.Kill(w)
+		return func() { w.node.Runtime.Start(w) }
+	}},
+	{"containerd frozen", "containerd", func(w *world) func() {
+		w.node.Runtime.Freeze(w)
 		return func() {
-			w.node.Runtime.Start(w)
-			for _, notes := range atRisk {
-				check.Must(w.T, os.RemoveAll(notes))
-			}
+			w.pause(2 * runtimeTimeout)
+			w.node.Runtime.Thaw(w)
 		}
 	}},
-	{"API server stopped", func(w *world) func() {
+	{"API server stopped", "API server", func(w *world) func() {
 		w.node.Cluster.StopAPIServer(w)
 		return func() { w.node.Cluster.StartAPIServer(w) }
 	}},
-	{"API server cut off", func(w *world) func() {
+	{"API server cut off", "network", func(w *world) func() {
 		server, err := url.Parse(w.node.Cluster.Config.Host)
 		check.Must(w.T, err)
 		firewall := func(action string) {
@@ -50,19 +58,20 @@ var faults = []fault{
 		firewall("--insert")
 		return func() { firewall("--delete") }
 	}},
-	{"plugin hung", func(w *world) func() {
+	{"plugin hung", "plugin", func(w *world) func() {
 		w.plugin.hung.Store(true)
 		return func() { w.plugin.hung.Store(false) }
 	}},
-	{"state truncated", func(w *world) func() {
+	{"state truncated", "state", func(w *world) func() {
 		own, _ := filepath.Glob(filepath.Join(w.node.RootDir, "nodekit", "*.json"))
 		kubelets, _ := filepath.Glob(filepath.Join(w.node.RootDir, "*_state"))
-		for _, path := range append(own, kubelets...) {
+		checkpoints, _ := filepath.Glob(filepath.Join(w.node.RootDir, "nodekit", "pods", "*.json"))
+		for _, path := range slices.Concat(own, kubelets, checkpoints) {
 			_ = os.Truncate(path, w.dice.Int64N(20)) // It may just have been replaced.
 		}
 		return func() {}
 	}},
-	{"disk full", func(w *world) func() {
+	{"disk full", "disk", func(w *world) func() {
 		ballast := filepath.Join(w.node.RootDir, "ballast")
 		if err := os.WriteFile(ballast, make([]byte, rootSize), 0o600); !errors.Is(err, syscall.ENOSPC) {
 			w.Fatalf("filling the disk: %v", err)

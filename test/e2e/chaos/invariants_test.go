@@ -26,6 +26,8 @@ func statuses(pod *v1.Pod) []v1.ContainerStatus {
 	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
 }
 
+func finishes(pod *v1.Pod) bool { return pod.Spec.RestartPolicy != v1.RestartPolicyAlways }
+
 // settle waits until every pod is as it should be, and says so. It returns how long that took.
 func (w *world) settle() time.Duration {
 	start := time.Now()
@@ -76,9 +78,11 @@ func (w *world) matchesRuntime(pod *v1.Pod) error {
 func settled(pod *v1.Pod) error {
 	limit := pod.Spec.Containers[0].Resources.Limits.Memory()
 	switch {
-	case strings.HasPrefix(pod.Name, job) && pod.Status.Phase == v1.PodSucceeded:
+	case finishes(pod) && pod.Status.Phase == v1.PodSucceeded:
 		return nil
-	case strings.HasPrefix(pod.Name, job), !testbed.IsReady(pod):
+	case strings.HasPrefix(pod.Name, payment) && pod.Status.Phase == v1.PodFailed:
+		return nil // That is the price of a doubt.
+	case finishes(pod), !testbed.IsReady(pod):
 		return errors.New(testbed.Summary(pod))
 	case !testbed.ContainerStatus(pod, "main").Resources.Limits.Memory().Equal(*limit), testbed.Condition(pod, v1.PodResizeInProgress).Type != "":
 		return fmt.Errorf("not resized to %s", limit)
@@ -96,30 +100,16 @@ func (w *world) checkHistories() {
 				w.Errorf("%s: %v, from %q to %q", pod.Name, err, testbed.Summary(history[i-1]), testbed.Summary(history[i]))
 			}
 		}
-		if notes, _ := os.ReadFile(filepath.Join(w.journal, pod.Name)); strings.Count(string(notes), "done") > 1 {
-			w.Errorf("%s finished more than once", pod.Name)
-		}
+		w.checkMarks(history)
 	}
 	w.deleted = nil
-}
-
-// notesAtRisk lists the journal files of the jobs that containerd has not seen exit. If one ends
-// while containerd is away, it is reported as failed or never started, and any agent runs it again.
-func (w *world) notesAtRisk() (paths []string) {
-	exited := func(c *runtimeapi.Container) bool { return c.State == runtimeapi.ContainerState_CONTAINER_EXITED }
-	for _, pod := range w.live {
-		if strings.HasPrefix(pod.Name, job) && !slices.ContainsFunc(w.node.Runtime.Containers(w, pod.UID), exited) {
-			paths = append(paths, filepath.Join(w.journal, pod.Name))
-		}
-	}
-	return paths
 }
 
 func checkStep(before, after *v1.Pod) error {
 	if phase := before.Status.Phase; (phase == v1.PodSucceeded || phase == v1.PodFailed) && after.Status.Phase != phase {
 		return errors.New("a terminal phase changed")
 	}
-	lasting := after.DeletionTimestamp == nil && !strings.HasPrefix(after.Name, job)
+	lasting := after.DeletionTimestamp == nil && !finishes(after)
 	if lasting && testbed.IsReady(before) && !testbed.IsReady(after) {
 		return errors.New("Ready flapped")
 	}
@@ -127,6 +117,8 @@ func checkStep(before, after *v1.Pod) error {
 		switch now := testbed.ContainerStatus(after, old.Name); {
 		case now.RestartCount < old.RestartCount:
 			return errors.New("a restart count fell")
+		case finishes(after) && old.State.Terminated != nil && old.State.Terminated.ExitCode == 0 && now.RestartCount > old.RestartCount:
+			return errors.New("a finished container was run again")
 		case lasting && old.State.Running != nil && (now.ContainerID != old.ContainerID || now.State.Running == nil):
 			return errors.New("a healthy container was stopped")
 		}

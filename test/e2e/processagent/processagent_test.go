@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -56,8 +57,8 @@ func newNode(t *testing.T) *node {
 	return n
 }
 
-func (n *node) start(t *testing.T) {
-	n.stop = program.Start(t, n.home, agent, "-kubeconfig=kubeconfig", "-dir=.", "-name="+n.name)
+func (n *node) start(t *testing.T, flags ...string) {
+	n.stop = program.Start(t, n.home, append([]string{agent, "-kubeconfig=kubeconfig", "-dir=.", "-name=" + n.name}, flags...)...)
 }
 
 func (n *node) run(t *testing.T, pod *v1.Pod) *testbed.Pod {
@@ -68,7 +69,7 @@ func (n *node) run(t *testing.T, pod *v1.Pod) *testbed.Pod {
 
 // path is that of a file in the pod's directory, where its processes run.
 func (n *node) path(pod *testbed.Pod, file string) string {
-	return filepath.Join(n.home, "pods", string(pod.UID), file)
+	return filepath.Join(n.home, "processes", string(pod.UID), file)
 }
 
 // line waits for a process of the pod to write a line to the file.
@@ -159,7 +160,38 @@ func TestKubectlRun(t *testing.T) {
 	n := newNode(t)
 	n.Kubectl(t, "run", "hello", "--image=none", "--restart=Never", `--overrides={"spec": {"nodeName": "`+n.name+`"}}`, "--command", "--", "echo", "hello")
 	n.Kubectl(t, "wait", "pod/hello", "--for=jsonpath={.status.phase}=Succeeded", "--timeout="+testbed.Patience.String())
-	check.Equal(t, "the log", program.Output(t, "sh", "-c", `cat "$0"/pods/*/hello.log`, n.home), "hello\n")
+	check.Equal(t, "the log", program.Output(t, "sh", "-c", `cat "$0"/processes/*/hello.log`, n.home), "hello\n")
+}
+
+func TestLogsExecAndProjectedFiles(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.stop()
+	listener := testbed.Listen(t)
+	address := netip.MustParseAddrPort(listener.Addr().String())
+	check.Must(t, listener.Close())
+	cert, key := testbed.ServingPair(t, address.Addr().String())
+	for file, content := range map[string][]byte{"ca.crt": n.Config.CAData, "tls.crt": cert, "tls.key": key} {
+		testbed.WriteFile(t, filepath.Join(n.home, file), string(content))
+	}
+	n.start(t, "-client-ca=ca.crt", "-tls-cert=tls.crt", "-tls-key=tls.key", "-ip="+address.Addr().String(), fmt.Sprint("-port=", address.Port()))
+
+	spec := testbed.NewPod("talker", testbed.Shell("main", `cat "$VOLUME_INFO/name"; echo; `+parent))
+	spec.Spec.Volumes = []v1.Volume{{Name: "info", VolumeSource: v1.VolumeSource{DownwardAPI: &v1.DownwardAPIVolumeSource{
+		Items: []v1.DownwardAPIVolumeFile{{Path: "name", FieldRef: &v1.ObjectFieldSelector{FieldPath: "metadata.name"}}},
+	}}}}
+	spec.Spec.Containers[0].VolumeMounts = []v1.VolumeMount{{Name: "info", MountPath: "/info"}}
+	pod := n.run(t, spec)
+	pod.WaitReady(t)
+	pid := n.line(t, pod, "pid")
+	testbed.Eventually(t, "the Node to show its port", func(context.Context) error {
+		_, err := n.TryKubectl(t, "", "logs", "talker")
+		return err
+	})
+	check.Equal(t, "the log", n.Kubectl(t, "logs", "talker"), "talker\n")
+	check.Equal(t, "a command's output", n.Kubectl(t, "exec", "talker", "--", "cat", "pid"), pid+"\n")
+	_, err := n.TryKubectl(t, "", "exec", "talker", "--", "sh", "-c", "exit 3")
+	check.Contains(t, "a command's failure", fmt.Sprint(err), "exit code 3")
 }
 
 func TestPodsThatCannotRunFail(t *testing.T) {
@@ -171,9 +203,6 @@ func TestPodsThatCannotRunFail(t *testing.T) {
 		"limits":              func(_ *v1.PodSpec, c *v1.Container) { c.Resources = testbed.Resources("", "cpu=1") },
 		"securityContext": func(s *v1.PodSpec, _ *v1.Container) {
 			s.SecurityContext = &v1.PodSecurityContext{RunAsUser: new(int64(0))}
-		},
-		"volumeMounts": func(s *v1.PodSpec, c *v1.Container) {
-			s.Volumes, c.VolumeMounts = []v1.Volume{{Name: "data"}}, []v1.VolumeMount{{Name: "data", MountPath: "/data"}}
 		},
 	} {
 		spec := testbed.NewPod("", testbed.Shell("main", "true"))

@@ -19,7 +19,7 @@ func main() {
 	flags := flag.NewFlagSet("playground", flag.ExitOnError)
 	withCluster := flags.Bool("cluster", false, "also run a control plane, and print a kubeconfig for it")
 	_ = flags.Parse(os.Args[1:]) // It exits on error.
-	testbed.Main(playground{withCluster: *withCluster})
+	testbed.MainUntilInterrupted(playground{withCluster: *withCluster})
 }
 
 type playground struct{ withCluster bool }

@@ -130,8 +130,8 @@ func (s *session) interrupt(t *testing.T) {
 		t.Fatal(err)
 	}
 	<-s.exited
-	if code := s.cmd.ProcessState.ExitCode(); code != 128+int(syscall.SIGINT) {
-		t.Errorf("the exit code is %d", code)
+	if code := s.cmd.ProcessState.ExitCode(); code != 0 {
+		t.Errorf("the exit code is %d, which make would report as an error", code)
 	}
 	if err := used.Left(); err != nil {
 		t.Error(err)
