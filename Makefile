@@ -57,7 +57,7 @@ apidiff: ## Hold the public packages to the baseline in api/.
 	go test -C tools/apidiff .
 	go run -C tools/apidiff . ../..
 
-api: ## Record additions to the public packages in that baseline.
+api: ## Record changes in that baseline. A documented name may break only with a step in CHANGELOG.md.
 	go run -C tools/apidiff . -w ../..
 
 cross: ## Compile everything for linux/arm64, and the portable packages for macOS and Windows.

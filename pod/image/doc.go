@@ -13,8 +13,9 @@
 // # Pulls
 //
 // Pods of one namespace that ask for the same image with the same credentials
-// share one pull, which ends when none of them waits for it any more. A pull that
-// is over a limit in [Options] waits its turn.
+// share one pull, which ends when none of them waits for it any more. Under the
+// policy Always, a pod joins no pull that has begun, because its tag may have moved
+// since. A pull that is over a limit in [Options] waits its turn.
 //
 // A failure is a [*nodekit.WaitError] with the kubelet's reason, and the manager
 // records the kubelet's events itself:
@@ -37,8 +38,9 @@
 // pull, but for what a plugin allows to be cached. Docker's credential helpers
 // are not run.
 //
-// Credentials guard pulls, not images: any pod may use an image that is on the
-// node, unless its policy is Always.
+// An image that was pulled with a pod's own credentials is only for pods that have
+// those too. Any other must pull it, which the registry may refuse. See
+// [VerificationPolicy]. The records of pulls are the kubelet's, below [Options.RootDir].
 //
 // # Garbage collection
 //

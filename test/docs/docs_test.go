@@ -95,3 +95,27 @@ func TestLinksLeadToFiles(t *testing.T) {
 		}
 	}
 }
+
+var (
+	tourStep = regexp.MustCompile("(?m)\\| \\[([^]]+\\.go)\\]\\([^)]+\\) \\| (`.*`) \\|$")
+	word     = regexp.MustCompile(`\w+`)
+)
+
+func TestArchitectureNamesFunctionsInTheirFiles(t *testing.T) {
+	repo := os.DirFS("../..")
+	steps := tourStep.FindAllStringSubmatch(pages(t, repo)["docs/architecture.md"], -1)
+	if len(steps) == 0 {
+		t.Fatal("the page has no steps")
+	}
+	for _, step := range steps {
+		code, err := fs.ReadFile(repo, step[1])
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, name := range word.FindAllString(step[2], -1) {
+			if !regexp.MustCompile(`(?m)^func (\(.*\) )?` + name + `\(`).Match(code) {
+				t.Errorf("%s has no function %s", step[1], name)
+			}
+		}
+	}
+}
