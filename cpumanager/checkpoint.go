@@ -63,7 +63,9 @@ func decodeCheckpoint(data []byte) (c checkpoint, err error) {
 	if err = json.Unmarshal(data, &file); err == nil {
 		c, err = file.checkpoint()
 	}
-	if file.PodEntries != nil || file.Data != nil && (err != nil || !file.dataFitsVersion2()) {
+	understood := err == nil && file.dataFitsVersion2()
+	hasUnknownData := file.Data != nil && !understood
+	if file.PodEntries != nil || hasUnknownData {
 		return checkpoint{}, fmt.Errorf("%w of the kubelet; remove it to have CPUs assigned afresh", statefile.ErrNewer)
 	}
 	return c, err

@@ -52,7 +52,10 @@ func (c *instance) settle(t target) { c.applied, c.reach = &t, t.cpus }
 
 // has compares the sets once for each revision, since every pass asks it of every container.
 func (c *instance) has(t target) bool {
-	if c.applied == nil || c.applied.revision != t.revision && !same(c.applied.cpus, t.cpus) {
+	if c.applied == nil {
+		return false
+	}
+	if c.applied.revision != t.revision && !same(c.applied.cpus, t.cpus) {
 		return false
 	}
 	c.applied.revision = t.revision

@@ -48,7 +48,8 @@ func (p *placement) place(current assignment) {
 	p.assigned = assignment{}
 	var homeless []podspec.Container
 	for c := range podspec.All(p.pod) {
-		if c.Kind != podspec.Sidecar && c.Kind != podspec.App || p.demand(c) == 0 {
+		keepsRunning := c.Kind == podspec.Sidecar || c.Kind == podspec.App
+		if !keepsRunning || p.demand(c) == 0 {
 			continue
 		}
 		if cpus := current[c.Name]; cpus.Size() == p.demand(c) && !overlap(cpus, p.assigned.all()) {

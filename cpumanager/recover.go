@@ -49,8 +49,15 @@ func (m *Manager) load(log logr.Logger) error {
 
 // save brings the state file up to date.
 func (m *Manager) save() error {
+	if m.opts.RootDir == "" || m.savedAt == m.ledger.revision {
+		return nil
+	}
 	// While freeing, the old file is the reminder to go on after a crash.
-	if m.opts.RootDir == "" || m.freeing || m.savedAt == m.ledger.revision || m.saved == nil && !m.ledger.confines() {
+	if m.freeing {
+		return nil
+	}
+	// A policy that confines nothing needs no file of its own.
+	if m.saved == nil && !m.ledger.confines() {
 		return nil
 	}
 	if data := m.ledger.checkpoint().encode(); !bytes.Equal(data, m.saved) {

@@ -123,7 +123,8 @@ type session struct {
 // match starts and ends sessions. Only a complete scan shows that a socket has gone.
 func (s *sessions) match(ctx context.Context, found map[string]fs.FileInfo, complete bool) {
 	for path, old := range s.bySocket {
-		if found[path] != nil || !complete && !missing(path) {
+		mayBeUnseen := !complete && !missing(path)
+		if found[path] != nil || mayBeUnseen {
 			continue
 		}
 		old.cancel()

@@ -89,7 +89,7 @@ func (p *podView) waitingReason(c *containerView) (waiting *v1.ContainerStateWai
 		return &given, true
 	}
 	if before := c.previous.State.Waiting; before != nil && before.Reason != "" && c.previous.ContainerID == c.newestID() {
-		// If the newest instance's exit is news, the reason was about that instance.
+		// If the newest instance's exit has not been shown yet, the reason was about that instance.
 		last := c.previous.LastTerminationState.Terminated
 		return before, last != nil && last.ContainerID == c.newestID()
 	}

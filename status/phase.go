@@ -137,7 +137,10 @@ func (p *podView) setPhase(status *v1.PodStatus, end outcome) {
 func (p *podView) livePhase() v1.PodPhase {
 	for i := range p.containers {
 		c := &p.containers[i]
-		if c.Kind != podspec.Ephemeral && c.progress == notRun || !p.initialized && c.holdsUpInitialization() {
+		if c.Kind != podspec.Ephemeral && c.progress == notRun {
+			return v1.PodPending
+		}
+		if !p.initialized && c.holdsUpInitialization() {
 			return v1.PodPending
 		}
 	}
@@ -145,7 +148,10 @@ func (p *podView) livePhase() v1.PodPhase {
 }
 
 func (c *containerView) holdsUpInitialization() bool {
-	return c.Kind == podspec.Init && c.progress != succeeded || c.Kind == podspec.Sidecar && !c.started
+	if c.Kind == podspec.Init {
+		return c.progress != succeeded
+	}
+	return c.Kind == podspec.Sidecar && !c.started
 }
 
 func (p *podView) anyRunning() bool {

@@ -2,6 +2,7 @@ package status
 
 import (
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 )
 
 // The kernel's least CPU settings, in millicores. Smaller values are raised to them.
@@ -45,7 +46,9 @@ func (p *podView) volumeMounts(c *containerView) []v1.VolumeMountStatus {
 }
 
 func (p *podView) recursiveMode(asked *v1.RecursiveReadOnlyMode) v1.RecursiveReadOnlyMode {
-	if asked != nil && (*asked == v1.RecursiveReadOnlyEnabled || *asked == v1.RecursiveReadOnlyIfPossible && p.State.RecursiveReadOnly) {
+	mode := ptr.Deref(asked, v1.RecursiveReadOnlyDisabled)
+	possible := mode == v1.RecursiveReadOnlyIfPossible && p.State.RecursiveReadOnly
+	if mode == v1.RecursiveReadOnlyEnabled || possible {
 		return v1.RecursiveReadOnlyEnabled
 	}
 	return v1.RecursiveReadOnlyDisabled

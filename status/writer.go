@@ -166,7 +166,9 @@ func (w *writer) write(ctx context.Context, snapshot *nodekit.PodSnapshot) error
 	owns := m.ownership(w.uid)
 	wanted, held := newNodeFields(status, owns), newNodeFields(current, owns)
 	wantedDigest, heldDigest := wanted.digest(), held.digest()
-	if !r.unsure && (wantedDigest == heldDigest || wantedDigest == r.sent && heldDigest == r.held) {
+	// The API server may hold something other than it was sent, and would do so again.
+	alreadySent := wantedDigest == r.sent && heldDigest == r.held
+	if !r.unsure && (wantedDigest == heldDigest || alreadySent) {
 		return nil
 	}
 
@@ -233,7 +235,8 @@ func (r *remote) newest(watched *v1.Pod) *v1.Pod {
 		return watched
 	}
 	order, err := resourceversion.CompareResourceVersion(watched.ResourceVersion, r.answer.ResourceVersion)
-	if watched == r.watched || err == nil && order < 0 {
+	watchLags := err == nil && order < 0
+	if watched == r.watched || watchLags {
 		return r.answer
 	}
 	r.answer, r.watched = nil, nil

@@ -67,8 +67,10 @@ func groupDevices(devices []resourcev1.Device) [][]resourcev1.Device {
 
 // fits looks at the devices only if their number leaves a doubt.
 func fits(devices []resourcev1.Device) bool {
-	return len(devices) <= resourcev1.ResourceSliceMaxDevicesWithAdvancedFeatures ||
-		len(devices) <= resourcev1.ResourceSliceMaxDevices && len(devices) <= deviceLimit(devices)
+	if len(devices) <= resourcev1.ResourceSliceMaxDevicesWithAdvancedFeatures {
+		return true
+	}
+	return len(devices) <= resourcev1.ResourceSliceMaxDevices && len(devices) <= deviceLimit(devices)
 }
 
 // deviceLimit is how many devices the API allows in a slice that holds these.

@@ -70,7 +70,9 @@ func Resource(pod *v1.Pod, self *v1.Container, selector *v1.ResourceFieldSelecto
 	list, suffix, _ := strings.Cut(selector.Resource, ".")
 	name := v1.ResourceName(suffix)
 	overcommitted := name == v1.ResourceCPU || name == v1.ResourceMemory || name == v1.ResourceEphemeralStorage
-	if list != "requests" && list != "limits" || !overcommitted && !strings.HasPrefix(suffix, v1.ResourceHugePagesPrefix) {
+	knownList := list == "requests" || list == "limits"
+	knownResource := overcommitted || strings.HasPrefix(suffix, v1.ResourceHugePagesPrefix)
+	if !knownList || !knownResource {
 		return "", fmt.Errorf("resourceFieldRef.resource %q is not supported", selector.Resource)
 	}
 

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+
+	"github.com/nodekit/nodekit/internal/editdistance"
 )
 
 // checkSpelling returns an error if t has a method that is nearly one of an
@@ -47,7 +49,7 @@ func resembles(have, want reflect.Method) bool {
 	}
 	// Among short names, a letter makes another word.
 	const shortName = 6
-	if len(want.Name) > shortName && editDistance(strings.ToLower(have.Name), strings.ToLower(want.Name)) <= 2 {
+	if len(want.Name) > shortName && editdistance.Between(strings.ToLower(have.Name), strings.ToLower(want.Name)) <= 2 {
 		return true
 	}
 	return takesSameArgs(have.Type, want.Type)
@@ -69,25 +71,4 @@ func signatures(iface reflect.Type) string {
 		all = append(all, method.Name+strings.TrimPrefix(method.Type.String(), "func"))
 	}
 	return strings.Join(all, " and ")
-}
-
-// editDistance is the Levenshtein distance.
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			substitution := diagonal
-			if a[i] != b[j] {
-				substitution++
-			}
-			diagonal = row[j+1]
-			row[j+1] = min(substitution, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

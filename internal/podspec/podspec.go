@@ -86,7 +86,10 @@ func (c Container) Outdated(instance *nodekit.ContainerState) bool {
 // that is not ending. The first matching rule decides, else the container's
 // policy, else the pod's.
 func (c Container) Restarts(pod *v1.Pod, exited *nodekit.ContainerState) bool {
-	if c.Kind == Ephemeral || c.Kind == Init && !exited.Failed() {
+	if c.Kind == Ephemeral {
+		return false
+	}
+	if c.Kind == Init && !exited.Failed() {
 		return false
 	}
 	for _, rule := range c.RestartPolicyRules {

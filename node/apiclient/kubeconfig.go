@@ -18,7 +18,8 @@ import (
 // chooseKubeconfig returns the kubeconfig, or the bootstrap one if it must stand in.
 func chooseKubeconfig(opts Options) (config *rest.Config, bootstrapping bool, err error) {
 	config, err = loadKubeconfig(opts.Kubeconfig)
-	if opts.BootstrapKubeconfig == "" || err == nil && !hasStaleCertificate(config) {
+	usable := err == nil && !hasStaleCertificate(config)
+	if usable || opts.BootstrapKubeconfig == "" {
 		return config, false, err
 	}
 	bootstrap, bootstrapErr := loadKubeconfig(opts.BootstrapKubeconfig)

@@ -139,7 +139,8 @@ func (k *cgroupFS) set(cgroup string, values controls) error {
 	} else if values.shares != 0 {
 		resources.CpuWeight = uint64(weightOf(values.shares))
 	}
-	if values.pids > 0 || values.pids == unlimited && k.hasFile("pids", cgroup, "pids.max") {
+	liftsPIDLimit := values.pids == unlimited && k.hasFile("pids", cgroup, "pids.max")
+	if values.pids > 0 || liftsPIDLimit {
 		resources.PidsLimit = &values.pids
 	}
 	for size, limit := range values.hugePages {

@@ -52,7 +52,8 @@ func (m *Manager) planNode(capacity v1.ResourceList) error {
 			rest.Sub(m.opts.System.Resources[name])
 			rest.Sub(m.opts.Kube.Resources[name])
 			// Pods can run on the fewest shares, but not without memory or processes.
-			if rest.Sign() < 0 || rest.IsZero() && name != v1.ResourceCPU {
+			usedUp := rest.IsZero() && name != v1.ResourceCPU
+			if rest.Sign() < 0 || usedUp {
 				return fmt.Errorf("the reservations leave pods no %s: the node has %s", name, &total)
 			}
 			left[name] = rest

@@ -25,7 +25,10 @@ const (
 
 // allows reports whether a value may change, given how the new compares to the old.
 func (d direction) allows(comparison int) bool {
-	return comparison > 0 && d&grow != 0 || comparison < 0 && d&shrink != 0
+	if comparison > 0 {
+		return d&grow != 0
+	}
+	return comparison < 0 && d&shrink != 0
 }
 
 // GrowPod raises the cpu or memory values of a prepared pod's cgroup that are below

@@ -93,8 +93,10 @@ func isLimited(pod *v1.Pod, name v1.ResourceName) bool {
 		return r != nil && r.Limits.Name(name, resource.DecimalSI).Sign() > 0
 	}
 	lacks := func(c v1.Container) bool { return !limits(&c.Resources) }
-	return limits(pod.Spec.Resources) ||
-		!slices.ContainsFunc(pod.Spec.InitContainers, lacks) && !slices.ContainsFunc(pod.Spec.Containers, lacks)
+	if limits(pod.Spec.Resources) {
+		return true
+	}
+	return !slices.ContainsFunc(pod.Spec.InitContainers, lacks) && !slices.ContainsFunc(pod.Spec.Containers, lacks)
 }
 
 func sharesOf(milliCPU int64) int64 {

@@ -60,7 +60,8 @@ func validateNodeIPs(ips []netip.Addr, r *report) {
 		texts = append(texts, ip.String())
 	}
 	isPair := len(ips) == 2 && ips[0].Is4() != ips[1].Is4() && !slices.ContainsFunc(ips, netip.Addr.IsUnspecified)
-	if slices.Contains(ips, netip.Addr{}) || len(ips) > 1 && !isPair {
+	tooMany := len(ips) > 1 && !isPair
+	if tooMany || slices.Contains(ips, netip.Addr{}) {
 		r.errorf("--node-ip", "%q must be one address, or a specific IPv4 and a specific IPv6 address", strings.Join(texts, ","))
 	}
 }

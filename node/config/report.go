@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/nodekit/nodekit/internal/editdistance"
 )
 
 // report gathers everything that is wrong with a configuration, and knows which
@@ -81,7 +83,7 @@ func suggestion[T ~string](name T, candidates []T) string {
 		if gap := len(name) - len(candidate); max(gap, -gap) >= bestDistance {
 			continue
 		}
-		if d := editDistance(strings.ToLower(string(name)), strings.ToLower(string(candidate))); d < bestDistance {
+		if d := editdistance.Between(strings.ToLower(string(name)), strings.ToLower(string(candidate))); d < bestDistance {
 			best, bestDistance = candidate, d
 		}
 	}
@@ -89,23 +91,4 @@ func suggestion[T ~string](name T, candidates []T) string {
 		return ""
 	}
 	return fmt.Sprintf("; did you mean %q?", best)
-}
-
-// editDistance is the Levenshtein distance, in bytes.
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

@@ -1,6 +1,7 @@
 package contention
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -66,14 +67,13 @@ func (m *Monitor) warnOfIntruders(p *pod, c *container, recent Stats, now time.T
 
 // describe tells of the worst offenders only what a reader in the namespace may know.
 func describe(offenders []Offender, namespace string) string {
-	const stranger = "a pod of another namespace"
+	const unnamed = "a pod of another namespace"
 	var names []string
-	strangers := false
 	for _, o := range offenders[:min(len(offenders), topOffenders)] {
 		if o.Pod.Namespace == namespace {
 			names = append(names, "pod "+o.Pod.Name)
-		} else if !strangers {
-			names, strangers = append(names, stranger), true
+		} else if !slices.Contains(names, unnamed) {
+			names = append(names, unnamed)
 		}
 	}
 	if len(names) == 0 {

@@ -72,7 +72,8 @@ func (m *Manager) judge(ctx context.Context, mon *monitor, values readings) *Thr
 		if changed {
 			logr.FromContextOrDiscard(ctx).Info("The node's pressure has changed", "condition", condition, "status", under)
 		}
-		if changed || !mon.published[condition] && mon.alarms.measured(condition, values) {
+		firstMeasured := !mon.published[condition] && mon.alarms.measured(condition, values)
+		if changed || firstMeasured {
 			mon.published[condition] = true
 			if m.opts.OnPressure != nil {
 				m.opts.OnPressure(condition, under)

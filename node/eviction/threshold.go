@@ -176,7 +176,11 @@ func (as alarms) update(values readings, now time.Time) (due *Threshold) {
 		if !ok {
 			continue
 		}
-		if *a = a.after(r, now); a.due && (due == nil || outranks(a.Threshold, *due)) {
+		*a = a.after(r, now)
+		if !a.due {
+			continue
+		}
+		if due == nil || outranks(a.Threshold, *due) {
 			due = &a.Threshold
 		}
 	}
@@ -185,7 +189,10 @@ func (as alarms) update(values readings, now time.Time) (due *Threshold) {
 
 // outranks puts memory first among soft thresholds too.
 func outranks(a, b Threshold) bool {
-	return a.urgency() > b.urgency() || a.urgency() == b.urgency() && a.Signal.resource() == v1.ResourceMemory
+	if a.urgency() != b.urgency() {
+		return a.urgency() > b.urgency()
+	}
+	return a.Signal.resource() == v1.ResourceMemory
 }
 
 // pressure says, for each condition that has a threshold, whether it holds.
@@ -193,7 +200,8 @@ func (as alarms) pressure(now time.Time, transition time.Duration) map[v1.NodeCo
 	under := map[v1.NodeConditionType]bool{}
 	for _, a := range as {
 		condition := a.Signal.condition()
-		under[condition] = under[condition] || !a.last.IsZero() && now.Sub(a.last) < transition
+		crossedLately := !a.last.IsZero() && now.Sub(a.last) < transition
+		under[condition] = under[condition] || crossedLately
 	}
 	return under
 }

@@ -57,7 +57,12 @@ func hostIPs(addresses []v1.NodeAddress, fallback []netip.Addr) []netip.Addr {
 	for _, kind := range []v1.NodeAddressType{v1.NodeInternalIP, v1.NodeExternalIP} {
 		for _, address := range addresses {
 			ip, err := netip.ParseAddr(address.Address)
-			if ip = ip.Unmap(); err == nil && address.Type == kind && (len(ips) == 0 || len(ips) == 1 && ips[0].Is4() != ip.Is4()) {
+			if err != nil || address.Type != kind {
+				continue
+			}
+			ip = ip.Unmap()
+			sameFamily := func(other netip.Addr) bool { return other.Is4() == ip.Is4() }
+			if !slices.ContainsFunc(ips, sameFamily) {
 				ips = append(ips, ip)
 			}
 		}

@@ -120,7 +120,7 @@ func (o *Options) complete() error {
 		return errors.New("an interval is negative")
 	case o.LeaseDuration < time.Second:
 		return errors.New("LeaseDuration is below a second")
-	case len(o.NodeIPs) > 2 || len(o.NodeIPs) == 2 && o.NodeIPs[0].Is4() == o.NodeIPs[1].Is4():
+	case len(o.NodeIPs) > 2, len(o.NodeIPs) == 2 && o.NodeIPs[0].Is4() == o.NodeIPs[1].Is4():
 		return errors.New("NodeIPs has two addresses of one family")
 	case slices.Contains(o.NodeIPs, netip.Addr{}):
 		return errors.New("NodeIPs has an invalid address")

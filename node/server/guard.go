@@ -14,7 +14,7 @@ func (s *Server) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		logger := logr.FromContextOrDiscard(r.Context())
 		refuse := func(code int, message string) {
-			w.Header().Set("Connection", "close") // strangers don't get to hold connections
+			w.Header().Set("Connection", "close") // An unauthenticated client may not hold a connection.
 			http.Error(w, message, code)
 		}
 		user, err := s.authenticator.authenticate(r)

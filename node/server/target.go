@@ -17,10 +17,11 @@ func (s *Server) targetPod(r *http.Request) (*nodekit.PodSnapshot, error) {
 		if snapshot.Pod.Namespace != namespace || snapshot.Pod.Name != name {
 			continue
 		}
-		if uid != "" && uid != snapshot.Pod.UID && (snapshot.APICopy == nil || uid != snapshot.APICopy.UID) {
+		isMirrorsUID := snapshot.APICopy != nil && uid == snapshot.APICopy.UID
+		if uid != "" && uid != snapshot.Pod.UID && !isMirrorsUID {
 			continue
 		}
-		if found == nil || found.Removed && !snapshot.Removed || found.Removed == snapshot.Removed && snapshot.Life > found.Life {
+		if found == nil || supersedes(snapshot, found) {
 			found = snapshot
 		}
 	}
@@ -28,4 +29,12 @@ func (s *Server) targetPod(r *http.Request) (*nodekit.PodSnapshot, error) {
 		return nil, notFound("pod %q does not exist", name)
 	}
 	return found, nil
+}
+
+// supersedes reports whether a is meant rather than b, of two pods with one name.
+func supersedes(a, b *nodekit.PodSnapshot) bool {
+	if a.Removed != b.Removed {
+		return b.Removed
+	}
+	return a.Life > b.Life
 }

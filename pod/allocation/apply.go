@@ -193,10 +193,12 @@ func (m *Manager) checkUsage(pod *v1.Pod, u *change) error {
 	// A limit that seems not to fall may yet replace a higher one, of a resize that was
 	// given up half way. Usage that merely reaches it is no sign of that.
 	lowered := before == 0 || limit < before
-	switch usage, err := m.opts.Cgroups.ContainerMemoryUsage(pod, u.id); {
+	usage, err := m.opts.Cgroups.ContainerMemoryUsage(pod, u.id)
+	leavesNoRoom := lowered && usage == limit
+	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
-	case err == nil && (usage > limit || lowered && usage == limit):
+	case err == nil && (usage > limit || leavesNoRoom):
 		// The usage is left out, or every retry would change the status.
 		return fmt.Errorf("can't lower the memory limit of container %s to %d bytes, which is below its current usage", u.container.Name, limit)
 	default:

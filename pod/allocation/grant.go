@@ -82,7 +82,9 @@ func (m *Manager) grantDeferred(ctx context.Context) {
 		again = false
 		maps.DeleteFunc(m.resizing, func(e *entry, _ bool) bool { return !e.waits() })
 		for _, e := range slices.SortedFunc(maps.Keys(m.resizing), compareUrgency) {
-			again = e.waits() && m.tryResize(ctx, e) || again
+			if e.waits() && m.tryResize(ctx, e) {
+				again = true
+			}
 		}
 	}
 }

@@ -26,8 +26,8 @@ type handback struct {
 
 	mu      sync.Mutex
 	running bool
-	// news is what the files are yet to be told. Nil is a pod that has gone.
-	news map[types.UID]*record
+	// pending is what the files are yet to be told. Nil is a pod that has gone.
+	pending map[types.UID]*record
 
 	writing            sync.Mutex
 	allocated, applied kubeletFile
@@ -35,7 +35,7 @@ type handback struct {
 
 func newHandback(rootDir string) *handback {
 	return &handback{
-		enabled: rootDir != "", changed: make(chan struct{}, 1), news: map[types.UID]*record{},
+		enabled: rootDir != "", changed: make(chan struct{}, 1), pending: map[types.UID]*record{},
 		allocated: kubeletFile{path: filepath.Join(rootDir, "allocated_pods_state")},
 		applied:   kubeletFile{path: filepath.Join(rootDir, "actuated_pods_state")},
 	}
@@ -58,7 +58,7 @@ func (h *handback) tell(ctx context.Context, uid types.UID, r *record) {
 		return
 	}
 	h.mu.Lock()
-	h.news[uid] = r
+	h.pending[uid] = r
 	running := h.running
 	h.mu.Unlock()
 	if !running {
@@ -68,7 +68,7 @@ func (h *handback) tell(ctx context.Context, uid types.UID, r *record) {
 	background.Notify(h.changed)
 }
 
-// run writes the news until ctx ends, and leaves none unwritten.
+// run writes the changes until ctx ends, and leaves none unwritten.
 func (h *handback) run(ctx context.Context) {
 	for running := true; ; {
 		h.mu.Lock()
@@ -89,14 +89,14 @@ func (h *handback) write(ctx context.Context) {
 	h.writing.Lock()
 	defer h.writing.Unlock()
 	h.mu.Lock()
-	news := h.news
-	h.news = map[types.UID]*record{}
+	pending := h.pending
+	h.pending = map[types.UID]*record{}
 	h.mu.Unlock()
 
 	log := logr.FromContextOrDiscard(ctx)
 	if err := errors.Join(
-		h.allocated.update(log, news, func(c containerRecord) v1.ResourceRequirements { return c.Allocated }),
-		h.applied.update(log, news, func(c containerRecord) v1.ResourceRequirements { return c.Applied }),
+		h.allocated.update(log, pending, func(c containerRecord) v1.ResourceRequirements { return c.Allocated }),
+		h.applied.update(log, pending, func(c containerRecord) v1.ResourceRequirements { return c.Applied }),
 	); err != nil {
 		log.Error(err, "Could not keep a kubelet's record of pods' resources current")
 	}

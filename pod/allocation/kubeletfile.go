@@ -46,8 +46,8 @@ func kubeletChecksum(data string) uint32 {
 
 // update gives pods the resources that view picks, and drops those without a record.
 // It writes only if that changes something, or if the last write failed.
-func (f *kubeletFile) update(log logr.Logger, news map[types.UID]*record, view func(containerRecord) v1.ResourceRequirements) error {
-	for uid, r := range news {
+func (f *kubeletFile) update(log logr.Logger, pending map[types.UID]*record, view func(containerRecord) v1.ResourceRequirements) error {
+	for uid, r := range pending {
 		if err := f.load(log); err != nil {
 			return err
 		}

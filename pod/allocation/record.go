@@ -69,8 +69,13 @@ func recordOfSpec(pod *v1.Pod) record {
 
 // resizeSettled reports whether the pod's status vouches that its spec is in force.
 func resizeSettled(pod *v1.Pod) bool {
-	return pod.Generation <= 1 || pod.Status.ObservedGeneration == pod.Generation &&
-		findCondition(pod, v1.PodResizePending) == nil && findCondition(pod, v1.PodResizeInProgress) == nil
+	if pod.Generation <= 1 {
+		return true
+	}
+	if pod.Status.ObservedGeneration != pod.Generation {
+		return false
+	}
+	return findCondition(pod, v1.PodResizePending) == nil && findCondition(pod, v1.PodResizeInProgress) == nil
 }
 
 // recordOfStatus rebuilds a record from what the last agent published.

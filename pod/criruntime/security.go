@@ -40,7 +40,9 @@ func sandboxSecurity(spec lifecycle.SandboxSpec) *runtimeapi.LinuxSandboxSecurit
 		security.RunAsGroup = optional(wanted.RunAsGroup)
 	}
 	for c := range podspec.All(pod) {
-		security.Privileged = security.Privileged || c.SecurityContext != nil && ptr.Deref(c.SecurityContext.Privileged, false)
+		if c.SecurityContext != nil && ptr.Deref(c.SecurityContext.Privileged, false) {
+			security.Privileged = true
+		}
 	}
 	return security
 }

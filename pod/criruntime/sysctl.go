@@ -33,7 +33,10 @@ func (r *Runtime) checkSysctl(pod *v1.Pod, name string) error {
 	namespace, name, _ := sysctl.GetNamespace(name)
 	allowed := slices.Contains(safeSysctls, name) || slices.ContainsFunc(r.opts.AllowedUnsafeSysctls, func(pattern string) bool {
 		_, pattern, isPrefix := sysctl.GetNamespace(pattern)
-		return name == pattern || isPrefix && strings.HasPrefix(name, pattern)
+		if isPrefix {
+			return strings.HasPrefix(name, pattern)
+		}
+		return name == pattern
 	})
 	switch {
 	case !allowed:

@@ -71,8 +71,10 @@ func (r *Runtime) UpdateSandbox(ctx context.Context, id nodekit.SandboxID, optio
 	_, err := r.cri.UpdatePodSandboxResources(ctx, &runtimeapi.UpdatePodSandboxResourcesRequest{
 		PodSandboxId: string(id), Resources: criResources(options.Resources), Overhead: criResources(options.Overhead),
 	})
-	// containerd 2.2 says so only in words.
-	if s := grpcstatus.Convert(err); s.Code() == codes.Unimplemented || s.Code() == codes.Unknown && strings.Contains(s.Message(), "not implemented") {
+	answer := grpcstatus.Convert(err)
+	// containerd 2.2 has no code for it.
+	saysUnimplemented := answer.Code() == codes.Unknown && strings.Contains(answer.Message(), "not implemented")
+	if answer.Code() == codes.Unimplemented || saysUnimplemented {
 		return nil
 	}
 	return unlessGone(err)

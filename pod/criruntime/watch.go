@@ -86,7 +86,7 @@ func (w *watcher) followEvents(ctx context.Context) {
 		case e.Type == criclient.Created, e.Type == criclient.Started:
 			// These follow the agent's own calls, after which the worker looks anyway.
 		case e.Type == criclient.Deleted:
-			// It had stopped before, and that was the news. To look after each of
+			// It had stopped before, which woke the worker. To observe the pod after each of
 			// many removals would cost their square.
 		case e.PodUID != "":
 			w.reportChanged(e.PodUID)

@@ -19,7 +19,8 @@ func (h *Hook) mountHosts(args nodekit.ContainerArgs) error {
 	bringsOwn := slices.ContainsFunc(args.Container.VolumeMounts, func(mount v1.VolumeMount) bool {
 		return path.Join("/", mount.MountPath) == etcHosts
 	})
-	if bringsOwn || len(args.PodIPs) == 0 && !pod.Spec.HostNetwork {
+	lacksAddress := len(args.PodIPs) == 0 && !pod.Spec.HostNetwork
+	if bringsOwn || lacksAddress {
 		return nil
 	}
 	dir, err := poddir.Path(h.opts.RootDir, pod.UID)

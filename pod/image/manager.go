@@ -135,7 +135,7 @@ func New(nodeName string, client Runtime, opts Options) (*Manager, error) {
 		if err != nil {
 			return nil, fmt.Errorf("image: Options.SandboxImage: %w", err)
 		}
-		m.sandbox = &sandboxImage{name: name, tried: make(chan struct{}), patience: time.Now().Add(sandboxPatience)}
+		m.sandbox = &sandboxImage{name: name, tried: make(chan struct{}), waitUntil: time.Now().Add(sandboxImageWait)}
 	}
 	return m, nil
 }

@@ -14,15 +14,15 @@ import (
 	"github.com/nodekit/nodekit/internal/backoff"
 )
 
-// sandboxPatience is how long after New the first sandboxes wait for their image.
-const sandboxPatience = 10 * time.Second
+// sandboxImageWait is how long after New the first sandboxes wait for their image.
+const sandboxImageWait = 10 * time.Second
 
 type sandboxImage struct {
 	name name
 	// tried is closed after the first attempt to get the image, whatever came of it.
 	tried     chan struct{}
 	closeOnce sync.Once
-	patience  time.Time
+	waitUntil time.Time
 }
 
 // ConfigureSandbox implements [nodekit.SandboxConfigurer]. It changes nothing, but
@@ -34,7 +34,7 @@ func (m *Manager) ConfigureSandbox(ctx context.Context, _ nodekit.SandboxArgs) e
 	}
 	select {
 	case <-m.sandbox.tried:
-	case <-time.After(time.Until(m.sandbox.patience)):
+	case <-time.After(time.Until(m.sandbox.waitUntil)):
 	case <-ctx.Done():
 	}
 	return ctx.Err()

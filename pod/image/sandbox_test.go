@@ -39,7 +39,7 @@ func TestSandboxesOutwaitAHungPull(t *testing.T) {
 		for range 2 {
 			check.Must(t, r.ConfigureSandbox(r.ctx, nodekit.SandboxArgs{}))
 		}
-		equal(t, "wait of two sandboxes", time.Since(began), sandboxPatience)
+		equal(t, "wait of two sandboxes", time.Since(began), sandboxImageWait)
 	})
 }
 

@@ -28,7 +28,7 @@ type entry struct {
 	pods    sets.Set[types.UID]
 	object  apiObject // nil if there is none, or it is not yet known
 	failure error     // why it is not yet known
-	missed  bool      // a reader was turned away, so the first answer is news
+	missed  bool      // a reader was turned away, so the first answer must wake its pod
 }
 
 // follow adds an entry and starts its watch. It takes over the pods and the
@@ -80,7 +80,9 @@ func (e *entry) set(object apiObject) {
 
 	e.cache.mu.Lock()
 	first := !isClosed(e.listed)
-	if e.missed || (!first || e.object != nil) && !sameVersion(e.object, object) {
+	mayHaveBeenRead := !first || e.object != nil
+	changed := mayHaveBeenRead && !sameVersion(e.object, object)
+	if e.missed || changed {
 		affected = e.pods.UnsortedList()
 	}
 	e.object, e.failure, e.missed = object, nil, false

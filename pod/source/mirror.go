@@ -153,8 +153,9 @@ func (s *slot) needs(allSynced bool) mirrorCall {
 }
 
 func (m *mirrors) run(ctx context.Context) {
+	isMirrored := func(s *nodekit.PodSnapshot) bool { return s != nil && s.Source != nodekit.SourceAPI }
 	defer m.store.Subscribe(func(old, current *nodekit.PodSnapshot) {
-		if old != nil && old.Source != nodekit.SourceAPI || current != nil && current.Source != nodekit.SourceAPI {
+		if isMirrored(old) || isMirrored(current) {
 			m.wake()
 		}
 	})()

@@ -143,15 +143,15 @@ func (f *trackedFile) settle(now time.Time, content []byte, err error, parse fun
 	if f.settled {
 		return 0
 	}
-	patience := settleTime
+	settle := settleTime
 	if lost := f.lostEnd(content); len(lost) > 0 {
 		if content[len(content)-1] != '\n' && lost[len(lost)-1] == '\n' && lost[0] != '\n' && lost[0] != '\r' {
 			err = errCutShort
 		} else {
-			patience = prefixSettleTime
+			settle = prefixSettleTime
 		}
 	}
-	if wait := f.since.Add(patience).Sub(now); wait > 0 {
+	if wait := f.since.Add(settle).Sub(now); wait > 0 {
 		return wait
 	}
 	f.settled, f.absent, f.wanted, f.err = true, !f.seen.present, nil, err
@@ -190,7 +190,7 @@ func (t *tracker) resolve() {
 	for _, path := range slices.SortedFunc(maps.Keys(t.files), shortest) {
 		f := t.files[path]
 		f.conflict = nil
-		if f.inForce != nil && (f.wanted == nil || nameOf(f.wanted.pod) == nameOf(f.inForce.pod) && !t.takesUID(f)) {
+		if t.keepsItsPod(f) {
 			staying = append(staying, path)
 		} else if f.wanted != nil {
 			changing = append(changing, path)
@@ -224,4 +224,15 @@ func (t *tracker) takesUID(f *trackedFile) bool {
 		}
 	}
 	return false
+}
+
+// keepsItsPod reports whether a file goes on describing the pod that it has now.
+func (t *tracker) keepsItsPod(f *trackedFile) bool {
+	if f.inForce == nil {
+		return false
+	}
+	if f.wanted == nil {
+		return true
+	}
+	return nameOf(f.wanted.pod) == nameOf(f.inForce.pod) && !t.takesUID(f)
 }

@@ -56,7 +56,8 @@ func (v *validator) resourceList(at *field.Path, list v1.ResourceList) {
 
 // quantity checks that an amount can be counted in an int64.
 func (v *validator) quantity(at *field.Path, amount resource.Quantity) bool {
-	ok := amount.Sign() == 0 || amount.Sign() > 0 && amount.AsApproximateFloat64() < math.MaxInt64
+	inRange := amount.Sign() > 0 && amount.AsApproximateFloat64() < math.MaxInt64
+	ok := inRange || amount.IsZero()
 	if !ok {
 		v.add(field.Invalid(at, amount.String(), "must be at least 0 and less than 8Ei"))
 	}

@@ -42,7 +42,8 @@ func (m *Manager) ensureEmptyDir(dir, readyMarker string, pod *v1.Pod, source *v
 	if err != nil {
 		return err
 	}
-	if exists(readyMarker) && (mounted || memory == nil && exists(dir)) {
+	onDisk := memory == nil && exists(dir)
+	if exists(readyMarker) && (mounted || onDisk) {
 		return nil
 	}
 	// After a reboot the marker is there, but not what it vouches for.

@@ -47,7 +47,8 @@ func commonUser(pod *v1.Pod) int {
 		if c.SecurityContext != nil {
 			user = ptr.Deref(c.SecurityContext.RunAsUser, podUser)
 		}
-		if user == noID || common != noID && user != common {
+		differs := common != noID && user != common
+		if user == noID || differs {
 			return noID
 		}
 		common = user
