@@ -311,3 +311,24 @@ func BenchmarkQuietPass(b *testing.B) {
 		check(b, err)
 	}
 }
+
+func TestDeadPodOfTheStateFileHoldsUpNoOther(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.start(staticPolicy("0"))
+		r.run(newPod("dead", "app=7"))
+		r.change(func() { clear(r.containers) })
+		r.start(staticPolicy("0"))
+		r.run(newPod("heir", "app=7"))
+		r.expect("heir/app 1-7 unlimited")
+	})
+}
+
+func TestLimitsStandInForRequests(t *testing.T) {
+	inRig(t, func(_ *testing.T, r *rig) {
+		pod := newPod("owner", "app=2")
+		pod.Spec.Containers[0].Resources.Requests = nil
+		r.start(staticPolicy("0"))
+		r.run(pod)
+		r.expect("owner/app 1,5 unlimited")
+	})
+}

@@ -223,3 +223,14 @@ func TestSlowConsumerBlocksNoWorkerAndMissesNoFinalVerdict(t *testing.T) {
 		equal(t, "calls", calls, 3)
 	})
 }
+
+func TestFailureAfterASuccessIsNeverTooEarlyToCount(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.until(3 * s) // The first slot is then less than a period away.
+		r.script("live", pass, fail, pass)
+		r.Update(running("a", v1.Container{LivenessProbe: scripted("live", v1.Probe{FailureThreshold: 1})}))
+		r.until(time.Minute)
+		equal(t, "attempts", r.tried("live"), times(3*s, 13*s))
+	})
+}

@@ -161,7 +161,7 @@ func (w *worker) schedule(passed bool, now time.Time) {
 	every := period(w.probe)
 	_, verdict := w.container.probe(w.kind)
 	switch {
-	case w.seat == nil && passed && *verdict == nodekit.Passing:
+	case w.seat == nil && passed && *verdict == nodekit.Passing && w.failuresWouldKill(now):
 		// Only now can a short period not hasten a verdict.
 		w.takeSeat(now)
 	case w.extra && passed:
@@ -178,6 +178,13 @@ func (w *worker) schedule(passed bool, now time.Time) {
 		w.gap += w.gap / 2
 	}
 	w.timer.Reset(wait)
+}
+
+// failuresWouldKill reports whether enough failures in a row, the first of them now,
+// would end after the container has ceased to be spared.
+func (w *worker) failuresWouldKill(now time.Time) bool {
+	last := now.Add(tolerance(w.probe) - seconds(w.probe.InitialDelaySeconds) - period(w.probe))
+	return !last.Before(w.sparedUntil)
 }
 
 func (w *worker) report(pod *v1.Pod, container string, result Result, err error) {

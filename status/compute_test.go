@@ -164,3 +164,18 @@ func BenchmarkCompute(b *testing.B) {
 		in.Previous = status.Compute(in)
 	}
 }
+
+func TestInstancesMayComeInAnyOrder(t *testing.T) {
+	pod := newPod(v1.RestartPolicyAlways, "app")
+	for _, instances := range [][]instance{
+		{running("app", 1), exited("app", 0, 1)},
+		{exited("app", 0, 1), running("app", 1)},
+	} {
+		state := sandboxed()
+		state.Containers = instances
+		got := status.Compute(status.Input{Pod: pod, State: state}).ContainerStatuses[0]
+		if got.State.Running == nil || got.LastTerminationState.Terminated == nil {
+			t.Errorf("the status is %v", got)
+		}
+	}
+}

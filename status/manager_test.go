@@ -505,3 +505,36 @@ func TestStandalone(t *testing.T) {
 		}
 	})
 }
+
+func TestFlushWaitsForTheLastStatus(t *testing.T) {
+	withRig(t, status.Options{}, func(t *testing.T, r *rig) {
+		resume := make(chan struct{})
+		r.api.inject(stallUntil(resume))
+		r.set(running("app", 0))
+		r.set(exited("app", 0, 0))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if r.Flush(ctx) == nil {
+			t.Error("Flush returned while the API server was stalled")
+		}
+		close(resume)
+		if err := r.Flush(t.Context()); err != nil {
+			t.Error(err)
+		}
+		r.expect(hasSucceeded, 2)
+	})
+}
+
+func TestOwnedConditionIsWritten(t *testing.T) {
+	withRig(t, status.Options{}, func(t *testing.T, r *rig) {
+		const kind = "example.com/Licensed"
+		s := statusOf(r.pod, running("app", 0))
+		s.Conditions = append(s.Conditions, v1.PodCondition{Type: kind, Status: v1.ConditionTrue})
+		r.OwnCondition(r.pod.UID, kind)
+		r.SetStatus(r.pod, s)
+		r.watch()
+		if !isTrue(&r.api.get("pod").Status, kind) {
+			t.Errorf("the API server has %v", r.api.get("pod").Status.Conditions)
+		}
+	})
+}

@@ -300,7 +300,15 @@ func (s *sim) RemoveGarbage(ctx context.Context, garbage lifecycle.Garbage) erro
 
 // Exec knows "sleep <duration>" and "check <name>", which fails while that name
 // is unwell. Only sleeps go into the timeline.
+// runtimeItself, if unwell, answers no exec.
+const runtimeItself = "the runtime"
+
 func (s *sim) Exec(ctx context.Context, _ nodekit.ContainerID, command []string) (result nodekit.ExecResult, err error) {
+	var away bool
+	s.locked(func() { away = s.unwell[runtimeItself] })
+	if away {
+		return result, nodekit.ErrRuntimeUnavailable
+	}
 	if command[0] == "check" {
 		s.locked(func() {
 			if s.unwell[command[1]] {

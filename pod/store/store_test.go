@@ -102,3 +102,30 @@ func TestSubscriberSeesEveryChangeInOrder(t *testing.T) {
 		t.Error("notified after cancel")
 	}
 }
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+func TestStartingAndCleaningUpAreAllowedApart(t *testing.T) {
+	expect := func(when string, pods *store.Store, start, cleanUp bool) {
+		t.Helper()
+		mayStart, mayCleanUp := isClosed(pods.MayStart(nodekit.SourceAPI)), isClosed(pods.MayCleanUp(nodekit.SourceAPI))
+		if mayStart != start || mayCleanUp != cleanUp {
+			t.Errorf("%s: may start: %t, may clean up: %t", when, mayStart, mayCleanUp)
+		}
+	}
+	expect("with no sources", store.New(), true, false)
+
+	pods := store.New(nodekit.SourceAPI)
+	expect("at first", pods, false, false)
+	pods.AllowStart(nodekit.SourceAPI)
+	expect("after AllowStart", pods, true, false)
+	pods.MarkSynced(nodekit.SourceAPI)
+	expect("after MarkSynced", pods, true, true)
+}

@@ -212,3 +212,13 @@ func TestCleanUpWaitsForForeignMounts(t *testing.T) {
 		})
 	}
 }
+
+func TestOnlyAWritableLocalVolumeIsRelabelled(t *testing.T) {
+	for _, readOnly := range []bool{false, true} {
+		claim, bound := boundClaim(v1.PersistentVolumeSource{Local: &v1.LocalVolumeSource{Path: t.TempDir()}})
+		pod := podWith(v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: "data", ReadOnly: readOnly}})
+		r := newMountingRig(t, Options{Client: fake.NewSimpleClientset(claim, bound).CoreV1()})
+		check.Equal(t, "whether it is relabelled", r.start(pod)[0].SELinuxRelabel, !readOnly)
+		check.Must(t, r.cleanUp())
+	}
+}

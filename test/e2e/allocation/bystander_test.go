@@ -49,7 +49,7 @@ func TestOnlyWhatALeavingPodCanFreeIsWaitedFor(t *testing.T) {
 	mirror.WaitReady(t)
 	node.RemoveManifest(t, leaving.Name)
 	testbed.DiffersFromKubelet(t, "the kubelet refuses a pod that would fit once another has stopped")
-	mirror.WaitGone(t)
+	mirror.WaitEvent(t, "Killing")
 
 	choosy := testbed.NewPod("choosy", testbed.Idle("main"))
 	choosy.Spec.NodeSelector = map[string]string{"disk": "ssd"}
