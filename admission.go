@@ -12,6 +12,7 @@ import (
 // Admitter decides whether a new pod may run. Admission has these steps:
 //
 //   - Propose. Every [Proposer] says whether the pod fits, and takes nothing.
+//     Hooks that must agree, as on NUMA nodes, do so here, through a Proposer that asks them all.
 //   - Commit. If it fits, every Admitter is called, and takes what the pod needs.
 //   - Check. If it doesn't fit, or is refused while other pods are stopping, all
 //     hooks are asked about the node as it will be without those pods, and without
@@ -19,10 +20,10 @@ import (
 //   - Preempt. Only if every hook has agreed are the victims ended. The pod waits
 //     for the pods that it counts on, and begins again.
 type Admitter interface {
-	// AdmitPod is called for one pod at a time, so it must be quick. It may
-	// reserve resources: unless the pod is admitted, every [Releaser] is called
-	// before the next attempt. A [*RefusalError] fails the pod for good, and other
-	// errors are retried.
+	// AdmitPod is called for one pod at a time, so it must be quick: a call to a
+	// plugin belongs in [Preparer]. It may reserve resources: unless the pod is
+	// admitted, every [Releaser] is called before the next attempt. A [*RefusalError]
+	// fails the pod for good, and other errors are retried.
 	AdmitPod(ctx context.Context, args AdmitArgs) error
 }
 

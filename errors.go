@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// ErrRuntimeUnavailable is wrapped by an [Execer] if the runtime was down or gave no
-// answer. A postStart or preStop handler is then run again, where any other error fails it.
+// ErrRuntimeUnavailable says that the runtime was down or gave no answer. If an [Execer]
+// wraps it, a postStart or preStop handler is run again, where any other error fails it.
 var ErrRuntimeUnavailable = errors.New("the container runtime did not answer")
 
 // ErrNotRunning says that the container or pod that a stream is for does not run.

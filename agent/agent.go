@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 
 	"k8s.io/client-go/rest"
 
@@ -42,6 +43,7 @@ type Options struct {
 type Agent struct {
 	node  *core.Agent
 	parts *Builder
+	ran   atomic.Bool
 }
 
 // New waits for the container runtime, which says how cgroups are made, and returns a
@@ -72,6 +74,9 @@ func New(ctx context.Context, cfg *config.Config, api *rest.Config, opts Options
 // Run runs the node until ctx ends. It then returns nil, and leaves the pods running for
 // the next agent. It can be called once. See [core.Agent.Run] for the order of stopping.
 func (a *Agent) Run(ctx context.Context) error {
+	if a.ran.Swap(true) {
+		return errors.New("an agent can run only once")
+	}
 	return errors.Join(a.node.Run(ctx), a.Close())
 }
 

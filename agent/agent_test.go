@@ -109,6 +109,11 @@ type neverRun struct{ ownedOnly }
 
 func (neverRun) Run(context.Context) {}
 
+type hidingWrapper struct {
+	ownedOnly
+	inner *volume.Manager
+}
+
 func TestMistakesAreErrorsFromNew(t *testing.T) {
 	move := func(b *agent.Builder, name, before string) {
 		hook := b.Hook(name)
@@ -126,7 +131,11 @@ func TestMistakesAreErrorsFromNew(t *testing.T) {
 		`two hooks are named "env"`:                   func(b *agent.Builder) { b.AddHook(counter("env")) },
 		"PreparPod, which would never be called":      func(b *agent.Builder) { b.AddHook(misspelt{}) },
 		"Run, which would never be called":            func(b *agent.Builder) { b.AddHook(neverRun{}) },
-		"a hook is nil":                               func(b *agent.Builder) { b.AddHook(nil) },
+		`a rule names hook "images"`:                  func(b *agent.Builder) { b.RequireOrder(agent.EnvHook, "images", "why") },
+		"hides that it implements nodekit.Preparer": func(b *agent.Builder) {
+			b.ReplaceHook(agent.VolumeHook, hidingWrapper{inner: b.Hook(agent.VolumeHook).(*volume.Manager)})
+		},
+		"a hook is nil": func(b *agent.Builder) { b.AddHook(nil) },
 		`"mine" must come before hook "image": why`: func(b *agent.Builder) {
 			b.AddHook(counter("mine"))
 			b.RequireOrder("mine", agent.ImageHook, "why")
@@ -149,6 +158,8 @@ func TestFailingComponentStopsTheAgent(t *testing.T) {
 	if err := made.Run(t.Context()); !errors.Is(err, broken) {
 		t.Errorf("got %v", err)
 	}
+	check.Equal(t, "waiting for it", errors.Is(made.WaitUntilReady(t.Context()), broken), true)
+	check.Equal(t, "its health", errors.Is(made.Healthy(), broken), true)
 }
 
 func TestRouteCollectorSourceAndAmendment(t *testing.T) {

@@ -33,7 +33,14 @@
 //	compat       refuses what no other hook provides
 //
 // [Options.Hooks] go just before compat. An order that can't work is an error from
-// New, which names both hooks.
+// New, which names both hooks. Add rules for your own with b.RequireOrder and b.RequireHook.
+//
+// Each built-in hook has a constant: [AllocationHook], [RuntimeHook], [ObjectsHook],
+// [ImageHook], [EnvHook], [VolumeHook], [CgroupHook], [ClaimsHook], [CPUManagerHook],
+// [MemoryQoSHook], [EvictionHook] and [CompatHook]. What a dropped hook did is then yours
+// to do: without cgroup, say, nothing enforces limits.
+//
+// The flag --check asks the hooks that are a [core.Checker] about each pod.
 //
 // # Everything else
 //
@@ -43,6 +50,7 @@
 //	add a source of pods             b.Sources.NewFeed
 //	add a route or a collector       b.Server.Handle, b.Server.Register
 //	amend the Node                   b.Node.Amend
+//	take in another kind of plugin   b.PluginHandlers
 //	run something beside the agent   b.AddComponent, b.OnStart
 //	see and act on pods              b.Pods, b.Control
 //	reach the cluster and runtime    b.Client, b.API, b.CRI

@@ -39,7 +39,9 @@ func ExampleNew() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	log.Fatal(node.Run(ctx))
+	if err := node.Run(ctx); err != nil {
+		log.Fatal(err)
+	}
 }
 
 func ExampleBuilder() {

@@ -14,12 +14,16 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
+	"github.com/nodekit/nodekit/internal/methods"
 	"github.com/nodekit/nodekit/internal/podspec"
 	"github.com/nodekit/nodekit/node/daemon"
 	"github.com/nodekit/nodekit/pod/lifecycle"
 	"github.com/nodekit/nodekit/pod/store"
 	"github.com/nodekit/nodekit/status"
 )
+
+const retryDelay = 50 * time.Millisecond
 
 // CheckHook takes a pod that a hook admits through its life, and returns the first way in
 // which the hook breaks the contract of [nodekit.Hook]:
@@ -97,6 +101,9 @@ func withHook(ctx context.Context, newHook func() (nodekit.Hook, error), use fun
 	}
 	// This finds misspelt methods.
 	if _, err := lifecycle.New(store.New(), unusedRuntime{}, new(status.Manager), lifecycle.Options{Hooks: []nodekit.Hook{hook}}); err != nil {
+		return err
+	}
+	if err := methods.Check(hook, methods.Of[daemon.Part]()); err != nil {
 		return err
 	}
 	component, runs := hook.(daemon.Part)
@@ -183,8 +190,19 @@ func (h hookCheck) admit(ctx context.Context, pod *v1.Pod) error {
 	return nil
 }
 
-// provide makes the calls from a pod's preparation to its first status.
+// provide makes the calls from a pod's preparation to its first status, again while the hook asks to wait.
 func (h hookCheck) provide(ctx context.Context, pod *v1.Pod) (given, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	for {
+		g, err := h.provideOnce(ctx, pod)
+		if _, waits := errors.AsType[*nodekit.WaitError](err); !waits || background.Sleep(ctx, retryDelay) != nil {
+			return g, err
+		}
+	}
+}
+
+func (h hookCheck) provideOnce(ctx context.Context, pod *v1.Pod) (given, error) {
 	g := given{sandbox: nodekit.SandboxOptions{Annotations: map[string]string{}}, containers: map[string]*nodekit.ContainerOptions{}}
 	if preparer, ok := h.hook.(nodekit.Preparer); ok {
 		if err := preparer.PreparePod(ctx, nodekit.PodArgs{Pod: pod}); err != nil {

@@ -151,6 +151,9 @@ func (n *Node) Restart(t testing.TB) {
 func (n *Node) Create(t testing.TB, pod *v1.Pod) {
 	t.Helper()
 	n.wanted = append(n.wanted, pod.DeepCopy())
+	if n.feed == nil {
+		return // The first agent will find it.
+	}
 	if err := n.feed.Replace(n.wanted...); err != nil {
 		t.Fatal(err)
 	}
@@ -159,7 +162,11 @@ func (n *Node) Create(t testing.TB, pod *v1.Pod) {
 // Delete takes a pod away, and waits until nothing of it is left.
 func (n *Node) Delete(t testing.TB, name string) {
 	t.Helper()
-	n.wanted = slices.DeleteFunc(n.wanted, func(pod *v1.Pod) bool { return pod.Name == name })
+	i := slices.IndexFunc(n.wanted, func(pod *v1.Pod) bool { return pod.Name == name })
+	if i < 0 {
+		t.Fatalf("no pod named %s was created", name)
+	}
+	n.wanted = slices.Delete(n.wanted, i, i+1)
 	if err := n.feed.Replace(n.wanted...); err != nil {
 		t.Fatal(err)
 	}

@@ -85,7 +85,8 @@ func (b *Builder) hasComponent(component daemon.Part) bool {
 //
 // Stopping has an order. Containers that are being started get up to a minute to
 // start. Then the last statuses get two seconds to reach the API server, and then
-// all else stops.
+// all else stops. A component that takes more than four seconds to do so, as on a dead
+// disk, is named in the log and left behind.
 func (a *Agent) Run(ctx context.Context) error {
 	if a.ran.Swap(true) {
 		return errors.New("an agent can run only once")
@@ -138,12 +139,15 @@ func (a *Agent) Started() <-chan struct{} { return a.started }
 // WaitUntilReady returns once the ports are open and the Node is Ready, on the API server
 // if there is one. If Run ends first, so does the wait, with Run's error if it had one.
 func (a *Agent) WaitUntilReady(ctx context.Context) error {
+	if err := a.whyStopped(); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	go func() {
 		select {
 		case <-a.stopped:
-			cancel(cmp.Or(a.failure, errors.New("the agent has stopped")))
+			cancel(a.whyStopped())
 		case <-ctx.Done():
 		}
 	}()
@@ -158,7 +162,17 @@ func (a *Agent) WaitUntilReady(ctx context.Context) error {
 }
 
 // Healthy returns why the agent can't look after its pods, or nil. It does not block.
-func (a *Agent) Healthy() error { return healthOf(a.parts.runtime)() }
+func (a *Agent) Healthy() error { return cmp.Or(a.whyStopped(), healthOf(a.parts.runtime)()) }
+
+// whyStopped returns nil until Run has returned.
+func (a *Agent) whyStopped() error {
+	select {
+	case <-a.stopped:
+		return cmp.Or(a.failure, errors.New("the agent has stopped"))
+	default:
+		return nil
+	}
+}
 
 // CheckPod returns why the node could never run a pod, by each hook that is a [Checker].
 // It has no effect, and needs no call of Run.

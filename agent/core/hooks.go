@@ -9,6 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/methods"
+	"github.com/nodekit/nodekit/node/daemon"
 )
 
 // The names of the built-in hooks.
@@ -35,6 +37,8 @@ type Checker interface {
 type hookList struct {
 	entries []hookEntry
 	rules   []orderRule
+	// dropped are the names of the hooks that have been removed, which rules may still use.
+	dropped []string
 }
 
 // hookEntry keeps its name when its hook is replaced, so that the rules still hold.
@@ -94,15 +98,23 @@ func (b *Builder) AddHookAfter(name string, hook nodekit.Hook) {
 func (b *Builder) ReplaceHook(name string, hook nodekit.Hook) {
 	if hook == nil {
 		b.errs = append(b.errs, fmt.Errorf("the replacement of hook %q is nil", name))
-	} else if i, ok := b.findHook(name); ok {
-		b.hooks.entries[i].hook = hook
+		return
 	}
+	i, ok := b.findHook(name)
+	if !ok {
+		return
+	}
+	if err := methods.CheckWrapper(hook, b.hooks.entries[i].hook, append(methods.OfHooks(), methods.Of[daemon.Part]())...); err != nil {
+		b.errs = append(b.errs, fmt.Errorf("the replacement of hook %q: %w", name, err))
+	}
+	b.hooks.entries[i].hook = hook
 }
 
 // DropHook removes the named hook. To move it, add it again.
 func (b *Builder) DropHook(name string) {
 	if i, ok := b.findHook(name); ok {
 		b.hooks.entries = slices.Delete(b.hooks.entries, i, i+1)
+		b.hooks.dropped = append(b.hooks.dropped, name)
 	}
 }
 
@@ -177,7 +189,13 @@ func (l *hookList) all() (hooks []nodekit.Hook) {
 // validate returns an error for each rule that is broken.
 func (l *hookList) validate() error {
 	var errs []error
+	known := slices.Concat(l.names(), l.dropped, []string{ObjectsHook, EnvHook, VolumeHook, CompatHook})
 	for _, rule := range l.rules {
+		for _, name := range []string{rule.first, rule.then} {
+			if !slices.Contains(known, name) {
+				errs = append(errs, fmt.Errorf("a rule names hook %q, but there are only %q", name, l.names()))
+			}
+		}
 		first, then := l.index(rule.first), l.index(rule.then)
 		switch {
 		case then < 0:

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,11 +36,12 @@ type StaticPodFinder interface {
 }
 
 func checkRuntime(runtime lifecycle.Runtime) error {
-	return methods.Check(runtime,
+	optionals := []methods.Optional{
 		methods.Of[nodekit.Execer](), methods.Of[StreamExecer](), methods.Of[server.StreamingRuntime](), methods.Of[server.LogReader](),
 		methods.Of[heartbeat.Runtime](), methods.Of[HealthChecker](), methods.Of[StaticPodFinder](),
 		methods.Of[nodekit.ContainerUpdater](), methods.Of[nodekit.Hook](),
-	)
+	}
+	return cmp.Or(methods.Check(runtime, optionals...), methods.CheckFields(runtime, optionals...))
 }
 
 func statusOf(runtime lifecycle.Runtime) heartbeat.Runtime {

@@ -75,7 +75,7 @@ func unprepareError(err error) error {
 }
 
 // recoverClaims asks the API server what a pod holds that ends before its lost record
-// was rebuilt. A claim that others share is left to them.
+// was rebuilt. Its last user on the node unprepares a claim.
 func (m *Manager) recoverClaims(ctx context.Context, uid types.UID) error {
 	m.mu.Lock()
 	p := cmp.Or(m.pods[uid], &pod{})
@@ -92,7 +92,7 @@ func (m *Manager) recoverClaims(ctx context.Context, uid types.UID) error {
 		case apierrors.IsNotFound(err), apierrors.IsForbidden(err): // The node's right to it ends with the pod.
 		case err != nil:
 			return fmt.Errorf("reading ResourceClaim %s: %w", ref.claim, err)
-		case ref.check(spec, object) == nil && len(object.Status.ReservedFor) == 1:
+		case ref.check(spec, object) == nil:
 			held = append(held, newClaim(object))
 		}
 	}

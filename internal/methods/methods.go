@@ -4,6 +4,7 @@ package methods
 
 import (
 	"fmt"
+	"iter"
 	"reflect"
 )
 
@@ -27,11 +28,65 @@ func Check[Base any](value Base, optionals ...Optional) error {
 			return fmt.Errorf("%s implements %s only as a pointer: pass a pointer", v.Type(), optional.iface)
 		}
 		if inner := wrapped(v, reflect.TypeFor[Base](), optional.iface); inner != nil {
-			return fmt.Errorf("%s wraps %s and hides that it implements %s: embed that interface too, or write its methods",
-				v.Type(), inner, optional.iface)
+			return hides(v.Type(), inner, optional)
 		}
 	}
 	return checkSpelling(v.Type(), optionals)
+}
+
+// CheckFields returns an error if value has a field that is a Base too, and hides one of
+// that field's interfaces. It suits a Base that nothing holds except to wrap it.
+func CheckFields[Base any](value Base, optionals ...Optional) error {
+	for field := range fieldsOf(value) {
+		if !field.Type().Implements(reflect.TypeFor[Base]()) {
+			continue
+		}
+		if err := checkHidden(reflect.TypeOf(value), field.Type(), optionals); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// CheckWrapper returns an error if outer holds a value of inner's type, and hides one of its interfaces.
+func CheckWrapper[Base any](outer, inner Base, optionals ...Optional) error {
+	for field := range fieldsOf(outer) {
+		if field.Type() == reflect.TypeOf(inner) {
+			return checkHidden(reflect.TypeOf(outer), field.Type(), optionals)
+		}
+	}
+	return nil
+}
+
+// fieldsOf yields the fields of a struct, or of a pointer to one. Of an interface, it yields what that holds.
+func fieldsOf[T any](value T) iter.Seq[reflect.Value] {
+	return func(yield func(reflect.Value) bool) {
+		v := reflect.Indirect(reflect.ValueOf(value))
+		if v.Kind() != reflect.Struct {
+			return
+		}
+		for _, field := range v.Fields() {
+			if field.Kind() == reflect.Interface {
+				field = field.Elem()
+			}
+			if field.IsValid() && !yield(field) {
+				return
+			}
+		}
+	}
+}
+
+func checkHidden(outer, inner reflect.Type, optionals []Optional) error {
+	for _, optional := range optionals {
+		if inner.Implements(optional.iface) && !outer.Implements(optional.iface) {
+			return hides(outer, inner, optional)
+		}
+	}
+	return nil
+}
+
+func hides(outer, inner reflect.Type, optional Optional) error {
+	return fmt.Errorf("%s wraps %s and hides that it implements %s: embed that interface too, or write its methods", outer, inner, optional.iface)
 }
 
 // wrapped returns the type of a value that v wraps and that implements iface, or nil.

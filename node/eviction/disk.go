@@ -2,6 +2,7 @@ package eviction
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -21,6 +22,8 @@ const (
 	// layerPoll until it has, for at most layerTimeout.
 	layerTimeout = 12 * time.Second
 	layerPoll    = time.Second
+	// blindTimeout is how long a shortage may last before pods are ranked without their layers.
+	blindTimeout = 2 * time.Minute
 )
 
 // diskShortage is a threshold that calls for action, with the figures behind it.
@@ -85,22 +88,23 @@ func (m *Manager) relieveDisk(ctx context.Context, s *diskShortage, since time.T
 
 	candidates := m.weighStorage(ctx, s)
 	deadline := time.Now().Add(layerTimeout)
-	for !s.hasClearCulprit(candidates) && anyMeasuredBefore(candidates, since) && time.Now().Before(deadline) {
+	for anyMeasuredBefore(candidates, since) && time.Now().Before(deadline) {
 		if background.Sleep(ctx, layerPoll) != nil {
 			return false
 		}
 		candidates = m.weighStorage(ctx, s)
 	}
+	// A runtime that is away hides the culprit's files, and could stop no pod anyway.
+	if slices.ContainsFunc(candidates, candidate.lacksLayers) && time.Since(since) < blindTimeout {
+		return false
+	}
 
 	// Before a pod pays that may not be to blame, the others lose their crashed containers.
-	removed := 0
-	if !s.hasClearCulprit(candidates) {
-		var victim types.UID
-		if len(candidates) > 0 {
-			victim = candidates[0].pod.UID
-		}
-		removed = m.removeContainers(ctx, DeadContainers.RemoveExitedContainers, m.podsExcept(victim))
+	var victim types.UID
+	if len(candidates) > 0 {
+		victim = candidates[0].pod.UID
 	}
+	removed := m.removeContainers(ctx, DeadContainers.RemoveExitedContainers, m.podsExcept(victim))
 	if removed > 0 {
 		s = m.awaitFreeing(ctx)
 	} else {
@@ -120,23 +124,17 @@ func (m *Manager) weighStorage(ctx context.Context, s *diskShortage) []candidate
 	return m.rank(s.Threshold, func(pod *v1.Pod) candidate {
 		stats, err := m.stats.PodStorage(ctx, pod)
 		logUnmeasured(ctx, pod, err)
-		return weigh(pod, stats, s.Signal.resource(), s.behind(s.Signal))
+		counts := s.behind(s.Signal)
+		c := weigh(pod, stats, s.Signal.resource(), counts)
+		if counts.layers && errors.Is(err, nodekit.ErrRuntimeUnavailable) {
+			c.layersAt = new(time.Time)
+		}
+		return c
 	})
 }
 
-// hasClearCulprit reports whether the first candidate uses the most, and its files
-// alone would bring the signal back to its threshold.
-func (s *diskShortage) hasClearCulprit(candidates []candidate) bool {
-	if len(candidates) == 0 {
-		return false
-	}
-	first := candidates[0]
-	if slices.ContainsFunc(candidates, func(other candidate) bool { return other.used > first.used }) {
-		return false
-	}
-	r := s.reading()
-	return first.used >= s.Level.Of(r.capacity)-r.available
-}
+// lacksLayers reports whether the pod's layers count, and the runtime could not be asked for them.
+func (c candidate) lacksLayers() bool { return c.layersAt != nil && c.layersAt.IsZero() }
 
 func anyMeasuredBefore(candidates []candidate, t time.Time) bool {
 	return slices.ContainsFunc(candidates, func(c candidate) bool { return c.layersAt != nil && c.layersAt.Before(t) })

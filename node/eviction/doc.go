@@ -18,9 +18,9 @@
 // cleaned up, but at most 30 seconds longer than its grace, and looks again at once.
 //
 // For disk, finished containers and then unused images go first. A pod is charged
-// for all its containers, dead or alive. Unless the pod that is next in line is
-// clearly to blame, the manager waits up to 12 seconds for the runtime to measure
-// writable layers afresh, and then removes other pods' crashed containers too.
+// for all its containers, dead or alive. So the manager waits up to 12 seconds for the
+// runtime to measure writable layers afresh, or two minutes if the runtime is away.
+// Before a pod is evicted, the other pods lose their crashed containers too.
 //
 // Pods that use more than they requested go first, then those of lower priority,
 // then those with the greater excess. For process IDs only priority and then the

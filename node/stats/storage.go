@@ -16,6 +16,7 @@ import (
 	kubelettypes "k8s.io/kubelet/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/poddir"
 )
 
@@ -112,7 +113,7 @@ func (p *Provider) writableLayers(ctx context.Context, filter *runtimeapi.Contai
 	found := layers{}
 	for stats, err := range p.runtime.ContainerStats(ctx, filter) {
 		if err != nil {
-			return found, fmt.Errorf("asking the runtime for writable layers: %w", err)
+			return found, fmt.Errorf("asking for writable layers: %w: %w", nodekit.ErrRuntimeUnavailable, err)
 		}
 		if usage := stats.GetWritableLayer(); usage != nil {
 			attributes := stats.GetAttributes()

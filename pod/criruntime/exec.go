@@ -24,8 +24,9 @@ var (
 	unrunnable = regexp.MustCompile(`exec: ".*": |executable file .*not found|open executable|chdir to |unable to find (user|group)`)
 	// commandTimedOut matches what containerd says when the command's time is up.
 	commandTimedOut = regexp.MustCompile(`timeout \S+ exceeded`)
-	// interrupted matches what containerd says when it, or a container's shim, is going away.
-	interrupted = regexp.MustCompile(`ttrpc: closed|context canceled`)
+	// interrupted matches what containerd says when it, or a container's shim, is going away
+	// or not yet back.
+	interrupted = regexp.MustCompile(`ttrpc: closed|context canceled|server is not initialized yet`)
 )
 
 // crioTimedOut is the output, with exit code -1, by which CRI-O reports a timeout.

@@ -26,6 +26,7 @@ func TestExecBlamesTheContainerOnlyForItsOwnFaults(t *testing.T) {
 		{codes.DeadlineExceeded, "context deadline exceeded", runtime},
 		{codes.Unavailable, "connection refused", runtime},
 		{codes.Unknown, "failed to exec in container: ttrpc: closed", runtime},
+		{codes.Unknown, "server is not initialized yet", runtime},
 		{codes.Unknown, "failed to create exec: no space left on device", nobody},
 	} {
 		withRig(t, critest.Options{}, func(r *rig) {

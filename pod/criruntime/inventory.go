@@ -92,7 +92,7 @@ func (r *Runtime) loadInventory() error {
 		return err
 	}
 	for _, dir := range dirs {
-		if paths, ok := r.pathsOfLogs(dir.Name()); ok && dir.IsDir() {
+		if paths, ok := r.pathsOfLogs(dir.Name()); ok && dir.IsDir() && !hasOtherOwner(paths.logs, r.opts.RootDir) {
 			v.add(paths)
 		}
 	}
@@ -103,7 +103,7 @@ func (r *Runtime) loadInventory() error {
 		link.target, _ = os.Readlink(link.path) // What is no link leads to no pod.
 		below, ours := strings.CutPrefix(link.target, logsPrefix)
 		dir, _, _ := strings.Cut(below, string(filepath.Separator))
-		if paths, ok := r.pathsOfLogs(dir); ok && ours {
+		if paths, ok := r.pathsOfLogs(dir); ok && ours && !hasOtherOwner(paths.logs, r.opts.RootDir) {
 			v.add(paths, link)
 		}
 	}

@@ -27,6 +27,7 @@ func (r *Runtime) RunSandbox(ctx context.Context, spec lifecycle.SandboxSpec) er
 	if err := exactmode.MkdirAll(paths.logs, 0o755); err != nil {
 		return err
 	}
+	markOwner(paths.logs, r.opts.RootDir)
 	_, err = r.cri.RunPodSandbox(ctx, &runtimeapi.RunPodSandboxRequest{Config: sandboxConfig(spec, paths), RuntimeHandler: spec.Options.RuntimeHandler})
 	return plain(err)
 }

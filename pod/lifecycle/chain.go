@@ -7,7 +7,6 @@ import (
 	"reflect"
 
 	"github.com/nodekit/nodekit"
-	"github.com/nodekit/nodekit/internal/methods"
 	"github.com/nodekit/nodekit/internal/observe"
 )
 
@@ -27,7 +26,6 @@ type link[I any] struct {
 type anyChain interface {
 	// add appends the hook if it implements the interface, and reports whether it did.
 	add(hook nodekit.Hook, observer nodekit.Observer) bool
-	optional() methods.Optional
 }
 
 func (c *chain[I]) add(hook nodekit.Hook, observer nodekit.Observer) bool {
@@ -37,8 +35,6 @@ func (c *chain[I]) add(hook nodekit.Hook, observer nodekit.Observer) bool {
 	}
 	return ok
 }
-
-func (*chain[I]) optional() methods.Optional { return methods.Of[I]() }
 
 // checkSingle returns an error if the chain has several hooks.
 func (c *chain[I]) checkSingle() error {

@@ -27,7 +27,7 @@ type checkpoint struct {
 	Starts map[string]startRecord `json:"starts,omitempty"`
 	// PostStarts is [progress.postStarts].
 	PostStarts map[string]instanceID `json:"postStarts,omitempty"`
-	// Stops says why the node stops, or has stopped, a container's newest instance.
+	// Stops says why the node stops, or has stopped, a container's last instance that started.
 	Stops map[string]stopRecord `json:"stops,omitempty"`
 	// BackOffs is [progress.crashDelays], in order.
 	BackOffs []backOffRecord `json:"backOffs,omitempty"`
@@ -83,8 +83,9 @@ type exitRecord struct {
 // each start adds for itself at the last moment.
 func makeCheckpoint(f facts, progress *progress) checkpoint {
 	var c checkpoint
-	// A static pod has no controller to replace it, so the next agent gives it another chance.
-	if end := progress.termination; end.failure != nil && !nodekit.IsStatic(f.pod) {
+	// A static server has no controller to replace it, so the next agent starts it again.
+	comesBack := nodekit.IsStatic(f.pod) && f.pod.Spec.RestartPolicy == v1.RestartPolicyAlways
+	if end := progress.termination; end.failure != nil && !comesBack {
 		c.Termination = &terminationRecord{
 			Reason:     end.failure.Reason,
 			Message:    end.failure.Message,
@@ -105,12 +106,12 @@ func makeCheckpoint(f facts, progress *progress) checkpoint {
 		c.Reclaimed = append(c.Reclaimed, reclaimedRecordOf(&progress.reclaimed[i]))
 	}
 	for spec := range podspec.All(f.pod) {
-		instance := f.state.Newest(spec.Name)
+		instance := lastStarted(f.state, spec.Name)
 		if instance == nil {
 			continue
 		}
 		// That the pod ends is known from its source, its status or Termination.
-		if s, stopped := progress.stops[instance.ID]; stopped && s.cause != podEnding {
+		if s, stopped := progress.stops[instance.ID]; stopped && !s.pending && s.cause != podEnding {
 			put(&c.Stops, spec.Name, stopRecord{instanceID(instance.ID), s.cause})
 		}
 		if exitMatters(f.pod, spec, instance, progress) {
@@ -118,6 +119,18 @@ func makeCheckpoint(f facts, progress *progress) checkpoint {
 		}
 	}
 	return c
+}
+
+// lastStarted returns a container's newest instance that is past its creation, or nil.
+// One that is only created may yet be removed, and its predecessor then counts again.
+func lastStarted(state *nodekit.PodState, name string) *nodekit.ContainerState {
+	for i := range state.Containers {
+		instance := &state.Containers[i]
+		if instance.Name == name && instance.Phase != nodekit.ContainerCreated {
+			return instance
+		}
+	}
+	return nil
 }
 
 // exitMatters reports whether a checkpoint must hold the exit of an instance.

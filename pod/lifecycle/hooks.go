@@ -57,15 +57,13 @@ func sortHooks(all []nodekit.Hook, observer nodekit.Observer) (hooks, error) {
 }
 
 func addHook(chains []anyChain, hook nodekit.Hook, observer nodekit.Observer) error {
-	var interfaces []methods.Optional
 	used := false
 	for _, chain := range chains {
-		interfaces = append(interfaces, chain.optional())
 		if chain.add(hook, observer) {
 			used = true
 		}
 	}
-	if err := methods.Check(hook, interfaces...); err != nil {
+	if err := methods.Check(hook, methods.OfHooks()...); err != nil {
 		return err
 	}
 	if !used {

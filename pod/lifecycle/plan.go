@@ -142,7 +142,8 @@ func (p *planner) replaceSandbox() {
 func (p *planner) tearDown() {
 	p.cancelAll(admit, resize, runSandbox, startContainer)
 	// A container needs its tokens and files for as long as it runs, however long its grace period.
-	if p.progress.stage.holdsResources() && p.anyLive() {
+	holdsResources := p.progress.stage.holdsResources() && !p.progress.busyWith(release)
+	if holdsResources && p.anyLive() {
 		p.keepHooksCurrent()
 	} else {
 		p.cancelAll(prepare, update)

@@ -10,6 +10,7 @@ import (
 	"github.com/nodekit/nodekit/internal/backoff"
 	"github.com/nodekit/nodekit/internal/podspec"
 	"github.com/nodekit/nodekit/internal/podstate"
+	"github.com/nodekit/nodekit/internal/podstatus"
 )
 
 // crashBackOffReset is how long an instance must run for its back-off to start afresh.
@@ -177,7 +178,11 @@ func (p *planner) runsAgain(c podspec.Container, ended *nodekit.ContainerState) 
 	if c.Restarts(p.pod, ended) {
 		return true
 	}
-	switch p.progress.stops[ended.ID].cause {
+	stop := p.progress.stops[ended.ID]
+	if stop.pending {
+		return false
+	}
+	switch stop.cause {
 	case specChanged, resized:
 		// The pod's owner asked for a new instance.
 		return true
@@ -185,8 +190,19 @@ func (p *planner) runsAgain(c podspec.Container, ended *nodekit.ContainerState) 
 		// The node interrupted it, so even an exit code of 0 counts as a failure.
 		return !runsOnce(p.pod, c)
 	default:
-		return false
+		// A successor that was created and then removed is recalled with its predecessor's exit.
+		return recalled(ended) && !runsOnce(p.pod, c) && p.shownAsWaiting(ended)
 	}
+}
+
+// shownAsWaiting reports whether the last status names an instance, and promises another run.
+func (p *planner) shownAsWaiting(instance *nodekit.ContainerState) bool {
+	for status := range podstatus.Containers(p.status) {
+		if status.ContainerID == instance.ID.String() {
+			return status.State.Waiting != nil
+		}
+	}
+	return false
 }
 
 // expectSuccessors tells the status which exits are not final although the restart

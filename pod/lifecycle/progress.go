@@ -72,6 +72,8 @@ type retry struct {
 type containerStop struct {
 	cause    stopCause
 	deadline time.Time
+	// pending means that the node has not acted on the cause yet. An exit is then the instance's own.
+	pending bool
 	// begun means that the preStop handler has had its turn, whatever came of it.
 	begun bool
 	// done means that the runtime has said that the instance is stopped.
@@ -160,6 +162,7 @@ func (p *progress) begin(a action) {
 		stop := p.stops[a.instance]
 		stop.cause = a.cause
 		stop.deadline = a.deadline
+		stop.pending = false
 		stop.begun = true
 		p.stops[a.instance] = stop
 	default:
@@ -229,7 +232,7 @@ func (p *progress) succeed(a action, o outcome, now time.Time) {
 
 func (p *progress) fail(t task, o outcome, now time.Time) {
 	if o.reason == reasonPostStartHookError {
-		p.stops[o.started] = containerStop{cause: postStartFailed}
+		p.stops[o.started] = containerStop{cause: postStartFailed, pending: true}
 	}
 	delay := retryBackOff.Next(p.retries[t].delay)
 	wait := backoff.Jitter(delay)
@@ -256,6 +259,21 @@ func (p *progress) retryNow() {
 // resetCrashBackOff lets a container restart at once.
 func (p *progress) resetCrashBackOff(name string) {
 	maps.DeleteFunc(p.crashDelays, func(key instanceKey, _ time.Duration) bool { return key.name == name })
+}
+
+// spareRecovered calls off the stop of each instance whose state was unknown, if the
+// runtime has found it running before it could be stopped.
+func (p *progress) spareRecovered(state *nodekit.PodState) {
+	for i := range state.Containers {
+		instance := &state.Containers[i]
+		stop := p.stops[instance.ID]
+		if stop.cause != unknownState || instance.Phase != nodekit.ContainerRunning {
+			continue
+		}
+		if !stop.done && !p.busy(task{stopContainer, instance.ID.ID}) {
+			delete(p.stops, instance.ID)
+		}
+	}
 }
 
 // forgetRemoved drops what is known of instances and sandboxes that are gone.

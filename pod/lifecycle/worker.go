@@ -116,6 +116,10 @@ func (w *worker) enter(ctx context.Context) {
 	case w.origin == originAdopted:
 		w.m.admission.restore(ctx, w.pod)
 		w.progress.reach(admitted)
+		// The next pod may count on this one's room, and must not preempt another for it.
+		if inherited, _ := w.checkpoint.get(); inherited.Termination != nil {
+			w.m.admission.expectRelease(w.uid)
+		}
 	case !w.removed && w.pod.DeletionTimestamp == nil:
 		a := podAction(admit)
 		w.progress.begin(a)
@@ -179,6 +183,7 @@ func (w *worker) sync(ctx context.Context) time.Time {
 	}
 
 	w.progress.forgetRemoved(f.state)
+	w.progress.spareRecovered(f.state)
 	if t, ends := decideTermination(f, w.progress); ends {
 		w.beginTermination(t)
 		f.verdicts = w.probe(f) // Some probes stop when a pod terminates.

@@ -114,6 +114,7 @@ func (r *Rotator) look(ctx context.Context) {
 			var err error
 			if path, err = r.logPath(ctx, id); err != nil {
 				report(id, err)
+				r.listed = false // No status may ever name it.
 				continue
 			}
 		}

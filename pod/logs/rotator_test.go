@@ -150,3 +150,17 @@ func TestRotatorRefusesBadOptions(t *testing.T) {
 		}
 	}
 }
+
+func TestLogThatNoStatusNamesIsFoundAfterAFailedCall(t *testing.T) {
+	rotating(t, func(t *testing.T, r *rig) {
+		r.pods.Forget("uid")
+		heal := critest.Before(r.Runtime, func(context.Context, *runtimeapi.ContainerStatusRequest) error { return errors.New("busy") })
+		time.Sleep(time.Minute)
+		heal()
+		appendTo(r.path, "far too long")
+		time.Sleep(time.Minute)
+		if live, _ := os.ReadFile(r.path); len(live) > 0 {
+			t.Errorf("the live log still holds %q", live)
+		}
+	})
+}

@@ -66,6 +66,31 @@ func writeAtomically(dir string, wanted files, group int, inUse func(name string
 	return relink(root, version, wanted, inUse)
 }
 
+// currentFiles returns what writeAtomically last wrote to dir.
+func currentFiles(dir string) (files, error) {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	current := files{}
+	err = fs.WalkDir(root.FS(), dataLink, func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		info, err := entry.Info()
+		if err != nil {
+			return err
+		}
+		f := file{mode: info.Mode().Perm()}
+		f.user, _ = ownerOf(info)
+		f.content, err = root.ReadFile(name)
+		current[strings.TrimPrefix(name, dataLink+"/")] = f
+		return err
+	})
+	return current, err
+}
+
 // cleaned returns the files under their shortest paths, or an error if a path
 // leaves the volume or takes a reserved name.
 func (f files) cleaned() (files, error) {

@@ -31,7 +31,8 @@
 //
 // The files of configMap, secret, downwardAPI and projected volumes change as
 // soon as their source does. They are links into the directory ..data, itself a
-// link that is replaced in one step, so a reader never sees half an update.
+// link that is replaced in one step, so a reader never sees half an update. A source
+// that fails keeps its last files, and holds up no other.
 //
 // A subPath of such a volume is a copy, made when the container is created, that no
 // update touches. If its key has gone by the next start, the container gets the last

@@ -132,8 +132,8 @@ func nestedMountPoints(spec Spec) []string {
 	return points
 }
 
-// project makes a volume's files what its sources say now. If a source fails, none
-// of them change.
+// project makes a volume's files what its sources say now. If a source fails, its
+// files stay as they are, and the others' still change, so that no token expires for it.
 func (m *Manager) project(ctx context.Context, dir podDir, spec Spec) error {
 	p, _ := projectionOf(spec.Volume)
 	parts := make([]files, len(p.Sources))
@@ -146,14 +146,20 @@ func (m *Manager) project(ctx context.Context, dir podDir, spec Spec) error {
 		})
 	}
 	all.Wait()
-	if err := errors.Join(failures...); err != nil {
-		return err
-	}
-	merged := files{}
-	for _, part := range parts {
-		maps.Copy(merged, part)
-	}
 	volume := dir.volume(p.plugin, spec)
+	merged := files{}
+	failure := errors.Join(failures...)
+	if failure != nil {
+		var err error
+		if merged, err = currentFiles(volume); err != nil {
+			return failure // A volume's first version must be whole.
+		}
+	}
+	for i, part := range parts {
+		if failures[i] == nil {
+			maps.Copy(merged, part)
+		}
+	}
 	inUse := func(entry string) bool {
 		holdsMountPoint := func(point string) bool { return strings.HasPrefix(point+"/", entry+"/") }
 		if slices.ContainsFunc(nestedMountPoints(spec), holdsMountPoint) {
@@ -170,5 +176,5 @@ func (m *Manager) project(ctx context.Context, dir podDir, spec Spec) error {
 			merged[name] = f
 		}
 	}
-	return writeAtomically(volume, merged, group, inUse)
+	return errors.Join(failure, writeAtomically(volume, merged, group, inUse))
 }

@@ -165,3 +165,22 @@ func TestEphemeralContainerGetsItsNestedMountPoint(t *testing.T) {
 	check.Must(t, r.ConfigureContainer(t.Context(), nodekit.ContainerArgs{Pod: pod, Container: &debug, Options: &nodekit.ContainerOptions{}}))
 	check.Equal(t, "the mount point's entries", names(t, filepath.Join(dir, "tmp")), nil)
 }
+
+func TestFailedSourceHoldsUpNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, Options{})
+		pod := podWith(v1.VolumeSource{Projected: &v1.ProjectedVolumeSource{Sources: []v1.VolumeProjection{
+			{ConfigMap: &v1.ConfigMapProjection{LocalObjectReference: v1.LocalObjectReference{Name: "app"}}},
+			{DownwardAPI: &v1.DownwardAPIProjection{Items: []v1.DownwardAPIVolumeFile{
+				{Path: "label", FieldRef: &v1.ObjectFieldSelector{FieldPath: "metadata.labels['a']"}},
+			}}},
+		}}})
+		dir := r.start(pod)[0].HostPath
+		r.set("", true)
+		pod = pod.DeepCopy()
+		pod.Labels = map[string]string{"a": "set"}
+		check.Must(t, r.UpdatePod(t.Context(), nodekit.PodArgs{Pod: pod}))
+		time.Sleep(time.Minute)
+		check.Equal(t, "files", []string{read(dir, "key"), read(dir, "label")}, []string{"first", "set"})
+	})
+}

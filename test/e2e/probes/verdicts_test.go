@@ -3,6 +3,7 @@
 package probes
 
 import (
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -39,8 +40,9 @@ func TestEveryNewContainerGetsAllItsAttempts(t *testing.T) {
 	main.LivenessProbe = probe(shell("echo >>/tmp/tally; wc -l </tmp/tally >>/board/counts; exit 1"), 5)
 	pod := testbed.SharedNode(t).CreatePod(t, b.mount(testbed.NewPod("doomed", main)))
 
-	if got, want := strings.Join(b.waitWords(t, "counts", 10), " "), "1 2 3 4 5 1 2 3 4 5"; got != want {
-		t.Errorf("the attempts are numbered %s, want %s", got, want)
+	// The attempt at the very start comes on top of the five that may kill.
+	if got := strings.Join(b.waitWords(t, "counts", 11), " "); !regexp.MustCompile(`^1 2 3 4 5 (6 )?1 2 3 4 5`).MatchString(got) {
+		t.Errorf("the attempts are numbered %s", got)
 	}
 	waitEvent(t, pod, "main", "Killing", "failed liveness probe")
 }

@@ -272,7 +272,7 @@ func TestDirectoryInOtherUseIsRefused(t *testing.T) {
 	running, project := newNode(t).home, t.TempDir()
 	check.Must(t, os.MkdirAll(filepath.Join(project, "pods", "manifests"), 0o755))
 	for dir, want := range map[string]string{running: "another agent is running", project: `"manifests", which is no pod's`} {
-		out, err := exec.CommandContext(t.Context(), agent, "-kubeconfig=absent", "-dir="+dir).CombinedOutput()
+		out, err := exec.CommandContext(t.Context(), agent, "-kubeconfig="+filepath.Join(running, "kubeconfig"), "-dir="+dir).CombinedOutput()
 		check.Contains(t, fmt.Sprint("the output before ", err), string(out), want)
 	}
 }
