@@ -17,11 +17,11 @@ const (
 	onlineFile = cpuDir + "/online"
 )
 
-// ReadTopology reads the online CPUs from a Linux sysfs, such as os.DirFS("/sys").
+// readTopology reads the online CPUs from a Linux sysfs, such as os.DirFS("/sys").
 // A core or an L3 group is numbered by its first CPU. Where sysfs is silent, as in
 // some sandboxes, a CPU is a core of its own in socket 0 and NUMA node 0, and its L3
 // group is its socket.
-func ReadTopology(sysfs fs.FS) (*Topology, error) {
+func readTopology(sysfs fs.FS) (*Topology, error) {
 	cpus, err := readCPUs(sysfs)
 	if err != nil {
 		return nil, fmt.Errorf("cpumanager: reading sysfs: %w", err)
@@ -37,7 +37,7 @@ func followSysfs(sysfs fs.FS) func() (*Topology, error) {
 		if online, err := readList(sysfs, onlineFile); err == nil && last != nil && same(online, last.online) {
 			return last, nil
 		}
-		last, err = ReadTopology(sysfs)
+		last, err = readTopology(sysfs)
 		return last, err
 	}
 }

@@ -46,7 +46,7 @@ func unevenSysfs() sysfs {
 	return s
 }
 
-func TestReadTopology(t *testing.T) {
+func TestreadTopology(t *testing.T) {
 	bare := sysfs{}
 	bare.put("cpu/online", "1-3")
 	bare.addCPU(1, -1, "1", "")
@@ -61,7 +61,7 @@ func TestReadTopology(t *testing.T) {
 		}},
 		"no NUMA, L3 or socket": {bare, []CPU{{ID: 1, Core: 1, L3: 1, Socket: -1}, {ID: 2, Core: 2, L3: 1, Socket: -1}, {ID: 3, Core: 3, L3: 3}}},
 	} {
-		if diff := cmp.Diff(c.want, must(ReadTopology(fstest.MapFS(c.sysfs))).CPUs()); diff != "" {
+		if diff := cmp.Diff(c.want, must(readTopology(fstest.MapFS(c.sysfs))).CPUs()); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", name, diff)
 		}
 	}
@@ -80,7 +80,7 @@ func TestBadSysfsNamesTheFile(t *testing.T) {
 	} {
 		s := unevenSysfs()
 		s.put(c.file, c.content)
-		if _, err := ReadTopology(fstest.MapFS(s)); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := readTopology(fstest.MapFS(s)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s = %.20q: got %v, want %s", c.file, c.content, err, c.want)
 		}
 	}
@@ -106,8 +106,8 @@ func TestBadTopology(t *testing.T) {
 	}
 }
 
-// FuzzReadTopology requires that whatever is read can be allocated from, to the last CPU.
-func FuzzReadTopology(f *testing.F) {
+// FuzzreadTopology requires that whatever is read can be allocated from, to the last CPU.
+func FuzzreadTopology(f *testing.F) {
 	f.Add("0-2,8-9,11", "0,8", "0-1,8", "9,11", "0")
 	f.Add("0,9", "0-11", "", "0-8191", "-1")
 	f.Add("8-9", "1", "9", "8", "7")
@@ -118,7 +118,7 @@ func FuzzReadTopology(f *testing.F) {
 		s.put("cpu/cpu0/cache/index1/shared_cpu_list", l3)
 		s.put("node/node2/cpulist", node)
 		s.put("cpu/cpu8/topology/physical_package_id", socket)
-		topology, err := ReadTopology(fstest.MapFS(s))
+		topology, err := readTopology(fstest.MapFS(s))
 		if err != nil {
 			return
 		}
