@@ -66,6 +66,7 @@ func (b *Builder) assemble(ctx context.Context, cfg *config.Config, api *rest.Co
 		Hooks:          b.opts.Hooks,
 		Setup:          b.setUp,
 		Observer:       b.opts.Observer,
+		NoLocalSockets: b.opts.NoLocalSockets,
 		Name:           b.opts.Name,
 		KubeletVersion: b.opts.KubeletVersion,
 	}
@@ -109,7 +110,7 @@ func (b *Builder) setUp(ctx context.Context, _ *core.Builder) error {
 			return err
 		}
 	}
-	if err := b.refuseClaimsIfDropped(); err != nil {
+	if err := b.refuseClaimsIfDropped(); err != nil || b.opts.NoLocalSockets {
 		return err
 	}
 	plugins, err := registration.New(b.Config.RootDir, b.PluginHandlers, registration.Options{})

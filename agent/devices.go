@@ -56,6 +56,9 @@ func (b *Builder) addClaims(context.Context) error {
 
 // addPodResources tells local agents which CPUs and devices each pod has.
 func (b *Builder) addPodResources(context.Context) error {
+	if b.opts.NoLocalSockets {
+		return nil
+	}
 	server, err := podresources.New(podresources.SocketPath(b.Config.RootDir), b.Pods, podresources.Options{CPUs: b.CPUs, Claims: b.claims})
 	if err != nil {
 		return err

@@ -40,8 +40,9 @@
 //     server drops;
 //   - a static pod's status goes to its mirror, whenever that turns up.
 //
-// A failed write is retried within four seconds, with the newest status. One that
-// the server finds invalid is logged, and waits for a change on either side.
+// A failed write is retried within four seconds, with the newest status, whatever the
+// answer was: a proxy or a passing policy may have given it. One that the server has
+// refused for a minute is retried within thirty seconds.
 //
 // In an agent, the manager shares a store (package pod/store) with the other
 // packages. Used alone, it is fed by [Manager.Observe] and [Manager.Forget] from

@@ -39,7 +39,8 @@ type Options struct {
 	// ConditionTypes are conditions that this node writes besides the kubelet's.
 	// Any other in a status belongs to someone else, and is not written.
 	ConditionTypes []v1.PodConditionType
-	// WriteTimeout limits each request. The default is 7 s.
+	// WriteTimeout limits a request. If that is not enough, later ones get more, up to 35 s.
+	// The default is 7 s.
 	WriteTimeout time.Duration
 }
 

@@ -13,14 +13,26 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/apicall"
 	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/backoff"
 )
 
-// retryBackOff is the time from the start of a failed request to its retry.
-var retryBackOff = backoff.Policy{Initial: 200 * time.Millisecond, Max: 4 * time.Second}
+var (
+	// retryBackOff is the time from the start of a failed request to its retry.
+	retryBackOff = backoff.Policy{Initial: 200 * time.Millisecond, Max: 4 * time.Second}
+	// refusalBackOff takes its place once the server has refused a request for refusalGrace.
+	refusalBackOff = backoff.Policy{Initial: retryBackOff.Max, Max: 30 * time.Second}
+)
+
+const (
+	refusalGrace = time.Minute
+	// watchLag is how long the watch may take to show what a request has done.
+	watchLag = 10 * time.Second
+)
 
 // writer makes the requests for one UID, one at a time. It has a goroutine only
 // while it has work. It outlasts a life of the pod, so that the next life's writes
@@ -34,6 +46,9 @@ type writer struct {
 	// adoptedLife is the life of a static pod that has taken its mirror's times.
 	adoptedLife uint64
 	remote      remote
+	timeout     apicall.Timeout
+	// recheck wakes the writer when the watch should have caught up. It may be nil.
+	recheck *time.Timer
 }
 
 // remote is what a writer has learnt about one API object from its own requests.
@@ -42,18 +57,24 @@ type remote struct {
 	// answer is the object as the last write returned it, until the watch has caught
 	// up. watched is the copy that the watch had delivered before that write.
 	answer, watched *v1.Pod
-	// Sending sent left the server with held. If they differ, it dropped or refused
-	// something, and would do so again.
+	// laggingSince is when the watch first delivered a copy that is older than answer.
+	laggingSince time.Time
+	// deletedAt is when the object was last deleted with success.
+	deletedAt time.Time
+	// Sending sent left the server with held. If they differ, it dropped a field
+	// that it does not know, and would do so again.
 	sent, held digest
 	// unsure is true while the object's status is unknown: no watch has shown it, a
 	// write may or may not have been applied, or one was made from a stale copy.
 	unsure bool
-	// gone is true once the object has been deleted or replaced.
+	// gone is true once the object has been deleted or replaced, if no watch will tell.
 	gone bool
 }
 
 func (w *writer) run(ctx context.Context) {
 	var delay time.Duration // zero unless the last request failed
+	var failingSince time.Time
+	w.timeout.Least = w.manager.opts.WriteTimeout
 	for w.proceed(ctx, delay > 0) {
 		began := time.Now()
 		err := w.syncInTurn(ctx)
@@ -61,13 +82,21 @@ func (w *writer) run(ctx context.Context) {
 			delay = 0
 			continue
 		}
-		if log := logr.FromContextOrDiscard(ctx); delay == 0 {
+		if delay == 0 {
+			failingSince = began
+		}
+		// Of a pod that has just been removed, the watch is about to tell.
+		if log := logr.FromContextOrDiscard(ctx); delay == 0 && !isGone(err) {
 			log.Error(err, "Request failed, retrying until it succeeds", "podUID", w.uid)
 		} else {
 			log.V(2).Info("Request failed again", "podUID", w.uid, "err", err)
 		}
 		// A newer status waits too, or a busy pod would hammer a failing server.
-		delay = retryBackOff.Next(delay)
+		policy := retryBackOff
+		if isRefusal(err) && time.Since(failingSince) > refusalGrace {
+			policy = refusalBackOff
+		}
+		delay = policy.Next(delay)
 		_ = background.Sleep(ctx, backoff.Jitter(delay)-time.Since(began))
 	}
 }
@@ -86,6 +115,9 @@ func (w *writer) proceed(ctx context.Context, again bool) bool {
 	}
 	if !w.active && m.opts.Store.Get(w.uid) == nil {
 		delete(m.writers, w.uid)
+		if w.recheck != nil {
+			w.recheck.Stop()
+		}
 	}
 	return w.active
 }
@@ -101,8 +133,8 @@ func (w *writer) syncInTurn(ctx context.Context) error {
 	}
 }
 
-// sync does what the pod's snapshot calls for. It returns only errors that a
-// retry can mend.
+// sync does what the pod's snapshot calls for. No answer is final: a proxy or a
+// passing policy may have given it.
 func (w *writer) sync(ctx context.Context) error {
 	m := w.manager
 	snapshot := m.opts.Store.Get(w.uid)
@@ -137,8 +169,8 @@ func (w *writer) sync(ctx context.Context) error {
 	if !finished || m.Status(w.uid) != snapshot.Status {
 		return nil
 	}
-	err := w.deleteIfDue(ctx, w.remote.newest(snapshot.APICopy))
-	if apierrors.IsNotFound(err) && w.confirmGone(ctx, snapshot) {
+	err := w.deleteIfDue(ctx, w.newest(snapshot.APICopy))
+	if apicall.IsAbsent(err) && m.private != nil && w.confirmGone(ctx, snapshot) {
 		m.Forget(snapshot.Pod)
 		return nil
 	}
@@ -154,7 +186,7 @@ func (w *writer) confirmGone(ctx context.Context, snapshot *nodekit.PodSnapshot)
 
 func (w *writer) write(ctx context.Context, snapshot *nodekit.PodSnapshot) error {
 	m, r := w.manager, &w.remote
-	pod, current := snapshot.APICopy, &r.newest(snapshot.APICopy).Status
+	pod, current := snapshot.APICopy, &w.newest(snapshot.APICopy).Status
 	status := editable(snapshot.Status)
 	// A mirror's terminal phase may be that of an earlier life.
 	if snapshot.Source == nodekit.SourceAPI && isTerminal(current.Phase) {
@@ -173,16 +205,22 @@ func (w *writer) write(ctx context.Context, snapshot *nodekit.PodSnapshot) error
 	}
 
 	log := logr.FromContextOrDiscard(ctx).WithValues("pod", pod.Namespace+"/"+pod.Name)
-	ctx, cancel := context.WithTimeout(ctx, m.opts.WriteTimeout)
-	defer cancel()
-	answer, err := m.pods.Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, wanted.patch(pod.UID, held), metav1.PatchOptions{}, "status")
+	var answer *v1.Pod
+	err := w.timeout.Do(ctx, func(ctx context.Context) (err error) {
+		answer, err = m.pods.Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, wanted.patch(pod.UID, held), metav1.PatchOptions{}, "status")
+		return err
+	})
+	if err == nil && !keepsEssentials(&answer.Status, status) {
+		err = errUndone
+	}
 	switch {
 	case err == nil:
 		log.V(3).Info("Wrote status", "phase", status.Phase)
-		r.watched = pod
+		r.watched, r.laggingSince = pod, time.Time{}
 		r.answer = &v1.Pod{Status: answer.Status, ObjectMeta: metav1.ObjectMeta{
 			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID,
 			ResourceVersion: answer.ResourceVersion, DeletionTimestamp: answer.DeletionTimestamp,
+			DeletionGracePeriodSeconds: answer.DeletionGracePeriodSeconds, Finalizers: answer.Finalizers,
 		}}
 		stored, removed := newNodeFields(&answer.Status, owns), wanted.surplus(held)
 		if slices.ContainsFunc(wanted.surplus(stored), func(t v1.PodConditionType) bool { return !slices.Contains(removed, t) }) {
@@ -194,11 +232,9 @@ func (w *writer) write(ctx context.Context, snapshot *nodekit.PodSnapshot) error
 			return nil
 		}
 		heldDigest = stored.digest()
-	case apierrors.IsNotFound(err) || isOtherUID(err):
+	case isGone(err) && m.private != nil:
 		log.V(2).Info("Pod is gone from the API server")
 		r.gone = true
-	case apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err):
-		log.Error(err, "The API server refused a status")
 	default:
 		r.unsure = true
 		return fmt.Errorf("write status of pod %s/%s: %w", pod.Namespace, pod.Name, err)
@@ -207,40 +243,92 @@ func (w *writer) write(ctx context.Context, snapshot *nodekit.PodSnapshot) error
 	return nil
 }
 
+// deleteIfDue deletes a pod that has ended, and again if the watch goes on showing it.
 func (w *writer) deleteIfDue(ctx context.Context, pod *v1.Pod) error {
 	if pod.DeletionTimestamp == nil || !isTerminal(pod.Status.Phase) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, w.manager.opts.WriteTimeout)
-	defer cancel()
-	err := w.manager.pods.Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
-		GracePeriodSeconds: new(int64(0)),
-		Preconditions:      metav1.NewUIDPreconditions(string(pod.UID)),
+	m, r := w.manager, &w.remote
+	if !r.deletedAt.IsZero() {
+		awaitsFinalizers := len(pod.Finalizers) > 0 && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) == 0
+		if awaitsFinalizers || m.private != nil {
+			return nil
+		}
+		if wait := watchLag - time.Since(r.deletedAt); wait > 0 {
+			w.recheckAfter(wait)
+			return nil
+		}
+	}
+	err := w.timeout.Do(ctx, func(ctx context.Context) error {
+		return m.pods.Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
+			GracePeriodSeconds: new(int64(0)),
+			Preconditions:      metav1.NewUIDPreconditions(string(pod.UID)),
+		})
 	})
 	// A conflict is the precondition failing: the name is another pod's by now.
-	if err != nil && !apierrors.IsConflict(err) {
+	isOtherPod := apierrors.IsConflict(err) && !apierrors.IsUnexpectedServerError(err)
+	if err != nil && !isOtherPod {
 		return fmt.Errorf("delete pod %s/%s: %w", pod.Namespace, pod.Name, err)
 	}
-	// The object may linger for its finalizers, and is not to be deleted again.
-	w.manager.mu.Lock()
-	defer w.manager.mu.Unlock()
-	delete(w.manager.finished, w.uid)
+	r.deletedAt = time.Now()
+	w.recheckAfter(watchLag)
 	return nil
 }
 
-// newest returns the later of the watched copy and the last write's answer. A
-// watch lags, and its echo of an earlier write is no outside edit.
-func (r *remote) newest(watched *v1.Pod) *v1.Pod {
+func (w *writer) recheckAfter(d time.Duration) {
+	if w.recheck != nil {
+		w.recheck.Reset(d)
+		return
+	}
+	w.recheck = time.AfterFunc(d, func() {
+		w.manager.mu.Lock()
+		defer w.manager.mu.Unlock()
+		w.manager.wake(w.uid)
+	})
+}
+
+// newest returns the later of the watched copy and the last write's answer. A watch
+// lags, and its echo of an earlier write is no outside edit. But one that stays behind
+// shows that etcd was restored from a backup, and the write is lost.
+func (w *writer) newest(watched *v1.Pod) *v1.Pod {
+	r := &w.remote
 	if r.answer == nil {
 		return watched
 	}
-	order, err := resourceversion.CompareResourceVersion(watched.ResourceVersion, r.answer.ResourceVersion)
-	watchLags := err == nil && order < 0
-	if watched == r.watched || watchLags {
+	if watched == r.watched {
 		return r.answer
+	}
+	order, err := resourceversion.CompareResourceVersion(watched.ResourceVersion, r.answer.ResourceVersion)
+	if err == nil && order < 0 {
+		if r.laggingSince.IsZero() {
+			r.laggingSince = time.Now()
+		}
+		if wait := watchLag - time.Since(r.laggingSince); wait > 0 {
+			w.recheckAfter(wait)
+			return r.answer
+		}
 	}
 	r.answer, r.watched = nil, nil
 	return watched
+}
+
+var errUndone = errors.New("the API server accepted it, but did not keep its phase or readiness")
+
+// keepsEssentials reports whether a stored status has those fields of a sent one that
+// every server knows. If not, a webhook has changed them, and may cease to.
+func keepsEssentials(stored, sent *v1.PodStatus) bool {
+	isReady := func(c v1.PodCondition) bool { return c.Type == v1.PodReady && c.Status == v1.ConditionTrue }
+	if isTerminal(stored.Phase) {
+		return true
+	}
+	return stored.Phase == sent.Phase && slices.ContainsFunc(stored.Conditions, isReady) == slices.ContainsFunc(sent.Conditions, isReady)
+}
+
+func isGone(err error) bool { return apicall.IsAbsent(err) || isOtherUID(err) }
+
+// isRefusal reports whether the request was answered, but is not welcome.
+func isRefusal(err error) bool {
+	return apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err) || errors.Is(err, errUndone)
 }
 
 // isOtherUID recognises the answer to a patch whose UID is not the object's.

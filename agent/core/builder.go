@@ -159,13 +159,23 @@ func (b *Builder) joinCluster(api *rest.Config) error {
 		ReportInterval: cfg.NodeStatusReportFrequency.Duration,
 		LeaseDuration:  time.Duration(cfg.NodeLeaseDurationSeconds) * time.Second,
 
-		Healthy:       healthOf(b.runtime),
+		Healthy:       b.canServePods,
 		OnChange:      b.Control.WakeAll,
 		OnUnreachable: client.CloseConnections,
 		Recorder:      b.Recorder,
 	})
 	b.components = append(b.components, client, b.Recorder, b.Node)
 	return err
+}
+
+// canServePods returns why the Node must not be Ready, or nil.
+func (b *Builder) canServePods() error {
+	select {
+	case <-b.Server.Listening():
+		return healthOf(b.runtime)()
+	default:
+		return errors.New("the node's port is not open yet")
+	}
 }
 
 // addSources fills the store from the API server and the manifests.
@@ -218,7 +228,7 @@ func (b *Builder) addWorkloadParts() (err error) {
 		Execer:             execer,
 		IgnoreExecTimeouts: !cfg.Enabled("ExecProbeTimeout"),
 		Recorder:           b.Recorder,
-		OnChange:           b.Control.Wake,
+		OnChange:           b.Control.Sync,
 	})
 	b.components = append(b.components, b.Tokens, b.Prober)
 	return err
@@ -229,8 +239,12 @@ func (b *Builder) addStatuses() (err error) {
 	if b.statuses, err = status.New(b.Client, status.Options{Store: b.Pods}); err != nil {
 		return err
 	}
+	b.components = append(b.components, b.statuses)
+	if b.opts.NoLocalSockets {
+		return nil
+	}
 	watchers, err := podwatch.New(podwatch.Options{Store: b.Pods, Socket: podwatch.SocketPath(b.Config.RootDir)})
-	b.components = append(b.components, b.statuses, watchers)
+	b.components = append(b.components, watchers)
 	return err
 }
 

@@ -89,6 +89,8 @@ func (m *Manager) recoverClaims(ctx context.Context, uid types.UID) error {
 	for _, ref := range refs {
 		object, err := m.get(ctx, spec.Namespace, ref.claim)
 		switch {
+		case apierrors.IsUnexpectedServerError(err): // It is a proxy's answer, whatever its code.
+			return fmt.Errorf("reading ResourceClaim %s: %w", ref.claim, err)
 		case apierrors.IsNotFound(err), apierrors.IsForbidden(err): // The node's right to it ends with the pod.
 		case err != nil:
 			return fmt.Errorf("reading ResourceClaim %s: %w", ref.claim, err)

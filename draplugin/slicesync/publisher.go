@@ -8,11 +8,11 @@ import (
 
 	"github.com/go-logr/logr"
 	resourcev1 "k8s.io/api/resource/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/nodekit/nodekit/internal/apicall"
 	"github.com/nodekit/nodekit/internal/background"
 )
 
@@ -131,7 +131,7 @@ func (p *publisher) observe(kind watch.EventType, slice *resourcev1.ResourceSlic
 func (p *publisher) apply(ctx context.Context, c change) error {
 	if c.pool.Name == "" {
 		name := c.held.meta.Name
-		if err := p.slices.api.Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+		if err := p.slices.api.Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apicall.IsAbsent(err) {
 			return fmt.Errorf("deleting %s: %w", name, err)
 		}
 		delete(p.held, name)

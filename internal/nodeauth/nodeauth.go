@@ -6,6 +6,8 @@ import (
 	"context"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/backoff"
 )
@@ -16,6 +18,10 @@ const (
 	// MaxLag is how long a refusal may be put down to lag.
 	MaxLag = 2 * time.Second
 )
+
+// TokenMayLag is for a request for a pod's token. The authorizer says Forbidden of a pod
+// that it has not yet seen, and admission says NotFound.
+func TokenMayLag(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsNotFound(err) }
 
 // Retry repeats a call for as long as lag could explain its error.
 func Retry[T any](ctx context.Context, mayBeLag func(error) bool, call func() (T, error)) (T, error) {

@@ -98,7 +98,7 @@ func New(nodeName string, opts Options) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("kubeconfig %s: %w", opts.Kubeconfig, err)
 	}
-	c.config.Transport = transport
+	c.config.Transport = objectsOnly{transport}
 	return c, nil
 }
 

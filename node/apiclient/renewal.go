@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/util/certificate"
 
 	"github.com/nodekit/nodekit/internal/csrclient"
+	"github.com/nodekit/nodekit/internal/wallclock"
 )
 
 // pairName starts the names of the certificate files.
@@ -40,25 +41,41 @@ func (id *identity) maintain(ctx context.Context, own *rest.Config) error {
 	if !id.opts.RotateCertificates && id.cert.Load() != nil {
 		return nil
 	}
+	if id.cert.Load() == nil {
+		log.Info("Requesting a client certificate; API requests wait until it is approved and issued")
+	}
+	if !id.opts.RotateCertificates {
+		go func() {
+			select {
+			case <-id.issued:
+				cancel()
+			case <-ctx.Done():
+			}
+		}()
+	}
+	for ctx.Err() == nil {
+		if err := id.manageUntilClockJumps(ctx, own); err != nil {
+			return fmt.Errorf("client certificate in %s: %w", id.opts.CertDir, err)
+		}
+	}
+	return nil
+}
+
+// manageUntilClockJumps runs one manager. That works out just once how long to sleep
+// until the renewal, so it would sleep through an expiry that a jump has brought closer.
+func (id *identity) manageUntilClockJumps(ctx context.Context, own *rest.Config) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	began := wallclock.Now(ctx)
 	manager, err := id.newManager(ctx, own)
 	if err != nil {
-		return fmt.Errorf("client certificate in %s: %w", id.opts.CertDir, err)
+		return err
 	}
 	if cert := manager.Current(); cert != nil {
 		id.use(cert)
-	} else {
-		log.Info("Requesting a client certificate; API requests wait until it is approved and issued")
 	}
 	manager.Start()
-
-	enough := id.issued
-	if id.opts.RotateCertificates {
-		enough = nil
-	}
-	select {
-	case <-ctx.Done():
-	case <-enough:
-	}
+	_ = began.AwaitJump(ctx) // The caller looks at ctx.
 	return nil
 }
 

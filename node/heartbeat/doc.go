@@ -20,7 +20,7 @@
 //
 // The Node is written when something in it is wrong, whether the facts changed or
 // someone edited it, and otherwise once each report interval. If it is deleted,
-// it is registered again. Restarting the agent on a healthy node causes no change.
+// it stays away until the agent restarts. Restarting the agent on a healthy node causes no change.
 //
 // The heartbeat owns the four kubelet conditions, the capacity that it measures,
 // allocatable, addresses, images, node info, the daemon endpoint, and the runtime's

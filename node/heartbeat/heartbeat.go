@@ -43,13 +43,16 @@ type Heartbeat struct {
 	stored *v1.Node
 	// confirmed is stored, or nil if that has been deleted or a write may yet change it.
 	confirmed *v1.Node
-	view      atomic.Pointer[view]
+	// deleted means that the API server no longer has stored.
+	deleted bool
+	view    atomic.Pointer[view]
 }
 
 // view is what readers see of one moment.
 type view struct {
 	node       *v1.Node
 	confirmed  *v1.Node
+	registered bool
 	hostIPs    []netip.Addr
 	networkErr error
 	settling   bool
@@ -130,10 +133,6 @@ func (h *Heartbeat) Run(ctx context.Context) error {
 // is never nil and must not be changed.
 func (h *Heartbeat) Node() *v1.Node { return h.view.Load().node }
 
-// registered reports whether [Heartbeat.Node] comes from the API server, and so has
-// a UID and others' labels and taints. Once true, it stays true.
-func (h *Heartbeat) registered() bool { return h.Node().UID != "" }
-
 // Changed returns a channel that is closed when the answer of another method
 // may have changed. To miss nothing, take the channel first and then ask.
 func (h *Heartbeat) Changed() <-chan struct{} { return h.view.Load().outdated }
@@ -169,6 +168,7 @@ func (h *Heartbeat) update(change func()) {
 	next := &view{
 		node:       node,
 		confirmed:  h.confirmed,
+		registered: h.stored != nil && !h.deleted,
 		hostIPs:    hostIPs(node.Status.Addresses, h.facts.ips),
 		networkErr: h.facts.networkErr,
 		settling:   h.facts.settling,
@@ -181,7 +181,7 @@ func (h *Heartbeat) update(change func()) {
 	}
 	affectsPods := !slices.Equal(old.hostIPs, next.hostIPs) || message(old.networkErr) != message(next.networkErr)
 	affectsWriter := old.settling != next.settling || !equality.Semantic.DeepEqual(old.node, next.node)
-	if affectsPods || affectsWriter || old.confirmed != next.confirmed {
+	if affectsPods || affectsWriter || old.confirmed != next.confirmed || old.registered != next.registered {
 		h.view.Store(next)
 		close(old.outdated)
 	}

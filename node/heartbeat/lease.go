@@ -10,50 +10,64 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/nodekit/nodekit/internal/apicall"
 	"github.com/nodekit/nodekit/internal/background"
 )
 
 // keepLease renews the node's lease until ctx ends. It has a goroutine to itself
 // so that neither a slow runtime nor a slow status write can make the node look dead.
 func (h *Heartbeat) keepLease(ctx context.Context) {
-	// The Node owns the lease, so that deleting one removes the other.
-	for changed := h.Changed(); !h.registered(); changed = h.Changed() {
-		select {
-		case <-ctx.Done():
-			return
-		case <-changed:
-		}
-	}
 	interval := h.opts.LeaseDuration / 4
 	retry := retrier{task: "renew the node's lease"}
+	timeout := apicall.Timeout{Least: min(h.opts.LeaseDuration, requestTimeout)}
 	var lease *coordination.Lease
-	for {
+	unanswered := 0
+	// The Node owns the lease, so that deleting one removes the other.
+	for h.awaitRegistered(ctx) {
 		due := time.Now().Add(wait.Jitter(interval, 0.04))
-		var err error
-		if lease, err = h.renew(ctx, lease); err == nil {
+		err := timeout.Do(ctx, func(ctx context.Context) (err error) {
+			lease, err = h.renew(ctx, lease)
+			return err
+		})
+		if _, answered := errors.AsType[*apierrors.StatusError](err); err == nil || answered {
+			unanswered = 0
+		} else {
+			unanswered++
+		}
+		if err == nil {
 			retry.reset()
-			if background.Sleep(ctx, time.Until(due)) != nil {
-				return
-			}
+			_ = background.Sleep(ctx, time.Until(due))
 			continue
 		}
 		lease = nil
-		if _, answered := errors.AsType[*apierrors.StatusError](err); !answered && ctx.Err() == nil && h.opts.OnUnreachable != nil {
+		// One lost answer is no reason to break every watch of the node.
+		if unanswered >= 2 && ctx.Err() == nil && h.opts.OnUnreachable != nil {
 			h.opts.OnUnreachable()
 		}
 		if apierrors.IsConflict(err) {
 			err = nil // the next attempt reads it first
 		}
-		if !retry.wait(ctx, err) {
-			return
+		retry.wait(ctx, err)
+	}
+}
+
+// awaitRegistered waits until the API server has the Node. It returns false if ctx ends.
+func (h *Heartbeat) awaitRegistered(ctx context.Context) bool {
+	for ctx.Err() == nil {
+		view := h.view.Load()
+		if view.registered {
+			return true
+		}
+		select {
+		case <-ctx.Done():
+		case <-view.outdated:
 		}
 	}
+	return false
 }
 
 // renew writes the lease, reading it first only if there is no last copy.
 func (h *Heartbeat) renew(ctx context.Context, lease *coordination.Lease) (*coordination.Lease, error) {
-	ctx, cancel := context.WithTimeout(ctx, min(h.opts.LeaseDuration, requestTimeout))
-	defer cancel()
 	if lease == nil {
 		var err error
 		if lease, err = h.leases.Get(ctx, h.name, metav1.GetOptions{}); apierrors.IsNotFound(err) {

@@ -19,6 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/nodekit/nodekit/internal/apicall"
 )
 
 const (
@@ -41,11 +43,13 @@ type writer struct {
 	// inDoubt holds from the start of a write until it is known whether it was applied.
 	inDoubt bool
 	// pace slows down a fight with another writer of the same fields.
-	pace *rate.Limiter
+	pace    *rate.Limiter
+	timeout apicall.Timeout
 }
 
 func (h *Heartbeat) keepNode(ctx context.Context) {
 	w := &writer{Heartbeat: h, pace: rate.NewLimiter(rate.Every(writeInterval), writeBurst)}
+	w.timeout.Least = requestTimeout
 	w.scheduleReport()
 	retry := retrier{task: "update the Node"}
 	for {
@@ -67,7 +71,10 @@ func (h *Heartbeat) keepNode(ctx context.Context) {
 func (w *writer) follow(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, wait.Jitter(watchLifetime, 0.5))
 	defer cancel()
-	watcher, err := w.listAndWatch(ctx)
+	// A watch that is never answered must not hold up the Node's writes for its whole life.
+	unanswered := time.AfterFunc(2*apicall.MaxTimeout, cancel)
+	watcher, err := w.listAndWatch(ctx, func() { unanswered.Reset(requestTimeout) })
+	unanswered.Stop()
 	if err != nil {
 		return err
 	}
@@ -80,14 +87,14 @@ func (w *writer) follow(ctx context.Context) error {
 			return nil
 		case <-changed:
 		case <-w.nextWrite():
-			if err = w.write(ctx); apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+			if err = w.write(ctx); apierrors.IsConflict(err) {
 				err = w.reload(ctx)
 			}
 		case e, ok := <-watcher.ResultChan():
 			if !ok {
 				return nil
 			}
-			err = w.handle(e)
+			err = w.handle(ctx, e)
 		}
 		if err != nil {
 			return err
@@ -95,20 +102,23 @@ func (w *writer) follow(ctx context.Context) error {
 	}
 }
 
-func (w *writer) listAndWatch(ctx context.Context) (watch.Interface, error) {
+func (w *writer) listAndWatch(ctx context.Context, listed func()) (watch.Interface, error) {
 	options := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, w.name).String()}
-	listCtx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	list, err := w.nodes.List(listCtx, options)
+	var list *v1.NodeList
+	err := w.timeout.Do(ctx, func(ctx context.Context) (err error) {
+		list, err = w.nodes.List(ctx, options)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
 	if len(list.Items) > 0 {
 		w.observe(&list.Items[0])
 	} else {
-		w.observe(nil)
+		w.observeAbsence(ctx)
 	}
 	options.ResourceVersion = list.ResourceVersion
+	listed()
 	return w.nodes.Watch(ctx, options)
 }
 
@@ -117,16 +127,13 @@ func (w *writer) reload(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	node, err := w.nodes.Get(ctx, w.name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		node, err = nil, nil
-	}
 	if err == nil {
 		w.observe(node)
 	}
 	return err
 }
 
-func (w *writer) handle(e watch.Event) error {
+func (w *writer) handle(ctx context.Context, e watch.Event) error {
 	node, ok := e.Object.(*v1.Node)
 	if !ok {
 		return apierrors.FromObject(e.Object)
@@ -138,24 +145,34 @@ func (w *writer) handle(e watch.Event) error {
 		}
 	}
 	if e.Type == watch.Deleted {
-		node = nil
+		w.observeAbsence(ctx)
+	} else {
+		w.observe(node)
 	}
-	w.observe(node)
 	return nil
 }
 
-// observe takes in the server's copy. After a deletion, readers keep the last one.
+// observeAbsence takes in that the server has no Node. Readers keep the last copy.
+func (w *writer) observeAbsence(ctx context.Context) {
+	if w.node != nil {
+		logr.FromContextOrDiscard(ctx).Info("The Node has been deleted, and is not registered again until the agent restarts", "node", w.name)
+	}
+	w.node = nil
+	w.update(func() {
+		w.deleted = w.stored != nil
+		w.confirmLocked()
+	})
+}
+
+// observe takes in the server's copy.
 func (w *writer) observe(node *v1.Node) {
 	w.node = node
-	if node == nil {
-		w.update(w.confirmLocked)
-		return
-	}
 	node.ManagedFields = nil
 	var wasUnschedulable bool
 	w.update(func() {
 		wasUnschedulable = w.stored != nil && w.stored.Spec.Unschedulable
 		w.stored = node
+		w.deleted = false
 		w.confirmLocked()
 	})
 	if wasUnschedulable != node.Spec.Unschedulable {
@@ -178,7 +195,8 @@ func (w *writer) confirmLocked() {
 // nextWrite returns a channel that fires when the Node is due to be registered or
 // patched. It is nil if only a change can make it so.
 func (w *writer) nextWrite() <-chan time.Time {
-	if w.node == nil && w.opts.SkipRegistration {
+	// A Node is deleted to retire its machine. A new one would lack its cordon and taints.
+	if w.node == nil && (w.opts.SkipRegistration || w.deleted) {
 		return nil
 	}
 	if w.node != nil && w.holding() {
@@ -217,12 +235,14 @@ func (w *writer) write(ctx context.Context) error {
 	if w.node == nil {
 		request = w.register
 	}
-	requestCtx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
 	before := w.node
 	w.inDoubt = true
 	w.update(w.confirmLocked)
-	sent, answer, err := request(requestCtx)
+	var sent, answer *v1.Node
+	err := w.timeout.Do(ctx, func(ctx context.Context) (err error) {
+		sent, answer, err = request(ctx)
+		return err
+	})
 	if err != nil {
 		return err
 	}

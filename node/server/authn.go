@@ -137,11 +137,15 @@ func (a *authenticator) tokenUser(ctx context.Context, token string) (authnv1.Us
 	if _, ok := a.rejected.Get(key); ok {
 		return authnv1.UserInfo{}, errBadToken
 	}
-	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
-	defer cancel()
-	review, err := a.reviews.Create(ctx, &authnv1.TokenReview{Spec: authnv1.TokenReviewSpec{Token: token}}, metav1.CreateOptions{})
+	review, err := retryReview(ctx, func(ctx context.Context) (*authnv1.TokenReview, error) {
+		return a.reviews.Create(ctx, &authnv1.TokenReview{Spec: authnv1.TokenReviewSpec{Token: token}}, metav1.CreateOptions{})
+	})
 	if err != nil {
 		return authnv1.UserInfo{}, err
+	}
+	// The error may be an authenticator's own, such as a webhook that is down, so it is not kept.
+	if !review.Status.Authenticated && review.Status.Error != "" {
+		return authnv1.UserInfo{}, fmt.Errorf("%w: %s", errBadToken, review.Status.Error)
 	}
 	if !review.Status.Authenticated {
 		a.rejected.Add(key, struct{}{}, a.ttl)

@@ -82,9 +82,9 @@ func (a *authorizer) review(ctx context.Context, spec authzv1.SubjectAccessRevie
 	if allowed, ok := a.decisions.Get(key); ok {
 		return allowed.(bool), nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
-	defer cancel()
-	review, err := a.reviews.Create(ctx, &authzv1.SubjectAccessReview{Spec: spec}, metav1.CreateOptions{})
+	review, err := retryReview(ctx, func(ctx context.Context) (*authzv1.SubjectAccessReview, error) {
+		return a.reviews.Create(ctx, &authzv1.SubjectAccessReview{Spec: spec}, metav1.CreateOptions{})
+	})
 	if err != nil {
 		return false, err
 	}
@@ -92,6 +92,9 @@ func (a *authorizer) review(ctx context.Context, spec authzv1.SubjectAccessRevie
 	if allowed {
 		ttl = a.allowedTTL
 	}
-	a.decisions.Add(key, allowed, ttl)
+	// An authorizer that failed might have allowed it.
+	if allowed || review.Status.EvaluationError == "" {
+		a.decisions.Add(key, allowed, ttl)
+	}
 	return allowed, nil
 }

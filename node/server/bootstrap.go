@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"sync"
 
 	"github.com/go-logr/logr"
 	certificatesv1 "k8s.io/api/certificates/v1"
@@ -17,13 +18,16 @@ import (
 	"k8s.io/client-go/util/certificate"
 
 	"github.com/nodekit/nodekit/internal/csrclient"
+	"github.com/nodekit/nodekit/internal/wallclock"
 )
 
 // issuedCertificate is requested from the cluster, and kept in the kubelet's files.
 type issuedCertificate struct {
 	nodeName string
 	opts     Options
-	manager  certificate.Manager
+
+	mu      sync.Mutex
+	manager certificate.Manager
 }
 
 func newIssuedCertificate(nodeName string, opts Options) (*issuedCertificate, error) {
@@ -36,11 +40,34 @@ func newIssuedCertificate(nodeName string, opts Options) (*issuedCertificate, er
 	return &issuedCertificate{nodeName: nodeName, opts: opts}, nil
 }
 
+// start replaces the manager whenever the clock jumps. One works out just once how long to
+// sleep until the renewal, so it would sleep through an expiry that a jump has brought closer.
 func (c *issuedCertificate) start(ctx context.Context) (func(), error) {
+	ctx, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	stop := func() {
+		cancel()
+		watching.Wait()
+	}
+	if err := c.replaceManager(ctx); err != nil {
+		return stop, err
+	}
+	watching.Go(func() {
+		wallclock.OnJump(ctx, func() {
+			if err := c.replaceManager(ctx); err != nil {
+				logr.FromContextOrDiscard(ctx).Error(err, "Could not judge the serving certificate by the new time")
+			}
+		})
+	})
+	return stop, nil
+}
+
+// replaceManager starts a manager that runs until ctx ends, and stops the last one.
+func (c *issuedCertificate) replaceManager(ctx context.Context) error {
 	dir, config, logger := c.opts.CertDir, c.opts.Config, logr.FromContextOrDiscard(ctx)
 	store, err := certificate.NewFileStoreWithLogger(logger, "kubelet-server", dir, dir, config.TLSCertFile, config.TLSPrivateKeyFile)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	// The manager would refuse to start, and so keep the node's pods from running.
 	if _, err := store.Current(); err != nil && os.Rename(store.CurrentPath(), store.CurrentPath()+".damaged") == nil {
@@ -58,14 +85,25 @@ func (c *issuedCertificate) start(ctx context.Context) (func(), error) {
 			return csrclient.New(c.opts.API)
 		}
 	}
-	if c.manager, err = certificate.NewManager(managerConfig); err != nil {
-		return nil, err
+	manager, err := certificate.NewManager(managerConfig)
+	if err != nil {
+		return err
 	}
-	c.manager.Start()
-	return c.manager.Stop, nil
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.manager != nil {
+		c.manager.Stop()
+	}
+	c.manager = manager
+	manager.Start()
+	return nil
 }
 
-func (c *issuedCertificate) current(context.Context) *tls.Certificate { return c.manager.Current() }
+func (c *issuedCertificate) current(context.Context) *tls.Certificate {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.manager.Current()
+}
 
 // servingRequest describes the certificate for a node with these addresses. It
 // is nil until there is an IP address, which clients will want to find in it.

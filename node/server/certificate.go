@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
+	"github.com/go-logr/logr"
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 )
@@ -55,7 +57,9 @@ func (f fileCertificate) current(ctx context.Context) *tls.Certificate { return 
 // with a certificate of their own.
 type selfSignedCertificate struct {
 	host, dir string
-	files     *reloaded[tls.Certificate]
+
+	mu    sync.Mutex
+	files *reloaded[tls.Certificate]
 }
 
 func (s *selfSignedCertificate) start(context.Context) (func(), error) {
@@ -86,13 +90,25 @@ func (s *selfSignedCertificate) loadOrMake() (*reloaded[tls.Certificate], error)
 	return newReloaded(parseKeyPair, certFile, keyFile)
 }
 
-// dueForRenewal recognises the expired certificate of this node or a kubelet, by the
+// dueForRenewal recognises an invalid certificate of this node or a kubelet, by the
 // name that client-go gives it. An installer's is the installer's to renew, and its
 // key must not be lost.
 func (s *selfSignedCertificate) dueForRenewal(leaf *x509.Certificate) bool {
-	return time.Now().After(leaf.NotAfter) && strings.HasPrefix(leaf.Subject.CommonName, s.host+"@")
+	isValid := time.Now().After(leaf.NotBefore) && time.Now().Before(leaf.NotAfter)
+	return !isValid && strings.HasPrefix(leaf.Subject.CommonName, s.host+"@")
 }
 
+// current makes a new certificate once the old is invalid, as when a machine that booted
+// in 1970 has had its clock set.
 func (s *selfSignedCertificate) current(ctx context.Context) *tls.Certificate {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.dueForRenewal(s.files.get(ctx).Leaf) {
+		if files, err := s.loadOrMake(); err != nil {
+			logr.FromContextOrDiscard(ctx).Error(err, "Could not renew the self-signed certificate")
+		} else {
+			s.files = files
+		}
+	}
 	return s.files.get(ctx)
 }

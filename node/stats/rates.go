@@ -37,7 +37,10 @@ func (r *cpuRates) addTo(summary *statsapi.Summary) {
 		}
 		key, now := counterKey{pod, container, started.UnixNano()}, reading{cpu.Time.Time, *cpu.UsageCoreNanoSeconds}
 		c, known := r.counters[key]
-		if !known {
+		// The runtime's times go back when the clock is set back.
+		if known && now.time.Before(c.to.time) {
+			c = counter{now, now}
+		} else if !known {
 			c = counter{reading{time: started.Time}, now}
 		} else if now.time.Sub(c.to.time) >= time.Second { // over less, a rate is mostly noise
 			c = counter{c.to, now}

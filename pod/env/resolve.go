@@ -214,7 +214,7 @@ func (r *resolver) data(ctx context.Context, from object, optional *bool) (map[s
 	switch {
 	case err == nil:
 		r.read[from] = data
-	case apierrors.IsNotFound(err) && ptr.Deref(optional, false):
+	case apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) && ptr.Deref(optional, false):
 		err = nil
 	}
 	return data, err

@@ -20,6 +20,8 @@ import (
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	configv1 "k8s.io/kubelet/config/v1"
 	providerv1 "k8s.io/kubelet/pkg/apis/credentialprovider/v1"
+
+	"github.com/nodekit/nodekit/internal/wallclock"
 )
 
 const (
@@ -51,8 +53,9 @@ type cacheKey struct {
 }
 
 type cachedKeyring struct {
-	keyring keyring
-	expires time.Time
+	keyring  keyring
+	fetched  wallclock.Instant
+	lifetime time.Duration
 }
 
 func newPlugin(config configv1.CredentialProvider, program string, accounts corev1.ServiceAccountsGetter) *plugin {
@@ -97,7 +100,7 @@ func (p *plugin) cachedOrFresh(ctx context.Context, who identity, repository str
 	if done := p.lead(ctx, keys[0]); done != nil {
 		defer done()
 	}
-	if ring, ok := p.cached(keys); ok {
+	if ring, ok := p.cached(ctx, keys); ok {
 		return ring, nil
 	}
 
@@ -119,7 +122,7 @@ func (p *plugin) cachedOrFresh(ctx context.Context, who identity, repository str
 	if lifetime := cmp.Or(response.CacheDuration, p.DefaultCacheDuration).Duration; lifetime > 0 && !perToken {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.cache[keys[scope]] = cachedKeyring{ring, time.Now().Add(lifetime)}
+		p.cache[keys[scope]] = cachedKeyring{ring, wallclock.Now(ctx), lifetime}
 	}
 	return ring, nil
 }
@@ -147,11 +150,10 @@ func (p *plugin) lead(ctx context.Context, question cacheKey) (done func()) {
 	}
 }
 
-func (p *plugin) cached(keys []cacheKey) (keyring, bool) {
+func (p *plugin) cached(ctx context.Context, keys []cacheKey) (keyring, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	now := time.Now()
-	maps.DeleteFunc(p.cache, func(_ cacheKey, entry cachedKeyring) bool { return !now.Before(entry.expires) })
+	maps.DeleteFunc(p.cache, func(_ cacheKey, entry cachedKeyring) bool { return entry.fetched.Age(ctx) >= entry.lifetime })
 	for _, key := range keys {
 		if entry, ok := p.cache[key]; ok {
 			return entry.keyring, true

@@ -8,7 +8,10 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodekit/nodekit/internal/nodeauth"
 )
 
 // identity is the service account on whose behalf a plugin is asked. The zero value
@@ -49,7 +52,9 @@ func (p *plugin) identify(ctx context.Context, pod *v1.Pod) (who identity, appli
 	case p.accounts == nil:
 		return identity{}, false, errors.New("it needs a token, and this node reads no service accounts")
 	}
-	account, err := p.accounts.ServiceAccounts(pod.Namespace).Get(ctx, pod.Spec.ServiceAccountName, metav1.GetOptions{})
+	account, err := nodeauth.Retry(ctx, apierrors.IsForbidden, func() (*v1.ServiceAccount, error) {
+		return p.accounts.ServiceAccounts(pod.Namespace).Get(ctx, pod.Spec.ServiceAccountName, metav1.GetOptions{})
+	})
 	if err != nil {
 		return identity{}, false, err
 	}
@@ -74,7 +79,9 @@ func (p *plugin) token(ctx context.Context, who identity) (string, error) {
 		Audiences:      []string{p.TokenAttributes.ServiceAccountTokenAudience},
 		BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: who.pod.Name, UID: who.pod.UID},
 	}}
-	issued, err := p.accounts.ServiceAccounts(who.pod.Namespace).CreateToken(ctx, who.account.Name, request, metav1.CreateOptions{})
+	issued, err := nodeauth.Retry(ctx, nodeauth.TokenMayLag, func() (*authenticationv1.TokenRequest, error) {
+		return p.accounts.ServiceAccounts(who.pod.Namespace).CreateToken(ctx, who.account.Name, request, metav1.CreateOptions{})
+	})
 	if err != nil {
 		return "", fmt.Errorf("get a token for service account %s/%s: %w", who.pod.Namespace, who.account.Name, err)
 	}

@@ -122,6 +122,14 @@ type outcome struct {
 	started nodekit.ContainerID
 }
 
+// needs returns the least that may put a failure of the step right.
+func (o outcome) needs(s step) cure {
+	if _, byHook := failedHook(o.err); byHook || s == admit {
+		return curesHooks
+	}
+	return curesAll
+}
+
 // outcomeOf describes an error, with the given reason unless it has its own.
 func outcomeOf(reason string, err error) outcome {
 	if err == nil {

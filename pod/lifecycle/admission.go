@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 // admission lets one pod at a time onto the node, by the steps that
@@ -19,7 +19,7 @@ type admission struct {
 	// wake has a pod that waits try again.
 	wake func(types.UID)
 	// deciding serialises the hooks of admission and the Restorers.
-	deciding sync.Mutex
+	deciding background.Mutex
 	pods     occupancy
 }
 

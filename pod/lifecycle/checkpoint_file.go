@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -68,13 +69,14 @@ func (d *checkpointDir) unclaimed() []types.UID {
 	return slices.Collect(maps.Keys(d.inherited))
 }
 
-// open returns the checkpoint for one life of a pod. It does no I/O.
-func (d *checkpointDir) open(uid types.UID) *checkpointFile {
+// open returns the checkpoint for one life of a pod. If no earlier agent left one, it
+// begins as fallback, which may be nil. It does no I/O.
+func (d *checkpointDir) open(uid types.UID, fallback *checkpoint) *checkpointFile {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	inherited, onDisk := d.inherited[uid]
 	delete(d.inherited, uid)
-	f := &checkpointFile{wanted: inherited, saved: inherited, onDisk: onDisk, writing: make(chan struct{}, 1)}
+	f := &checkpointFile{wanted: cmp.Or(inherited, fallback), saved: inherited, onDisk: onDisk, writing: make(chan struct{}, 1)}
 	// A pod whose UID can't be a file name gets no other files either, and fails for that.
 	if d.path != "" && poddir.CheckName(string(uid)) == nil {
 		f.file = d.fileOf(uid)

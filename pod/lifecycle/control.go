@@ -25,18 +25,26 @@ type Control struct {
 	store Store
 }
 
-// Wake makes the pod's worker plan and compute its status again, and retry at
-// once whatever has failed. It does not block, and ignores an unknown pod.
-func (c *Control) Wake(uid types.UID) {
+// Sync makes the pod's worker plan and compute its status again. It does not block,
+// and ignores an unknown pod.
+func (c *Control) Sync(uid types.UID) {
 	if w := c.worker(uid); w != nil {
-		w.inbox.requestRetry()
+		w.inbox.podChanged()
 	}
 }
 
-// WakeAll wakes every pod. Call it when the node's addresses or the readiness of
-// its network change.
+// Wake is [Control.Sync] for when something has come that a hook may be waiting for. A step
+// that a hook has failed is retried at once. What the runtime has failed keeps its back-off.
+func (c *Control) Wake(uid types.UID) {
+	if w := c.worker(uid); w != nil {
+		w.inbox.requestRetry(curesHooks)
+	}
+}
+
+// WakeAll has every pod retry whatever has failed. Call it when the node's addresses or
+// the readiness of its network change.
 func (c *Control) WakeAll() {
-	c.tellAll((*inbox).requestRetry)
+	c.tellAll(func(i *inbox) { i.requestRetry(curesAll) })
 }
 
 // EndPod makes a pod end as Failed, and waits until it has stopped and been

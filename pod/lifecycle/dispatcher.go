@@ -164,7 +164,7 @@ func byAge(a, b *nodekit.PodSnapshot) int {
 
 // originOf says whether an earlier agent admitted a pod of the store.
 func (d *dispatcher) originOf(s *nodekit.PodSnapshot) origin {
-	if d.inherited.Has(s.Pod.UID) {
+	if d.inherited.Has(s.Pod.UID) || d.m.finishedCheckpoint(s.Pod.UID, s.Source) != nil {
 		return originAdopted
 	}
 	// After a reboot the runtime may have nothing, but the status still tells.

@@ -10,7 +10,7 @@
 // # Wiring
 //
 //	control := new(lifecycle.Control)
-//	probes, _ := prober.New(prober.Options{Execer: runtime, OnChange: control.Wake})
+//	probes, _ := prober.New(prober.Options{Execer: runtime, OnChange: control.Sync})
 //	manager, _ := lifecycle.New(pods, runtime, statuses, lifecycle.Options{
 //		Control: control,
 //		Prober:  probes,
@@ -36,7 +36,8 @@
 // A status is published at once, with one exception: a Pending one waits up to a
 // second for a start that is under way, which usually outdates it.
 //
-// A failed action is retried after 250 ms, doubling up to 8 s.
+// A failed action is retried after 250 ms, doubling up to 8 s. Only a change that could
+// cure the failure ends that wait; see [Control.Wake].
 //
 // # Restarts of the agent
 //
@@ -56,6 +57,9 @@
 // start is recorded before the runtime is asked. If the runtime then loses the
 // container, or shows it as never started, it has failed with ContainerStatusUnknown.
 // Only a change of its image replaces it, and only while it runs.
+//
+// A job that a restore of etcd brings back does not run again either, if it is among the
+// last 2,000 that were removed.
 //
 // A handler is delivered at least once: if the agent ends during a postStart or
 // preStop handler, the next agent runs it again. A container is neither started nor

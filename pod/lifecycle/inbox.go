@@ -28,12 +28,22 @@ type inbox struct {
 type updates struct {
 	// runtimeChanged means that the last observation may be out of date.
 	runtimeChanged bool
-	// retry asks for failed actions to be tried again at once.
-	retry        bool
+	// cure says which failed actions to try again at once.
+	cure         cure
 	results      []result
 	terminations []nodekit.Termination
 	reclaims     []reclaimRequest
 }
+
+// cure says which failures a change may have put right. It ends no other's back-off, or
+// whoever keeps changing something would drive the node's retries.
+type cure int
+
+const (
+	curesNothing cure = iota
+	curesHooks
+	curesAll
+)
 
 // result is the end of an action.
 type result struct {
@@ -46,7 +56,7 @@ func (i *inbox) podChanged() { background.Notify(i.wake) }
 
 func (i *inbox) runtimeChanged() { i.add(func(u *updates) { u.runtimeChanged = true }) }
 
-func (i *inbox) requestRetry() { i.add(func(u *updates) { u.retry = true }) }
+func (i *inbox) requestRetry(c cure) { i.add(func(u *updates) { u.cure = max(u.cure, c) }) }
 
 func (i *inbox) addResult(r result) {
 	i.add(func(u *updates) { u.results = append(u.results, r) })
@@ -80,12 +90,10 @@ func (w *worker) readInbox(ctx context.Context) {
 	u := w.inbox.take()
 	now := time.Now()
 
-	podChanged := w.readStore()
-	if podChanged || u.retry {
-		w.progress.retryNow()
-		for _, launched := range w.launched {
-			launched.retryAtOnce = true
-		}
+	cure := max(u.cure, w.readStore())
+	w.progress.retryNow(cure)
+	for _, launched := range w.launched {
+		launched.cure = max(launched.cure, cure)
 	}
 	for _, r := range u.results {
 		w.finish(ctx, r, now)
@@ -102,20 +110,20 @@ func (w *worker) readInbox(ctx context.Context) {
 	}
 }
 
-// readStore takes the newest pod, and reports whether hooks must see it again.
-func (w *worker) readStore() bool {
+// readStore takes the newest pod, and returns what its changes may have cured.
+func (w *worker) readStore() cure {
 	snapshot := w.m.store.Get(w.uid)
 	if w.isOrphan() || snapshot == nil {
 		w.removed = true
-		return false
+		return curesNothing
 	}
-	changed := differsForHooks(w.pod, snapshot.Pod)
+	cure := compare(w.pod, snapshot.Pod)
 	w.pod = snapshot.Pod
 	w.removed = snapshot.Removed
-	if changed {
+	if cure != curesNothing {
 		w.outdateHooks()
 	}
-	return changed
+	return cure
 }
 
 // outdateHooks has the PodUpdater hooks called, if there are any.
@@ -123,17 +131,19 @@ func (w *worker) outdateHooks() {
 	w.progress.hooksOutdated = len(w.m.hooks.updaters.hooks) > 0
 }
 
-// differsForHooks reports whether a pod's labels, annotations or spec have changed.
-func differsForHooks(old, pod *v1.Pod) bool {
-	if old == pod {
-		return false
-	}
-	if !maps.Equal(old.Labels, pod.Labels) || !maps.Equal(old.Annotations, pod.Annotations) {
-		return true
-	}
-	if old.Generation != pod.Generation {
-		return true
-	}
+// compare returns what the changes to a pod's spec, labels or annotations may have cured.
+func compare(old, pod *v1.Pod) cure {
+	switch {
+	case old == pod:
+		return curesNothing
+	case old.Generation != pod.Generation:
+		return curesAll
 	// Static pods have no generation, so only their specs can tell.
-	return pod.Generation == 0 && !equality.Semantic.DeepEqual(&old.Spec, &pod.Spec)
+	case pod.Generation == 0 && !equality.Semantic.DeepEqual(&old.Spec, &pod.Spec):
+		return curesAll
+	case !maps.Equal(old.Labels, pod.Labels), !maps.Equal(old.Annotations, pod.Annotations):
+		return curesHooks
+	default:
+		return curesNothing
+	}
 }

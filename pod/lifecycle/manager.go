@@ -16,6 +16,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/methods"
+	"github.com/nodekit/nodekit/internal/wallclock"
 	"github.com/nodekit/nodekit/prober"
 )
 
@@ -44,7 +45,7 @@ type ConditionOwner interface {
 }
 
 // Prober runs probes. A *prober.Manager is one, and documents the methods. It
-// must call [Control.Wake] when a verdict changes.
+// must call [Control.Sync] or [Control.Wake] when a verdict changes.
 type Prober interface {
 	Update(target prober.Target) error
 	Verdicts(uid types.UID) nodekit.Verdicts
@@ -98,6 +99,7 @@ type Manager struct {
 	dispatcher  dispatcher
 	goroutines  sync.WaitGroup
 	checkpoints checkpointDir
+	finished    finishedJobs
 	shutdown    shutdown
 }
 
@@ -138,6 +140,7 @@ func New(store Store, runtime Runtime, statuses StatusWriter, opts Options) (*Ma
 	m := &Manager{store: store, runtime: runtime, statuses: statuses, opts: opts, hooks: hooks}
 	if opts.RootDir != "" {
 		m.checkpoints.path = filepath.Join(opts.RootDir, "nodekit", "pods")
+		m.finished.path = filepath.Join(opts.RootDir, "nodekit", "finished.jsonl")
 	}
 	opts.Control.attach(store)
 	m.admission.init(store, &m.hooks, opts.Control.Wake)
@@ -151,7 +154,7 @@ func New(store Store, runtime Runtime, statuses StatusWriter, opts Options) (*Ma
 // It ends early only with an error of [Runtime.Watch], or if a checkpoint is
 // unreadable or from a later release. Call it once.
 func (m *Manager) Run(ctx context.Context) error {
-	if err := m.checkpoints.load(logr.FromContextOrDiscard(ctx)); err != nil {
+	if err := errors.Join(m.checkpoints.load(logr.FromContextOrDiscard(ctx)), m.finished.load()); err != nil {
 		return fmt.Errorf("reading the pods' checkpoints: %w", err)
 	}
 	ctx, stop := context.WithCancel(ctx)
@@ -166,9 +169,20 @@ func (m *Manager) Run(ctx context.Context) error {
 		}
 	})
 	m.goroutines.Go(func() { m.dispatcher.findLeftovers(ctx) })
+	// Active deadlines are the wall clock's.
+	m.goroutines.Go(func() { wallclock.OnJump(ctx, func() { m.opts.Control.tellAll((*inbox).podChanged) }) })
 	m.dispatcher.run(ctx)
 	m.goroutines.Wait()
 	return failure
+}
+
+// finishedCheckpoint returns nil unless the pod has run here before, and been removed.
+// Only the API server's pods are never meant to come back.
+func (m *Manager) finishedCheckpoint(uid types.UID, source nodekit.PodSource) *checkpoint {
+	if source != nodekit.SourceAPI {
+		return nil
+	}
+	return m.finished.get(uid)
 }
 
 func (m *Manager) podChanged(old, current *nodekit.PodSnapshot) {

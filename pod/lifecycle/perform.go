@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/nodekit/nodekit"
@@ -102,6 +103,12 @@ func (w *worker) configureSandbox(ctx context.Context, pod *v1.Pod) (*nodekit.Sa
 func (w *worker) purge(ctx context.Context, garbage Garbage) error {
 	if err := w.m.runtime.RemoveGarbage(ctx, garbage); err != nil {
 		return err
+	}
+	if last, ok := w.checkpoint.get(); ok && !w.isMirrored() {
+		// A full disk must not keep the pod, which may be what fills it.
+		if err := w.m.finished.add(w.uid, last); err != nil {
+			logr.FromContextOrDiscard(ctx).Error(err, "Could not record that the job has run")
+		}
 	}
 	return w.checkpoint.remove()
 }

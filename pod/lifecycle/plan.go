@@ -185,7 +185,12 @@ func (p *planner) want(a action) bool {
 	return true
 }
 
-func (p *planner) wakeAt(t time.Time) { p.next = earlier(p.next, t) }
+// wakeAt keeps times on the monotonic clock, on which they compare rightly after a jump.
+func (p *planner) wakeAt(t time.Time) {
+	if !t.IsZero() {
+		p.next = earlier(p.next, p.now.Add(t.Sub(p.now)))
+	}
+}
 
 func (p *planner) cancelAll(steps ...step) {
 	for t := range p.progress.running {

@@ -129,11 +129,14 @@ func (p *planner) keepRunning(c podspec.Container) {
 // backsOff reports whether the delay after an instance's exit still runs. If so, the
 // container shows as in CrashLoopBackOff until then.
 func (p *planner) backsOff(c podspec.Container, ended *nodekit.ContainerState, delay time.Duration) bool {
-	over := ended.FinishedAt.Add(delay)
-	if delay == 0 || !p.now.Before(over) {
+	waited := p.now.Sub(ended.FinishedAt)
+	if seen := p.progress.exitsSeen[c.Name]; seen.instance == ended.ID {
+		waited = max(waited, p.now.Sub(seen.at))
+	}
+	if delay == 0 || waited >= delay {
 		return false
 	}
-	p.wakeAt(over)
+	p.wakeAt(p.now.Add(delay - waited))
 	p.wait(c.Name, v1.ContainerStateWaiting{
 		Reason:  reasonCrashLoopBackOff,
 		Message: fmt.Sprintf("back-off %s restarting failed container=%s pod=%s", delay, c.Name, describe(p.pod)),

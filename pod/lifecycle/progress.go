@@ -36,6 +36,8 @@ type progress struct {
 	stoppedSandboxes map[nodekit.SandboxID]bool
 	// crashDelays is how long after its exit each instance's successor must wait.
 	crashDelays map[instanceKey]time.Duration
+	// exitsSeen has when each container's newest instance was first seen to have exited.
+	exitsSeen map[string]sighting
 	// postStarts has, by container name, the instance whose postStart handler has
 	// succeeded. It is the zero ID from when a new instance is begun until then.
 	postStarts map[string]nodekit.ContainerID
@@ -64,6 +66,8 @@ type retry struct {
 	at time.Time
 	// delay is the last back-off, or 0 if the task succeeded.
 	delay time.Duration
+	// needs is the least that may put the failure right.
+	needs cure
 	// waiting is what the container's status shows meanwhile.
 	waiting v1.ContainerStateWaiting
 }
@@ -78,6 +82,11 @@ type containerStop struct {
 	begun bool
 	// done means that the runtime has said that the instance is stopped.
 	done bool
+}
+
+type sighting struct {
+	instance nodekit.ContainerID
+	at       time.Time
 }
 
 // instanceKey names an instance that may not exist yet.
@@ -242,14 +251,15 @@ func (p *progress) fail(t task, o outcome, now time.Time) {
 	p.retries[t] = retry{
 		at:      now.Add(wait),
 		delay:   delay,
+		needs:   o.needs(t.step),
 		waiting: v1.ContainerStateWaiting{Reason: o.reason, Message: o.err.Error()},
 	}
 }
 
-// retryNow lets every failed action run again at once.
-func (p *progress) retryNow() {
+// retryNow lets the failed actions that may have been cured run again at once.
+func (p *progress) retryNow(c cure) {
 	for t, r := range p.retries {
-		if r.delay > 0 {
+		if r.delay > 0 && c >= r.needs {
 			r.at = time.Time{}
 			p.retries[t] = r
 		}
@@ -259,6 +269,17 @@ func (p *progress) retryNow() {
 // resetCrashBackOff lets a container restart at once.
 func (p *progress) resetCrashBackOff(name string) {
 	maps.DeleteFunc(p.crashDelays, func(key instanceKey, _ time.Duration) bool { return key.name == name })
+}
+
+// noteExits records the time of each new exit by the node's monotonic clock. The runtime's
+// own time of it lies in the future once the wall clock has been set back.
+func (p *progress) noteExits(state *nodekit.PodState, now time.Time) {
+	for key := range p.crashDelays {
+		last := state.Newest(key.name)
+		if last != nil && last.Phase == nodekit.ContainerExited && p.exitsSeen[key.name].instance != last.ID {
+			put(&p.exitsSeen, key.name, sighting{last.ID, now})
+		}
+	}
 }
 
 // spareRecovered calls off the stop of each instance whose state was unknown, if the

@@ -33,7 +33,7 @@ func (w *worker) noteResizes(before, after *v1.Pod) {
 		old, existed := podspec.Find(before, c.Name)
 		if existed && !equality.Semantic.DeepEqual(&old.Resources, &c.Resources) {
 			w.outdateHooks()
-			w.progress.retryNow()
+			w.progress.retryNow(curesAll)
 			w.progress.resetCrashBackOff(c.Name)
 		}
 	}

@@ -67,8 +67,8 @@ type worker struct {
 // launchedAction is the handle on an action that runs beside the worker.
 type launchedAction struct {
 	cancel context.CancelFunc
-	// retryAtOnce is set if the cause of a failure may have gone since the action began.
-	retryAtOnce bool
+	// cure is what may have been put right since the action began.
+	cure cure
 }
 
 func newWorker(m *Manager, pod *v1.Pod, source nodekit.PodSource, origin origin) *worker {
@@ -83,7 +83,7 @@ func newWorker(m *Manager, pod *v1.Pod, source nodekit.PodSource, origin origin)
 		cleanedUp:       make(chan struct{}),
 		exited:          make(chan struct{}),
 		inbox:           inbox{wake: make(chan struct{}, 1)},
-		checkpoint:      m.checkpoints.open(pod.UID),
+		checkpoint:      m.checkpoints.open(pod.UID, m.finishedCheckpoint(pod.UID, source)),
 		pod:             pod,
 		progress:        newProgress(),
 		launched:        map[task]*launchedAction{},
@@ -184,6 +184,7 @@ func (w *worker) sync(ctx context.Context) time.Time {
 
 	w.progress.forgetRemoved(f.state)
 	w.progress.spareRecovered(f.state)
+	w.progress.noteExits(f.state, f.now)
 	if t, ends := decideTermination(f, w.progress); ends {
 		w.beginTermination(t)
 		f.verdicts = w.probe(f) // Some probes stop when a pod terminates.
@@ -277,8 +278,8 @@ func (w *worker) finish(ctx context.Context, r result, now time.Time) {
 		w.warn(ctx, a, r.outcome, now)
 		// An orphan that can't be removed must not keep the others waiting.
 		w.yieldOrphanSlot()
-		if launched != nil && launched.retryAtOnce {
-			w.progress.retryNow()
+		if launched != nil {
+			w.progress.retryNow(launched.cure)
 		}
 	}
 }

@@ -33,6 +33,22 @@ func rotatedFiles(path string) ([]string, error) {
 	return files, err
 }
 
+// nextRotatedName returns the name under which to set a log aside. Names give the files'
+// order, so after the clock is set back they count on from the newest.
+func nextRotatedName(path string, now time.Time) string {
+	name := path + "." + now.Format(rotatedLayout)
+	files, _ := rotatedFiles(path) // Tidying up reports the error.
+	if len(files) == 0 {
+		return name
+	}
+	newest := files[len(files)-1][:len(name)]
+	if newest <= name {
+		return name
+	}
+	stamp, _ := time.Parse(rotatedLayout, newest[len(path)+1:]) // rotatedFiles has checked it.
+	return path + "." + stamp.Add(time.Second).Format(rotatedLayout)
+}
+
 // tidyRotated leaves the newest keep of a log's earlier files, all but the
 // newest compressed.
 func tidyRotated(path string, keep int) error {

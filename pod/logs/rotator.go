@@ -185,7 +185,7 @@ func (r *Rotator) shownAsRunning() (ids sets.Set[string], settled bool) {
 // rotate has the runtime start a new file at path. If there is none, it was
 // deleted or an earlier rotation was cut short, and the rest is still to do.
 func (r *Rotator) rotate(ctx context.Context, id, path string) error {
-	aside := path + "." + time.Now().Format(rotatedLayout)
+	aside := nextRotatedName(path, time.Now())
 	if exists(aside) {
 		return nil // a second rotation within a second must wait for a name
 	}

@@ -18,6 +18,7 @@ import (
 	nodev1client "k8s.io/client-go/kubernetes/typed/node/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/apicall"
 	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/nodeauth"
 )
@@ -38,7 +39,7 @@ type Options struct {
 	// class gets no sandbox.
 	RuntimeClasses nodev1client.RuntimeClassesGetter
 	// Wake is called for a pod when something that it may be waiting for has
-	// arrived or changed. It must not block.
+	// arrived: an object, or a key of one. It must not block.
 	Wake func(types.UID)
 }
 
@@ -185,9 +186,14 @@ func (c *Cache) get(ctx context.Context, ref reference) (runtime.Object, error) 
 	if e == nil {
 		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
-		return nodeauth.Retry(ctx, apierrors.IsForbidden, func() (runtime.Object, error) {
+		object, err := nodeauth.Retry(ctx, apierrors.IsForbidden, func() (runtime.Object, error) {
 			return ref.get(ctx, c.client)
 		})
+		if apierrors.IsNotFound(err) && !apicall.IsAbsent(err) {
+			// Not wrapped: a proxy's 404 must never pass for a missing optional object.
+			return nil, fmt.Errorf("can't read %s: %s", ref, err.Error())
+		}
+		return object, err
 	}
 
 	await(ctx, e.listed)
@@ -208,15 +214,18 @@ func (c *Cache) get(ctx context.Context, ref reference) (runtime.Object, error) 
 	}
 }
 
-// announce tells of a change for some pods. The lock must not be held.
-func (c *Cache) announce(pods []types.UID) {
+// announce tells of a change for some pods, and wakes those that it may cure. The lock
+// must not be held.
+func (c *Cache) announce(changed, cured []types.UID) {
 	c.mu.Lock()
 	listeners := c.listeners
 	c.mu.Unlock()
-	for _, uid := range pods {
+	for _, uid := range changed {
 		for _, listener := range listeners {
 			listener(uid)
 		}
+	}
+	for _, uid := range cured {
 		c.wake(uid)
 	}
 }

@@ -1,7 +1,9 @@
 package objects
 
 import (
+	"bytes"
 	"context"
+	"maps"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -44,7 +46,7 @@ func (c *Cache) follow(ref reference, replaced *entry) *entry {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(wanted, cancel)()
-		ref.feed(c.client).copyTo(ctx, e, e.fail)
+		ref.feed(c.client)(ctx, e, e.fail)
 	})
 	return e
 }
@@ -76,14 +78,17 @@ func (e *entry) set(object apiObject) {
 		object.SetAnnotations(nil)
 		object.SetManagedFields(nil)
 	}
-	var affected []types.UID
+	var changedFor, curedFor []types.UID
 
 	e.cache.mu.Lock()
 	first := !isClosed(e.listed)
 	mayHaveBeenRead := !first || e.object != nil
-	changed := mayHaveBeenRead && !sameVersion(e.object, object)
-	if e.missed || changed {
-		affected = e.pods.UnsortedList()
+	if e.missed || (mayHaveBeenRead && !sameData(e.object, object)) {
+		changedFor = e.pods.UnsortedList()
+	}
+	// A pod can wait only for an object or a key, so other changes must not hasten its retries.
+	if e.missed || gains(e.object, object) {
+		curedFor = changedFor
 	}
 	e.object, e.failure, e.missed = object, nil, false
 	if first {
@@ -94,15 +99,40 @@ func (e *entry) set(object apiObject) {
 	}
 	e.cache.mu.Unlock()
 
-	e.cache.announce(affected)
+	e.cache.announce(changedFor, curedFor)
 }
 
-// sameVersion errs towards a change if the objects have no version.
-func sameVersion(a, b apiObject) bool {
+// sameData reports whether two objects, which may be nil, give pods the same. Their
+// versions can't tell: those change with any annotation, and repeat after a restore of etcd.
+func sameData(a, b apiObject) bool {
 	if a == nil || b == nil {
 		return a == b
 	}
-	return a.GetResourceVersion() != "" && a.GetResourceVersion() == b.GetResourceVersion()
+	if a, ok := a.(*v1.Secret); ok {
+		b := b.(*v1.Secret)
+		return a.Type == b.Type && maps.EqualFunc(a.Data, b.Data, bytes.Equal)
+	}
+	x, y := a.(*v1.ConfigMap), b.(*v1.ConfigMap)
+	return maps.Equal(x.Data, y.Data) && maps.EqualFunc(x.BinaryData, y.BinaryData, bytes.Equal)
+}
+
+// gains reports whether an object has appeared, or has a key that it lacked.
+func gains(old, object apiObject) bool {
+	if old == nil {
+		return object != nil
+	}
+	return !keysOf(old).IsSuperset(keysOf(object))
+}
+
+func keysOf(object apiObject) sets.Set[string] {
+	switch object := object.(type) {
+	case *v1.ConfigMap:
+		return sets.KeySet(object.Data).Union(sets.KeySet(object.BinaryData))
+	case *v1.Secret:
+		return sets.KeySet(object.Data)
+	default:
+		return nil
+	}
 }
 
 // own returns item if it is the entry's object. Not every client honours field

@@ -50,7 +50,7 @@ func (x serviceIndex) remove(service *v1.Service) {
 
 func (s *serviceStore) follow(ctx context.Context) {
 	services := s.cache.client.Services(metav1.NamespaceAll)
-	newFeed("services", services, "spec.clusterIP!="+v1.ClusterIPNone).copyTo(ctx, s, func(error) {})
+	newFeed("services", services, "spec.clusterIP!="+v1.ClusterIPNone)(ctx, s, func(error) {})
 }
 
 func (s *serviceStore) Add(item any) error { return s.Update(item) }

@@ -2,7 +2,6 @@ package source
 
 import (
 	"context"
-	"math"
 	"slices"
 	"time"
 
@@ -10,24 +9,17 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
-	"k8s.io/utils/clock"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/apiwatch"
+	"github.com/nodekit/nodekit/internal/backoff"
 	"github.com/nodekit/nodekit/pod/store"
 )
 
-const (
-	// requestTimeout bounds every call but the watch.
-	requestTimeout = 30 * time.Second
-	// maxReconnectDelay, plus up to half as much again, bounds how long the end of
-	// an outage goes unnoticed. client-go's own bound is a minute.
-	maxReconnectDelay = 2 * time.Second
-)
+// maxReconnectDelay bounds how long the end of an outage goes unnoticed. client-go's
+// own bound is a minute.
+const maxReconnectDelay = 2 * time.Second
 
 // apiSource passes what a reflector sees straight on: mirror pods to mirrors,
 // and the rest to the store. Only the reflector's goroutine uses it.
@@ -37,64 +29,35 @@ type apiSource struct {
 	mirrors *mirrors
 	synced  func()
 
-	known       map[types.NamespacedName]version
+	known       map[types.NamespacedName]identity
 	lastFailure string // since the last list
 }
 
-type version struct {
-	uid             types.UID
-	resourceVersion string
-	mirror          bool
+type identity struct {
+	uid    types.UID
+	mirror bool
 }
 
 func newAPISource(ctx context.Context, store *store.Store, mirrors *mirrors, synced func()) *apiSource {
 	return &apiSource{
 		log: logr.FromContextOrDiscard(ctx), store: store, mirrors: mirrors, synced: synced,
-		known: map[types.NamespacedName]version{},
+		known: map[types.NamespacedName]identity{},
 	}
 }
 
 func (a *apiSource) run(ctx context.Context, client Client, nodeName string) {
-	ctx = logr.NewContext(ctx, a.log) // or the reflector would use klog's global logger
-	backoff := wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: math.MaxInt, Cap: maxReconnectDelay}
-	reflector := cache.NewReflectorWithOptions(podsOfNode(client, nodeName), &v1.Pod{}, a,
-		cache.ReflectorOptions{Name: "pods", Logger: &a.log, Backoff: &backoff})
-	_ = backoff.DelayWithReset(clock.RealClock{}, time.Minute).Until(ctx, true, true, func(ctx context.Context) (bool, error) {
-		err := reflector.ListAndWatchWithContext(ctx)
-		if err != nil && ctx.Err() == nil && err.Error() != a.lastFailure {
-			a.lastFailure = err.Error()
-			a.log.Error(err, "Can't get the node's pods from the API server; will keep trying")
-		}
-		return false, nil
-	})
-}
-
-// plainList keeps a reflector from streaming its lists. One node's pods are few,
-// and while it waits to retry a stream, the reflector ignores cancellation.
-type plainList struct{ *cache.ListWatch }
-
-func (plainList) IsWatchListSemanticsUnSupported() bool { return true }
-
-func podsOfNode(client Client, nodeName string) cache.ListerWatcher {
-	pods := client.Pods(metav1.NamespaceAll)
-	selector := fields.OneTermEqualSelector("spec.nodeName", nodeName).String()
-	return plainList{&cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-			opts.FieldSelector = selector
-			// "0" would accept a lagging server's list, and running pods that the
-			// first list lacks are stopped.
-			if opts.ResourceVersion == "0" {
-				opts.ResourceVersion = ""
+	// A lagging server's list would not do, because running pods that it lacks are stopped.
+	apiwatch.Follow(ctx, client.Pods(metav1.NamespaceAll), a, apiwatch.Options{
+		Name:          "pods",
+		FieldSelector: fields.OneTermEqualSelector("spec.nodeName", nodeName).String(),
+		Retries:       backoff.Policy{Initial: 100 * time.Millisecond, Max: maxReconnectDelay},
+		OnError: func(err error) {
+			if err.Error() != a.lastFailure {
+				a.lastFailure = err.Error()
+				a.log.Error(err, "Can't get the node's pods from the API server; will keep trying")
 			}
-			ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-			defer cancel()
-			return pods.List(ctx, opts)
 		},
-		WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-			opts.FieldSelector = selector
-			return pods.Watch(ctx, opts)
-		},
-	}}
+	})
 }
 
 // Add, Update, Delete, Replace and Resync implement [cache.ReflectorStore].
@@ -139,11 +102,10 @@ func (a *apiSource) Resync() error { return nil }
 func (a *apiSource) put(received *v1.Pod) {
 	name := nameOf(received)
 	_, mirror := received.Annotations[v1.MirrorPodAnnotationKey]
-	current := version{received.UID, received.ResourceVersion, mirror}
-	switch known := a.known[name]; {
-	case known == current && current.resourceVersion != "": // fake clients have no versions
-		return
-	case known.uid != current.uid:
+	// Even a pod whose version is known goes to the store. After a restore of etcd that
+	// proves nothing, and it shows the status writer that its last write is lost.
+	current := identity{received.UID, mirror}
+	if a.known[name].uid != current.uid {
 		a.remove(name)
 	}
 	pod := *received

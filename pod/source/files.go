@@ -3,8 +3,11 @@ package source
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
+	"os"
 	"slices"
 	"time"
 
@@ -19,6 +22,10 @@ import (
 // burstTime lets one scan serve the several notifications of one save.
 const burstTime = 20 * time.Millisecond
 
+// directoryGrace is how long the manifests' directory may be missing before its pods
+// stop. A new release often takes the place of the old in two steps.
+const directoryGrace = 20 * time.Second
+
 // fileSource keeps the store up to date with the manifests. One goroutine uses it.
 type fileSource struct {
 	log     logr.Logger
@@ -27,6 +34,9 @@ type fileSource struct {
 	opts    Options
 	tracker *tracker
 	watcher *watcher
+
+	// missingSince is zero while the directory exists.
+	missingSince time.Time
 
 	saved     map[string]*manifest    // in the state file, by path
 	published map[types.UID]*manifest // in the store
@@ -133,7 +143,22 @@ func (s *fileSource) scan(now time.Time) (time.Duration, error) {
 			return 0, err
 		}
 	}
+	if wait := s.awaitDirectory(now); wait > 0 {
+		return min(wait, settleTime), nil
+	}
 	return s.tracker.scan(now, paths, readManifest), nil
+}
+
+// awaitDirectory returns for how much longer the absence of the directory is ignored.
+func (s *fileSource) awaitDirectory(now time.Time) time.Duration {
+	root := s.opts.ManifestPath
+	wasDirectory := len(s.tracker.files) > 0 && s.tracker.files[root] == nil
+	if _, err := os.Stat(root); !wasDirectory || !errors.Is(err, fs.ErrNotExist) {
+		s.missingSince = time.Time{}
+		return 0
+	}
+	fill(&s.missingSince, now)
+	return s.missingSince.Add(directoryGrace).Sub(now)
 }
 
 func (s *fileSource) inForce() map[string]*manifest {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/apicall"
 	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/backoff"
 	"github.com/nodekit/nodekit/internal/podstatus"
@@ -206,7 +207,7 @@ func (m *mirrors) mend(ctx context.Context, name types.NamespacedName) {
 	call, static := s.lastCall, s.static
 	m.mu.Unlock()
 
-	callCtx, cancel := context.WithTimeout(ctx, requestTimeout)
+	callCtx, cancel := context.WithTimeout(ctx, apicall.MaxTimeout)
 	defer cancel()
 	var created types.UID
 	var err error
@@ -267,7 +268,7 @@ func (m *mirrors) delete(ctx context.Context, name types.NamespacedName, uid typ
 	err := m.client.Pods(name.Namespace).Delete(ctx, name.Name, metav1.DeleteOptions{
 		GracePeriodSeconds: new(int64(0)), Preconditions: &metav1.Preconditions{UID: &uid},
 	})
-	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+	if err != nil && !apicall.IsAbsent(err) && !apierrors.IsConflict(err) {
 		return fmt.Errorf("delete the old mirror: %w", err)
 	}
 	return nil

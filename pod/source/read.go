@@ -14,9 +14,9 @@ import (
 
 const (
 	maxManifestSize = 10 << 20
-	// writerPatience is how long after its last write an open file is taken to be
+	// writerGrace is how long after its last write an open file is taken to be
 	// complete all the same, for a program may never close it.
-	writerPatience = time.Minute
+	writerGrace = time.Minute
 )
 
 var (
@@ -73,7 +73,7 @@ func readManifest(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	if time.Since(info.ModTime()).Abs() < writerPatience && hasWriter(file) {
+	if time.Since(info.ModTime()).Abs() < writerGrace && hasWriter(file) {
 		return nil, errBeingWritten
 	}
 	content, err := io.ReadAll(io.LimitReader(file, maxManifestSize+1))

@@ -27,6 +27,8 @@ type watcher struct {
 	// left has the manifests that were deleted or moved away, even if they are back.
 	left        map[string]bool
 	justRenamed string
+	// dirLeft says the same of the directory, since the last scan.
+	dirLeft bool
 }
 
 func newWatcher(log logr.Logger, root string) *watcher {
@@ -51,6 +53,7 @@ func (w *watcher) cover(manifests []string) (grew bool, err error) {
 	if w.notify == nil {
 		return false, nil
 	}
+	lastDir := w.dir
 	w.dir, w.entries = "", map[string]string{}
 	w.follow(w.root)
 	wanted := map[string]bool{}
@@ -58,6 +61,11 @@ func (w *watcher) cover(manifests []string) (grew bool, err error) {
 		if w.dir, err = filepath.EvalSymlinks(w.root); err == nil {
 			wanted[w.dir] = true
 		}
+	}
+	// Files that left with their whole directory were not taken out to restart their pods.
+	if w.dir != lastDir || w.dirLeft {
+		clear(w.left)
+		w.dirLeft = false
 	}
 	for _, path := range manifests {
 		w.follow(path)
@@ -123,6 +131,8 @@ func (w *watcher) note(event fsnotify.Event) bool {
 	w.justRenamed = ""
 	manifest, matters := w.entries[name]
 	switch {
+	case name == w.dir && event.Has(fsnotify.Remove|fsnotify.Rename):
+		w.dirLeft = true
 	case manifest != "" && event.Has(fsnotify.Remove):
 		w.left[manifest] = true
 	case manifest != "" && event.Has(fsnotify.Rename) && !w.left[manifest]:

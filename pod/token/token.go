@@ -11,23 +11,23 @@ import (
 	"github.com/go-logr/logr"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/nodekit/nodekit/internal/apicall"
 	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/backoff"
 	"github.com/nodekit/nodekit/internal/nodeauth"
+	"github.com/nodekit/nodekit/internal/wallclock"
 )
 
 const (
 	defaultSeconds = 3600
 	maxAge         = 24 * time.Hour
 	// renewalSpread keeps tokens that were issued together from being renewed together.
-	renewalSpread  = 10 * time.Second
-	requestTimeout = 30 * time.Second
+	renewalSpread = 10 * time.Second
 	// maxRequests keeps a crowd of new pods from filling the queue of the client's rate
 	// limiter, in which their requests and everyone else's would time out.
 	maxRequests = 64
@@ -62,9 +62,13 @@ type request struct {
 // lease is the newest token for a request.
 type lease struct {
 	value   string
-	expires time.Time
+	issued  wallclock.Instant
+	life    time.Duration
 	renewal *time.Timer
 }
+
+// dueAge is the age at which the token is to be renewed.
+func (l *lease) dueAge() time.Duration { return min(l.life/5*4, maxAge) }
 
 // New returns a manager with no tokens. With a nil client, as on a node without
 // an API server, every request fails.
@@ -74,8 +78,23 @@ func New(client corev1client.ServiceAccountsGetter, _ Options) (*Manager, error)
 
 // Run renews tokens until ctx ends, and then returns nil. Call it once.
 func (m *Manager) Run(ctx context.Context) error {
+	m.renewals.Go(func(ctx context.Context) { wallclock.OnJump(ctx, func() { m.reschedule(ctx) }) })
 	m.renewals.Run(ctx)
 	return nil
+}
+
+// reschedule sets every renewal anew. Timers stop while the machine is suspended, and
+// tokens go on ageing.
+func (m *Manager) reschedule(ctx context.Context) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, leases := range m.pods {
+		for r, held := range leases {
+			if held.renewal.Stop() {
+				m.renewAfter(held.dueAge()-held.issued.Age(ctx), r, held, renewalBackOff.Initial)
+			}
+		}
+	}
 }
 
 // OnChange adds a function that is called for a pod when one of its tokens has
@@ -100,13 +119,11 @@ func (m *Manager) Token(ctx context.Context, pod *v1.Pod, projection *v1.Service
 	m.mu.Lock()
 	held := m.pods[r.uid][r]
 	m.mu.Unlock()
-	if held != nil && time.Now().Before(held.expires) {
+	if held != nil && held.issued.Age(ctx) < held.life {
 		return held.value, nil
 	}
 
-	// The authorizer says Forbidden of a pod that it has not yet seen, and admission says NotFound.
-	mayBeLag := func(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsNotFound(err) }
-	fresh, err := nodeauth.Retry(ctx, mayBeLag, func() (*lease, error) { return m.issue(ctx, r) })
+	fresh, err := nodeauth.Retry(ctx, nodeauth.TokenMayLag, func() (*lease, error) { return m.issue(ctx, r) })
 	if err != nil {
 		return "", fmt.Errorf("failed to fetch a token for service account %q: %w", r.serviceAccount, err)
 	}
@@ -142,22 +159,22 @@ func (m *Manager) issue(ctx context.Context, r request) (*lease, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, apicall.MaxTimeout)
 	defer cancel()
-	asked := time.Now()
+	asked := wallclock.Now(ctx)
 	reply, err := m.client.ServiceAccounts(r.pod.Namespace).CreateToken(ctx, r.serviceAccount, &authenticationv1.TokenRequest{Spec: spec}, metav1.CreateOptions{})
 	if err != nil {
 		return nil, err
 	}
 	// A server that grants less time than was asked for says so in the spec.
-	life := reply.Status.ExpirationTimestamp.Sub(asked)
+	life := time.Until(reply.Status.ExpirationTimestamp.Time)
 	if granted := reply.Spec.ExpirationSeconds; granted != nil {
 		life = time.Duration(*granted) * time.Second
 	}
 	if reply.Status.Token == "" || life <= 0 {
 		return nil, errors.New("the API server returned an empty or expired token")
 	}
-	return &lease{value: reply.Status.Token, expires: asked.Add(life)}, nil
+	return &lease{value: reply.Status.Token, issued: asked, life: life}, nil
 }
 
 // replace stores a fresh token in place of old, which may be nil, unless
@@ -172,7 +189,7 @@ func (m *Manager) replace(r request, old, fresh *lease) {
 		m.pods[r.uid] = map[request]*lease{}
 	}
 	m.pods[r.uid][r] = fresh
-	due := min(time.Until(fresh.expires)/5*4, maxAge) - rand.N(renewalSpread)
+	due := fresh.dueAge() - rand.N(renewalSpread)
 	m.renewAfter(max(due, renewalBackOff.Initial), r, fresh, renewalBackOff.Initial)
 	var listeners []func(types.UID)
 	if old != nil {
@@ -197,7 +214,7 @@ func (m *Manager) renewAfter(delay time.Duration, r request, held *lease, retryD
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		if ctx.Err() == nil && m.pods[r.uid][r] == held {
-			logr.FromContextOrDiscard(ctx).Error(err, "Can't renew a service-account token; still trying", "pod", r.pod, "expires", held.expires)
+			logr.FromContextOrDiscard(ctx).Error(err, "Can't renew a service-account token; still trying", "pod", r.pod, "timeLeft", held.life-held.issued.Age(ctx))
 			m.renewAfter(backoff.Jitter(retryDelay), r, held, renewalBackOff.Next(retryDelay))
 		}
 	})

@@ -30,7 +30,8 @@
 // # Updates
 //
 // The files of configMap, secret, downwardAPI and projected volumes change as
-// soon as their source does. They are links into the directory ..data, itself a
+// soon as their source does, and then at most once a second for each pod.
+// They are links into the directory ..data, itself a
 // link that is replaced in one step, so a reader never sees half an update. A source
 // that fails keeps its last files, and holds up no other.
 //

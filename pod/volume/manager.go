@@ -52,6 +52,11 @@ type podVolumes struct {
 	// alive ends when cleanup begins.
 	alive context.Context
 	end   context.CancelFunc
+
+	mu sync.Mutex
+	// outdated volumes wait for the pause after the last rewrite to end.
+	outdated []*volume
+	pausing  bool
 }
 
 // volume is one volume of a pod.
@@ -61,7 +66,7 @@ type volume struct {
 	queued atomic.Bool
 
 	// mu is held while the volume's files are worked on, and guards what follows.
-	mu sync.Mutex
+	mu background.Mutex
 	// source and dirName are set once the volume is set up.
 	source  *Source
 	dirName string
@@ -147,11 +152,13 @@ func (m *Manager) update(p *podVolumes, pod *v1.Pod) {
 	if p.pod.Swap(pod) == pod {
 		return
 	}
+	var affected []*volume
 	for _, v := range p.volumes {
 		if showsPodChanges(v.spec) {
-			m.refresh(p, v)
+			affected = append(affected, v)
 		}
 	}
+	m.refresh(p, affected...)
 }
 
 func (m *Manager) lookUp(uid types.UID) *podVolumes {

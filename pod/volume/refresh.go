@@ -2,6 +2,8 @@ package volume
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -10,6 +12,8 @@ import (
 	"github.com/nodekit/nodekit/internal/backoff"
 	"github.com/nodekit/nodekit/internal/event"
 )
+
+const refreshInterval = time.Second
 
 var refreshBackOff = backoff.Policy{Initial: time.Second, Max: 2 * time.Minute}
 
@@ -28,16 +32,40 @@ func (r *retry) stop() {
 // refreshPod has all of a pod's projected files brought up to date.
 func (m *Manager) refreshPod(uid types.UID) {
 	if p := m.lookUp(uid); p != nil {
-		for _, v := range p.volumes {
-			m.refresh(p, v)
-		}
+		m.refresh(p, slices.Collect(maps.Values(p.volumes))...)
 	}
 }
 
-// refresh has a volume's files brought up to date, without waiting. Calls in
-// quick succession share one rewrite. One that comes during set-up follows it.
-func (m *Manager) refresh(p *podVolumes, v *volume) {
-	if _, ok := projectionOf(v.spec); !ok || v.queued.Swap(true) {
+// refresh has volumes' files brought up to date, without waiting. The first call acts at
+// once, and later ones share a rewrite each refreshInterval, so that a source which
+// keeps changing can't keep the disk busy.
+func (m *Manager) refresh(p *podVolumes, volumes ...*volume) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, v := range volumes {
+		if _, ok := projectionOf(v.spec); ok && !slices.Contains(p.outdated, v) {
+			p.outdated = append(p.outdated, v)
+		}
+	}
+	if p.pausing || len(p.outdated) == 0 {
+		return
+	}
+	for _, v := range p.outdated {
+		m.rewrite(p, v)
+	}
+	p.outdated = nil
+	p.pausing = true
+	m.refreshes.After(refreshInterval, func(context.Context) {
+		p.mu.Lock()
+		p.pausing = false
+		p.mu.Unlock()
+		m.refresh(p)
+	})
+}
+
+// rewrite projects a volume anew, on a goroutine of its own. During set-up, it follows that.
+func (m *Manager) rewrite(p *podVolumes, v *volume) {
+	if v.queued.Swap(true) {
 		return
 	}
 	m.refreshes.Go(func(ctx context.Context) {

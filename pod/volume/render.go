@@ -70,7 +70,7 @@ func (r renderer) renderSecret(ctx context.Context, source *v1.SecretProjection)
 }
 
 func unlessOptional(err error, optional bool) error {
-	if optional && apierrors.IsNotFound(err) {
+	if optional && apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
 		return nil
 	}
 	return err
