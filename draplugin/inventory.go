@@ -17,6 +17,7 @@ import (
 
 	"github.com/nodekit/nodekit/draplugin/inventory"
 	"github.com/nodekit/nodekit/draplugin/inventory/apiv1"
+	"github.com/nodekit/nodekit/internal/backoff"
 	"github.com/nodekit/nodekit/internal/localgrpc"
 )
 
@@ -30,8 +31,10 @@ const (
 	nowhere
 )
 
-// publishPatience is enough to have the largest inventory validated at the usual rate of requests.
-const publishPatience = time.Minute
+// publishTimeout is enough to have the largest inventory validated at the usual rate of requests.
+const publishTimeout = time.Minute
+
+var refusalBackOff = backoff.Policy{Initial: 2 * time.Second, Max: 5 * time.Minute}
 
 type inventoryMessage = apiv1.ListAndWatchResourcesResponse
 
@@ -83,8 +86,10 @@ func (r *Registry) streamInventory(ctx context.Context, in *instance) (unimpleme
 	defer publishing.Wait()
 	defer cancel()
 	publishing.Go(func() {
-		publishEach(ctx, latest, func(ctx context.Context, message *inventoryMessage) {
-			refusals.add(ctx, r.publish(ctx, in.plugin.Name, message))
+		publishEach(ctx, latest, func(ctx context.Context, message *inventoryMessage) error {
+			err := r.publish(ctx, in.plugin.Name, message)
+			refusals.add(ctx, err)
+			return err
 		})
 	})
 
@@ -109,12 +114,20 @@ func (r *Registry) streamInventory(ctx context.Context, in *instance) (unimpleme
 }
 
 // publishEach calls publish for one message at a time, until ctx ends. A call that
-// is stuck gives way to a later message, which the API server may not forbid.
-func publishEach(ctx context.Context, latest chan *inventoryMessage, publish func(context.Context, *inventoryMessage)) {
+// is stuck gives way to a later message, which the API server may not forbid. One that
+// fails is repeated, because the policy that refused it may pass.
+func publishEach(ctx context.Context, latest chan *inventoryMessage, publish func(context.Context, *inventoryMessage) error) {
+	var message *inventoryMessage
+	var delay time.Duration // zero unless the message was refused
 	for {
-		var message *inventoryMessage
+		var retry <-chan time.Time
+		if delay > 0 {
+			retry = time.After(backoff.Jitter(delay))
+		}
 		select {
 		case message = <-latest:
+			delay = 0
+		case <-retry:
 		case <-ctx.Done():
 			return
 		}
@@ -122,12 +135,16 @@ func publishEach(ctx context.Context, latest chan *inventoryMessage, publish fun
 		var call sync.WaitGroup
 		call.Go(func() {
 			defer cancel()
-			publish(attempt, message)
+			if publish(attempt, message) == nil {
+				delay = 0
+			} else {
+				delay = refusalBackOff.Next(delay)
+			}
 		})
 		for attempt.Err() == nil {
 			select {
 			case <-attempt.Done():
-			case <-time.After(publishPatience):
+			case <-time.After(publishTimeout):
 				if len(latest) > 0 {
 					cancel()
 				}

@@ -100,14 +100,33 @@ func TestDriverWithoutTheServiceIsAskedOnce(t *testing.T) {
 	}
 }
 
+func TestRefusedPublicationIsRepeatedUntilAccepted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		latest := make(chan *inventoryMessage, 1)
+		var calls atomic.Int32
+		go publishEach(t.Context(), latest, func(context.Context, *inventoryMessage) error {
+			if calls.Add(1) < 3 {
+				return errors.New("denied by a policy")
+			}
+			return nil
+		})
+		latest <- &inventoryMessage{}
+		time.Sleep(time.Hour)
+		if calls.Load() != 3 {
+			t.Errorf("it was published %d times, want 3", calls.Load())
+		}
+	})
+}
+
 func TestStuckPublicationGivesWayOnlyToALaterOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		latest := make(chan *inventoryMessage, 1)
 		var calls, cancelled atomic.Int32
-		go publishEach(t.Context(), latest, func(ctx context.Context, _ *inventoryMessage) {
+		go publishEach(t.Context(), latest, func(ctx context.Context, _ *inventoryMessage) error {
 			calls.Add(1)
 			<-ctx.Done()
 			cancelled.Add(1)
+			return ctx.Err()
 		})
 		for want := range int32(2) {
 			latest <- &inventoryMessage{}

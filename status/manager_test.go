@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/client-go/util/flowcontrol"
@@ -271,20 +272,27 @@ func TestConditionThatALostWriteLeftIsRemoved(t *testing.T) {
 	})
 }
 
-func TestInvalidStatusIsNotRetried(t *testing.T) {
-	withRig(t, status.Options{}, func(t *testing.T, r *rig) {
-		r.api.inject(failWith(invalid(field.NewPath("status"))))
-		r.set(running("app", 0))
-		time.Sleep(time.Hour)
-		r.edit(func(*v1.Pod) {})
-		r.expect(nothingWritten, 1)
-		if got := summary(r.Status(r.pod.UID)); got != isRunning {
-			t.Errorf("the cached status is %q", got)
-		}
-		r.api.inject(faults{})
-		r.set(exited("app", 0, 0))
-		r.expect(hasSucceeded, 2)
-	})
+func TestNoAnswerIsFinal(t *testing.T) {
+	pods := schema.GroupResource{Resource: "pods"}
+	for name, answer := range map[string]error{
+		"a policy":       invalid(field.NewPath("status")),
+		"a proxy's 404":  apierrors.NewGenericServerResponse(404, "PATCH", pods, "pod", "no route", 0, true),
+		"a proxy's 400":  apierrors.NewGenericServerResponse(400, "PATCH", pods, "pod", "bad request", 0, true),
+		"a missing path": apierrors.NewNotFound(pods, ""),
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, status.Options{}, func(t *testing.T, r *rig) {
+				r.api.inject(failWith(answer))
+				r.set(running("app", 0))
+				time.Sleep(time.Hour)
+				r.api.inject(faults{})
+				time.Sleep(30 * time.Second)
+				if got := summary(&r.api.get("pod").Status); got != isRunning {
+					t.Errorf("the API server has %q", got)
+				}
+			})
+		})
+	}
 }
 
 func numberedPod(i int) *v1.Pod {

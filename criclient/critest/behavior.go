@@ -21,6 +21,9 @@ type Behavior struct {
 	// leaves the container exited with code 128 and the reason StartError.
 	StartError string
 
+	// OnStart, if not nil, is the first thing that the process does. It must not use the Runtime.
+	OnStart func()
+
 	// Exit, if not nil, is how the container ends by itself, RunFor after it
 	// starts. If RunFor is zero, it has ended when StartContainer returns.
 	Exit   *Exit
@@ -65,6 +68,20 @@ func (r *Runtime) Exit(containerID string, exit Exit) error {
 	return nil
 }
 
+// ShiftTimes moves every container's times so far. A positive d is what setting the
+// machine's clock back by d would do to them.
+func (r *Runtime) ShiftTimes(d time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, c := range r.containers.candidates(nil) {
+		for _, at := range []*int64{&c.createdAt, &c.startedAt, &c.finishedAt} {
+			if *at != 0 {
+				*at += int64(d)
+			}
+		}
+	}
+}
+
 // The methods of Runtime below need mu held.
 
 func (r *Runtime) start(c *container) error {
@@ -73,6 +90,9 @@ func (r *Runtime) start(c *container) error {
 		return fmt.Errorf("failed to start container %q: %s", c.id, message)
 	}
 	c.state, c.startedAt = runtimeapi.ContainerState_CONTAINER_RUNNING, r.now()
+	if c.behavior.OnStart != nil {
+		c.behavior.OnStart()
+	}
 	r.publish(runtimeapi.ContainerEventType_CONTAINER_STARTED_EVENT, c.id, c.sandbox)
 	if exit := c.behavior.Exit; exit != nil {
 		r.finishAfter(c, c.behavior.RunFor, *exit)

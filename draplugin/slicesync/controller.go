@@ -198,11 +198,8 @@ func (d *driver) cede() {
 func (c *Controller) findAbandoned(ctx context.Context) {
 	list, err := c.slices.api.List(ctx, c.slices.selectAll())
 	for retries := sweepBackOff.Retrier(); err != nil; list, err = c.slices.api.List(ctx, c.slices.selectAll()) {
-		// A cluster that doesn't serve the API has no slices.
-		if apierrors.IsNotFound(err) || ctx.Err() != nil {
-			return
-		}
-		if retries.Fresh() {
+		// A cluster that doesn't serve the API says NotFound, but so may a proxy.
+		if retries.Fresh() && !apierrors.IsNotFound(err) && ctx.Err() == nil {
 			logr.FromContextOrDiscard(ctx).Error(err, "Could not list the node's ResourceSlices, and will keep trying")
 		}
 		if retries.Wait(ctx) != nil {

@@ -262,7 +262,7 @@ func TestIdleControllerAsksLittle(t *testing.T) {
 		most   int // lists in an hour
 	}{
 		{nil, 1},
-		{apierrors.NewNotFound(schema.GroupResource{}, ""), 1},
+		{apierrors.NewNotFound(schema.GroupResource{}, ""), 30},
 		{apierrors.NewForbidden(schema.GroupResource{}, "", nil), 30},
 	} {
 		withRig(t, func(r *rig) {

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -74,7 +73,7 @@ func (c *Controller) startPublisher(ctx context.Context, d *driver, running *syn
 
 func (c *Controller) remove(ctx context.Context, driver string) error {
 	err := c.slices.api.DeleteCollection(ctx, metav1.DeleteOptions{}, c.slices.selectDriver(driver))
-	if err != nil && !apierrors.IsNotFound(err) {
+	if err != nil {
 		return err
 	}
 	logr.FromContextOrDiscard(ctx).V(2).Info("Removed the ResourceSlices of an absent driver")

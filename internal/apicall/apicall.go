@@ -23,12 +23,17 @@ func IsAbsent(err error) bool {
 	return answer.ErrStatus.Details != nil && answer.ErrStatus.Details.Name != ""
 }
 
+// shortRun is how many requests get the least time, after the most was not enough.
+const shortRun = 30
+
 // Timeout is the time that one loop gives its requests. It starts short, so that a dead
 // connection is soon given up, and grows if requests need that.
 type Timeout struct {
 	// Least is where it starts.
 	Least   time.Duration
 	current time.Duration
+	// short counts down the requests that get only Least.
+	short int
 }
 
 // Do makes a request under the timeout.
@@ -40,7 +45,12 @@ func (t *Timeout) Do(ctx context.Context, request func(context.Context) error) e
 	err := request(ctx)
 	switch took := time.Since(began); {
 	case err == nil:
-		t.current = min(2*took, MaxTimeout)
+		t.current, t.short = min(2*took, MaxTimeout), 0
+	case t.short > 0:
+		t.short--
+	case took >= MaxTimeout:
+		// The server is not slow but away, and short requests notice its return sooner.
+		t.current, t.short = 0, shortRun
 	case took >= limit:
 		t.current = min(2*limit, MaxTimeout)
 	}

@@ -248,21 +248,19 @@ func TestFieldThatTheServerDropsIsNotSentForever(t *testing.T) {
 	})
 }
 
-func TestDeletedNodeIsRegisteredAgain(t *testing.T) {
+func TestDeletedNodeStaysAway(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		h, _ := w.start(t, Options{Taints: []v1.Taint{{Key: "own"}}, ProviderID: "id"})
-		w.editNode(func(n *v1.Node) { n.Spec.Taints, n.Labels["theirs"] = nil, "1" })
-		old := w.node.UID
+		w.start(t, Options{})
+		old := w.node.DeepCopy()
 		w.deleteNode()
-		if w.node == nil || w.node.UID == old {
-			t.Fatalf("the node is %v", w.node)
+		w.edit(func() { w.lease = nil }, time.Hour) // as the garbage collector does
+		if w.node != nil || w.lease != nil {
+			t.Fatalf("the node is %v, and its lease %v", w.node, w.lease)
 		}
-		equal(t, "spec", w.node.Spec, v1.NodeSpec{Taints: []v1.Taint{{Key: "own"}}, ProviderID: "id"})
-		equal(t, "other's label", w.node.Labels["theirs"], "")
-		equal(t, "readers' UID", h.Node().UID, w.node.UID)
 
-		w.edit(func() { w.lease = nil }, 11*time.Second) // as the garbage collector does
-		equal(t, "lease owner", w.lease.OwnerReferences[0].UID, w.node.UID)
+		old.UID = "restored"
+		w.edit(func() { w.node = old }, time.Hour)
+		equal(t, "lease owner once someone brings it back", w.lease.OwnerReferences[0].UID, old.UID)
 	})
 }
 
@@ -271,7 +269,7 @@ func TestSkipRegistration(t *testing.T) {
 		h, _ := w.start(t, Options{SkipRegistration: true})
 		w.advance(time.Hour)
 		equal(t, "writes and renewals", w.nodeWrites+w.renewals, 0)
-		equal(t, "registered", h.registered(), false)
+		equal(t, "registered", h.view.Load().registered, false)
 
 		w.edit(func() { w.store(watch.Added, &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node"}}) }, time.Second)
 		equal(t, "Ready", w.condition(v1.NodeReady).Status, v1.ConditionTrue)
@@ -287,11 +285,11 @@ func TestAPIServerOutage(t *testing.T) {
 		w.apiDown = true
 		h, _ := w.start(t, Options{})
 		w.advance(time.Hour)
-		equal(t, "registered, ready", []bool{h.registered(), isReady(h.Node())}, []bool{false, true})
+		equal(t, "registered, ready", []bool{h.view.Load().registered, isReady(h.Node())}, []bool{false, true})
 		equal(t, "host IPs", h.HostIPs(), ips("10.0.0.1"))
 
 		w.edit(func() { w.apiDown = false }, 6*time.Second)
-		equal(t, "registered, ready", []bool{h.registered(), isReady(w.node)}, []bool{true, true})
+		equal(t, "registered, ready", []bool{h.view.Load().registered, isReady(w.node)}, []bool{true, true})
 		equal(t, "calls of OnUnreachable", w.unreachable, 0)
 
 		w.edit(func() { w.apiDown = true }, 0)
