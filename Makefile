@@ -23,7 +23,7 @@ export GOLANGCI_LINT_CACHE = $(CURDIR)/.tools/lint-cache
 BUILD_PLAYGROUND = echo 'building the agent, which takes a few minutes the first time ...' && \
 	flock .tools/nodeagent.lock go build -o .tools/bin/ ./examples/nodeagent ./test/testbed/playground
 
-.PHONY: help run cluster test lint build apidiff api cross dist unit e2e e2e-kubelet vm kubeadm bench bench-growth tools clean root
+.PHONY: help run cluster test lint build apidiff api cross dist unit sim e2e e2e-kubelet vm kubeadm bench bench-growth tools clean root
 .NOTPARALLEL:
 
 help: ## List the targets.
@@ -39,7 +39,7 @@ cluster: root ## Run them on a node with a control plane, and print a kubeconfig
 	@$(BUILD_PLAYGROUND)
 	@exec .tools/bin/playground -cluster
 
-test: root lint build apidiff unit cross dist e2e vm ## Run everything that CI runs.
+test: root lint build apidiff unit sim cross dist e2e vm ## Run everything that CI runs.
 
 lint: ## Run the linters, on the nested modules too.
 	@tools/install lint
@@ -69,6 +69,9 @@ dist: ## Build static amd64 and arm64 archives of the agent, with checksums.
 unit: ## Run the unit tests with the race detector.
 	@tools/install cc
 	go test -race $(ARGS) $(PKGS)
+
+sim: ## Simulate the agent under faults, from 300 seeds.
+	GOGC=400 go test -count=1 -timeout 60m ./test/sim -seeds 300 $(ARGS)
 
 e2e: root tools ## Run the end-to-end tests.
 	$(info $(E2E) $(PKGS))

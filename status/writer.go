@@ -46,7 +46,8 @@ type writer struct {
 	// adoptedLife is the life of a static pod that has taken its mirror's times.
 	adoptedLife uint64
 	remote      remote
-	timeout     apicall.Timeout
+	// A webhook may delay one kind of request and not the other.
+	patchTimeout, deleteTimeout apicall.Timeout
 	// recheck wakes the writer when the watch should have caught up. It may be nil.
 	recheck *time.Timer
 }
@@ -74,7 +75,8 @@ type remote struct {
 func (w *writer) run(ctx context.Context) {
 	var delay time.Duration // zero unless the last request failed
 	var failingSince time.Time
-	w.timeout.Least = w.manager.opts.WriteTimeout
+	w.patchTimeout.Least = w.manager.opts.WriteTimeout
+	w.deleteTimeout.Least = w.manager.opts.WriteTimeout
 	for w.proceed(ctx, delay > 0) {
 		began := time.Now()
 		err := w.syncInTurn(ctx)
@@ -206,7 +208,7 @@ func (w *writer) write(ctx context.Context, snapshot *nodekit.PodSnapshot) error
 
 	log := logr.FromContextOrDiscard(ctx).WithValues("pod", pod.Namespace+"/"+pod.Name)
 	var answer *v1.Pod
-	err := w.timeout.Do(ctx, func(ctx context.Context) (err error) {
+	err := w.patchTimeout.Do(ctx, func(ctx context.Context) (err error) {
 		answer, err = m.pods.Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, wanted.patch(pod.UID, held), metav1.PatchOptions{}, "status")
 		return err
 	})
@@ -259,7 +261,7 @@ func (w *writer) deleteIfDue(ctx context.Context, pod *v1.Pod) error {
 			return nil
 		}
 	}
-	err := w.timeout.Do(ctx, func(ctx context.Context) error {
+	err := w.deleteTimeout.Do(ctx, func(ctx context.Context) error {
 		return m.pods.Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
 			GracePeriodSeconds: new(int64(0)),
 			Preconditions:      metav1.NewUIDPreconditions(string(pod.UID)),

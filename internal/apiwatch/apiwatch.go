@@ -36,7 +36,7 @@ type Options struct {
 	Name          string
 	FieldSelector string
 	// Thrifty lets the first list come from a server's cache, which may lag, and resumes
-	// a watch that the server has ended in good order. Otherwise each watch has its own list.
+	// a watch that has lasted its whole time. Otherwise each watch has its own list.
 	Thrifty bool
 	// WatchLifetime, and up to as much again, bounds how long a watch that has died in
 	// silence goes unnoticed. Less than five minutes counts as five.
@@ -78,9 +78,9 @@ type feed[L runtime.Object] struct {
 	hasListed bool
 	// endWatch ends the last watch since the list. It is nil before the first.
 	endWatch context.CancelFunc
-	// watchBegan and watchCtx are that watch's.
-	watchBegan time.Time
-	watchCtx   context.Context
+	// watchDue is when the server was asked to end that watch, and watchCtx is its context.
+	watchDue time.Time
+	watchCtx context.Context
 }
 
 // follow makes one list, and watches from there for as long as that can be trusted.
@@ -109,16 +109,15 @@ func (f *feed[L]) list(ctx context.Context, options metav1.ListOptions) (runtime
 
 func (f *feed[L]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	if f.endWatch != nil {
-		endedInOrder := f.watchCtx.Err() == nil && time.Since(f.watchBegan) > steadyAfter
+		endedInOrder := f.watchCtx.Err() == nil && !time.Now().Before(f.watchDue)
 		f.endWatch()
 		if !endedInOrder || !f.opts.Thrifty {
 			return nil, errListAgain
 		}
 	}
 	options.FieldSelector = f.opts.FieldSelector
-	lifetime := time.Duration(*options.TimeoutSeconds)*time.Second + apicall.MaxTimeout
-	f.watchCtx, f.endWatch = context.WithTimeout(ctx, lifetime)
-	f.watchBegan = time.Now()
+	f.watchDue = time.Now().Add(time.Duration(*options.TimeoutSeconds) * time.Second)
+	f.watchCtx, f.endWatch = context.WithDeadline(ctx, f.watchDue.Add(apicall.MaxTimeout))
 
 	unanswered := time.AfterFunc(apicall.MaxTimeout, f.endWatch)
 	defer unanswered.Stop()

@@ -1,6 +1,7 @@
 package heartbeat
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -43,13 +44,14 @@ type writer struct {
 	// inDoubt holds from the start of a write until it is known whether it was applied.
 	inDoubt bool
 	// pace slows down a fight with another writer of the same fields.
-	pace    *rate.Limiter
-	timeout apicall.Timeout
+	pace *rate.Limiter
+	// writeTimeout grows while a webhook makes writes slow.
+	writeTimeout apicall.Timeout
 }
 
 func (h *Heartbeat) keepNode(ctx context.Context) {
 	w := &writer{Heartbeat: h, pace: rate.NewLimiter(rate.Every(writeInterval), writeBurst)}
-	w.timeout.Least = requestTimeout
+	w.writeTimeout.Least = requestTimeout
 	w.scheduleReport()
 	retry := retrier{task: "update the Node"}
 	for {
@@ -68,14 +70,21 @@ func (h *Heartbeat) keepNode(ctx context.Context) {
 }
 
 // follow reads the Node, and keeps it right for as long as one watch lasts.
-func (w *writer) follow(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, wait.Jitter(watchLifetime, 0.5))
+func (w *writer) follow(outer context.Context) error {
+	ctx, cancel := context.WithTimeout(outer, wait.Jitter(watchLifetime, 0.5))
 	defer cancel()
-	// A watch that is never answered must not hold up the Node's writes for its whole life.
-	unanswered := time.AfterFunc(2*apicall.MaxTimeout, cancel)
-	watcher, err := w.listAndWatch(ctx, func() { unanswered.Reset(requestTimeout) })
+	options, err := w.list(ctx)
+	if err != nil {
+		return err
+	}
+	unanswered := time.AfterFunc(requestTimeout, cancel)
+	watcher, err := w.nodes.Watch(ctx, options)
 	unanswered.Stop()
 	if err != nil {
+		// A proxy that breaks every watch must not keep the Node from being written.
+		if w.nextWrite() != nil && !w.upToDate() {
+			err = cmp.Or(w.write(outer), err)
+		}
 		return err
 	}
 	defer watcher.Stop()
@@ -102,15 +111,14 @@ func (w *writer) follow(ctx context.Context) error {
 	}
 }
 
-func (w *writer) listAndWatch(ctx context.Context, listed func()) (watch.Interface, error) {
+// list reads the Node, and returns the options with which to watch it from there.
+func (w *writer) list(ctx context.Context) (metav1.ListOptions, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
 	options := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, w.name).String()}
-	var list *v1.NodeList
-	err := w.timeout.Do(ctx, func(ctx context.Context) (err error) {
-		list, err = w.nodes.List(ctx, options)
-		return err
-	})
+	list, err := w.nodes.List(ctx, options)
 	if err != nil {
-		return nil, err
+		return options, err
 	}
 	if len(list.Items) > 0 {
 		w.observe(&list.Items[0])
@@ -118,8 +126,7 @@ func (w *writer) listAndWatch(ctx context.Context, listed func()) (watch.Interfa
 		w.observeAbsence(ctx)
 	}
 	options.ResourceVersion = list.ResourceVersion
-	listed()
-	return w.nodes.Watch(ctx, options)
+	return options, nil
 }
 
 // reload reads the Node after a write showed that the watch is behind.
@@ -239,7 +246,7 @@ func (w *writer) write(ctx context.Context) error {
 	w.inDoubt = true
 	w.update(w.confirmLocked)
 	var sent, answer *v1.Node
-	err := w.timeout.Do(ctx, func(ctx context.Context) (err error) {
+	err := w.writeTimeout.Do(ctx, func(ctx context.Context) (err error) {
 		sent, answer, err = request(ctx)
 		return err
 	})

@@ -14,7 +14,7 @@ import (
 
 var (
 	first     = flag.Uint64("first", 0, "the first seed")
-	seeds     = flag.Uint64("seeds", 200, "how many seeds to run")
+	seeds     = flag.Uint64("seeds", 10, "how many seeds to run")
 	verbosity = flag.Int("log", 0, "the level of the agent's log, which a failed run prints")
 )
 

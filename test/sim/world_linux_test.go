@@ -56,7 +56,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	dir := must(os.MkdirTemp("/dev/shm", "nodekit-sim"))
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	w := &world{T: t, born: time.Now(), dice: rand.New(rand.NewPCG(seed, 0)), pods: map[string]*workload{}}
-	w.faultPercent = []int{3, 10, 25}[w.intN(3)]
+	w.faultPercent = []int{3, 10, 30, 50}[w.intN(4)]
 	w.slowMethod = []string{"", "", "", http.MethodDelete, http.MethodPatch}[w.intN(5)]
 	w.api = &apiServer{newStorage(), func() time.Time { return time.Now().Add(w.offset()) }}
 	w.cri = critest.Start(critest.Options{Legacy: w.intN(10) == 0})
