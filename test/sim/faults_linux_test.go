@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodekit/nodekit/criclient/critest"
 	"github.com/nodekit/nodekit/internal/background"
@@ -141,6 +142,9 @@ func (w *world) spoilRuntime() {
 		if w.intN(2) == 0 {
 			return nil
 		}
+		if start, ok := request.(*runtimeapi.StartContainerRequest); ok && w.intN(10) == 0 && w.stormy.Load() {
+			return w.loseContainer(start.ContainerId)
+		}
 		switch w.draw(name(request), lostAnswer, lateDeath) {
 		case noFault:
 			return nil
@@ -150,4 +154,19 @@ func (w *world) spoilRuntime() {
 		}
 		return anyError()
 	})
+}
+
+// loseContainer has the runtime forget a payment's container that has just begun to run.
+func (w *world) loseContainer(id string) error {
+	for _, c := range w.cri.Containers() {
+		pod := c.Config.Labels["io.kubernetes.pod.name"]
+		if c.Status.Id != id || w.workload(pod).kind != payment {
+			continue
+		}
+		w.noteFault("the runtime loses a container of %s", pod)
+		// This call may meet a fault too.
+		_, _ = w.cri.Client().RuntimeService().RemoveContainer(context.Background(), &runtimeapi.RemoveContainerRequest{ContainerId: id})
+		return status.Error(codes.Canceled, "context canceled")
+	}
+	return nil
 }

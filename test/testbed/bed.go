@@ -19,7 +19,7 @@ const Patience = 2 * time.Minute
 
 // patience allows for emulation in a guest.
 func patience() time.Duration {
-	if inGuest() {
+	if InGuest() {
 		return 4 * Patience
 	}
 	return Patience
@@ -27,7 +27,7 @@ func patience() time.Duration {
 
 // pollInterval is longer in a guest, where each look costs the emulator dearly.
 func pollInterval() time.Duration {
-	if inGuest() {
+	if InGuest() {
 		return 500 * time.Millisecond
 	}
 	return 100 * time.Millisecond

@@ -47,6 +47,8 @@ type Cluster struct {
 	dir         string
 	options     ClusterOptions
 	shared      bool
+	etcd        *process
+	etcdCommand program
 	apiServer   *process
 	apiCommand  program
 	namespaces  sync.Map // TB to the name of its namespace
@@ -57,7 +59,7 @@ type Cluster struct {
 func NewCluster(t TB, options ClusterOptions) *Cluster {
 	t.Helper()
 	mustBeInside(t)
-	if inGuest() {
+	if InGuest() {
 		t.Fatalf("testbed: a guest has only the SharedCluster")
 	}
 	n := nextIndex(t, &clusterCount)
@@ -72,9 +74,11 @@ func NewCluster(t TB, options ClusterOptions) *Cluster {
 	writePair(t, filepath.Join(c.dir, "ca"), bed.ca)
 
 	etcdURL := fmt.Sprintf("http://127.1.0.%d:2379", n)
-	c.startDaemon(t, "etcd", "--data-dir="+c.dir+"/etcd", "--unsafe-no-fsync", "--log-level=warn",
+	c.etcdCommand = command(tool(t, "bin/etcd"), "--data-dir="+c.dir+"/etcd", "--unsafe-no-fsync", "--log-level=warn",
 		"--listen-client-urls="+etcdURL, "--advertise-client-urls="+etcdURL,
 		fmt.Sprintf("--listen-peer-urls=http://127.1.0.%d:2380", n))
+	c.etcd = c.etcdCommand.start(t, c.logFile("etcd"))
+	t.Cleanup(func() { c.etcd.finish(t) })
 	c.apiCommand = c.apiServerCommand(t, etcdURL)
 	t.Cleanup(func() { c.apiServer.finish(t) })
 	c.StartAPIServer(t)
@@ -214,4 +218,21 @@ func (c *Cluster) StopAPIServer(t TB) {
 	t.Helper()
 	refuseIfShared(t, c.shared, c.name)
 	c.apiServer.stop(t, syscall.SIGKILL)
+}
+
+// BackUp copies etcd's data, and returns a function that restores it. Each of the two
+// restarts the control plane. After a restore, resource versions have gone back.
+func (c *Cluster) BackUp(t TB) (restore func()) {
+	t.Helper()
+	data, backup := filepath.Join(c.dir, "etcd"), filepath.Join(c.dir, "backup")
+	replace := func(to, from string) {
+		c.StopAPIServer(t)
+		c.etcd.stop(t, syscall.SIGTERM)
+		must(t, os.RemoveAll(to))
+		must(t, os.CopyFS(to, os.DirFS(from)))
+		c.etcd = c.etcdCommand.start(t, c.logFile("etcd"))
+		c.StartAPIServer(t)
+	}
+	replace(backup, data)
+	return func() { replace(data, backup) }
 }

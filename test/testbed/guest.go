@@ -55,13 +55,14 @@ type handoff struct {
 // the control plane stays on the host, so the [SharedCluster] is the only cluster. Emulation is
 // slow and uneven: never time anything there.
 func MainInGuest(m interface{ Run() int }) {
-	if inGuest() {
+	if InGuest() {
 		os.Exit(runAsGuest(m.Run))
 	}
 	Main(guestHost{})
 }
 
-func inGuest() bool { return os.Getenv(guestVar) != "" }
+// InGuest reports whether this process runs in the emulated machine.
+func InGuest() bool { return os.Getenv(guestVar) != "" }
 
 // guestHost is what runs on the host in place of the tests. It is also their TB there.
 type guestHost struct{}

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/nodekit/nodekit/test/testbed/internal/cgrouptree"
 	"github.com/nodekit/nodekit/test/testbed/internal/isolate"
@@ -74,4 +75,15 @@ func prepareGuest() error {
 		return err
 	}
 	return os.WriteFile(filepath.Join(bed.LogDir, startedFile), nil, 0o644)
+}
+
+// JumpClock sets the guest's wall clock forward or back. The bed's certificates are
+// good for a day either way.
+func JumpClock(t TB, by time.Duration) {
+	t.Helper()
+	if !InGuest() {
+		t.Fatalf("testbed: only a guest's clock may be set")
+		return
+	}
+	must(t, syscall.Settimeofday(new(syscall.NsecToTimeval(time.Now().Add(by).UnixNano()))))
 }

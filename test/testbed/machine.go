@@ -70,7 +70,7 @@ func (m *machine) createCgroup() error {
 	if !m.systemd {
 		return cgrouptree.Create(m.Cgroup)
 	}
-	if !inGuest() {
+	if !InGuest() {
 		return errors.New("only a guest has a systemd that tests may use; see MainInGuest")
 	}
 	// A dash would make it a slice within a slice.

@@ -35,7 +35,7 @@ func nextIndex(t TB, count *atomic.Int32) int32 {
 
 // ownIP is the address of the namespace that the tests run in.
 func ownIP() string {
-	if inGuest() {
+	if InGuest() {
 		return guestIP
 	}
 	return bedIP

@@ -44,6 +44,9 @@ type NodeOptions struct {
 	Config func(*kubeletconfig.KubeletConfiguration)
 	// Flags follow the bed's own on the agent's command line.
 	Flags []string
+	// Proxy, if set, stands between the agent and the API server. The handler that it
+	// returns may pass a request on, delay it, or answer it.
+	Proxy func(apiServer http.Handler) http.Handler
 	// Umask, unless it is zero, is the agent's. The runtime keeps the bed's.
 	Umask fs.FileMode
 	// Stopped leaves the agent for the test to start, with [Node.StartAgent].
@@ -70,6 +73,8 @@ type Node struct {
 	AgentLogFile string
 	// Flags is the agent's command line. A change counts from the next start.
 	Flags []string
+	// APIServer is the URL in the agent's kubeconfig.
+	APIServer string
 	// Runtime is its containerd. Its CgroupRoot is the agent's cgroupRoot.
 	Runtime *Runtime
 	// Cluster is nil for a standalone node.
@@ -136,6 +141,10 @@ func newNode(t TB, c *Cluster, options NodeOptions) *Node {
 	}
 	if c != nil {
 		identity := c.ConfigFor(t, "system:node:"+n.Name, "system:nodes")
+		if options.Proxy != nil {
+			identity.Host = startProxy(t, rest.CopyConfig(identity), options.Proxy)
+		}
+		n.APIServer = identity.Host
 		n.Flags = append(n.Flags, "--kubeconfig="+writeKubeconfig(t, filepath.Join(m.Dir, "kubeconfig"), identity))
 		c.nodesByName.Store(n.Name, n)
 	}

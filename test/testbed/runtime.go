@@ -109,7 +109,7 @@ func newRuntime(t TB, m *machine, version Containerd, network Network) *Runtime 
 		cniTemplate = writeFile(t, filepath.Join(dir, "cni.template"), cniConfig(m.name, "{{.PodCIDR}}"))
 	}
 	writeFile(t, r.configFile(), fmt.Appendf(nil, containerdConfig,
-		dir, PauseImage, m.ip, filepath.Dir(tool(t, "cni/bridge")), cniTemplate, registryHostsDir(), !inGuest(), m.systemd))
+		dir, PauseImage, m.ip, filepath.Dir(tool(t, "cni/bridge")), cniTemplate, registryHostsDir(), !InGuest(), m.systemd))
 
 	conn, err := grpc.NewClient(r.Endpoint,
 		grpc.WithTransportCredentials(insecure.NewCredentials()),

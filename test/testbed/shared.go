@@ -12,7 +12,7 @@ var (
 func SharedCluster(t TB) *Cluster {
 	t.Helper()
 	return sharedCluster.get(t, func(t TB) *Cluster {
-		if inGuest() {
+		if InGuest() {
 			return clusterAt(t, "cluster", bed.hostClusterIP)
 		}
 		return NewCluster(t, ClusterOptions{})

@@ -24,7 +24,8 @@ import (
 )
 
 var (
-	faultCount = flag.Int("faults", 17, "how many faults to inject, at least")
+	faultCount = flag.Int("faults", 21, "how many faults to inject, at least")
+	guest      = flag.Bool("guest", false, "run in an emulated machine, whose clock can be set")
 	seed       = flag.Uint64("seed", 1, "what chooses the faults, their timing and the pods")
 )
 
@@ -34,7 +35,12 @@ const (
 	runtimeTimeout = 4 * time.Second
 )
 
-func TestMain(m *testing.M) { testbed.Main(m) }
+func TestMain(m *testing.M) {
+	if flag.Parse(); *guest || testbed.InGuest() {
+		testbed.MainInGuest(m)
+	}
+	testbed.Main(m)
+}
 
 // world is a node, its pods, and the test that upsets them.
 type world struct {
@@ -43,8 +49,11 @@ type world struct {
 	dice, faultDice *rand.Rand
 	node            *testbed.Node
 	plugin          *plugin
-	scraper         *http.Client
-	journal         string // a directory in which each container marks each of its runs
+	proxy           *proxy
+	// clockOffset is how far the clock is from the true time.
+	clockOffset time.Duration
+	scraper     *http.Client
+	journal     string // a directory in which each container marks each of its runs
 
 	made          int
 	live, deleted []*testbed.Pod
@@ -54,15 +63,24 @@ type world struct {
 
 func TestChaos(t *testing.T) {
 	testbed.DiffersFromKubelet(t, "the kubelet flaps readiness as it starts, and stops at a damaged state file")
-	node := testbed.NewCluster(t, testbed.ClusterOptions{}).AddNode(t, testbed.NodeOptions{Stopped: true, Config: func(c *kubeletconfig.KubeletConfiguration) {
+	var cluster *testbed.Cluster
+	if testbed.InGuest() {
+		cluster = testbed.SharedCluster(t)
+	} else {
+		cluster = testbed.NewCluster(t, testbed.ClusterOptions{})
+	}
+	proxy := new(proxy)
+	node := cluster.AddNode(t, testbed.NodeOptions{Stopped: true, Proxy: proxy.wrap, Config: func(c *kubeletconfig.KubeletConfiguration) {
 		c.CPUManagerPolicy, c.KubeReserved = "static", map[string]string{"cpu": "100m"}
-		c.RuntimeRequestTimeout.Duration = runtimeTimeout
+		if !testbed.InGuest() { // There, any call may take that long.
+			c.RuntimeRequestTimeout.Duration = runtimeTimeout
+		}
 	}})
 	check.Must(t, os.MkdirAll(node.RootDir, 0o750))
 	check.Must(t, syscall.Mount("tmpfs", node.RootDir, "tmpfs", 0, fmt.Sprint("size=", rootSize)))
 	node.StartAgent(t)
 	node.WaitReady(t)
-	w := &world{T: t, node: node, plugin: startPlugin(t, node), journal: testbed.HostDir(t)}
+	w := &world{T: t, node: node, proxy: proxy, plugin: startPlugin(t, node), journal: testbed.HostDir(t)}
 	w.dice, w.faultDice = rand.New(rand.NewPCG(*seed, 0)), rand.New(rand.NewPCG(*seed, 1))
 	w.scraper = node.HTTPClient(t, "admin", "system:masters")
 
@@ -86,9 +104,9 @@ func TestChaos(t *testing.T) {
 	}
 	// Dealing from a deck brings every fault up even in a short run. The agent outlives
 	// the last deck, or its end would hide what the other faults make it leak.
-	sparing := slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return f.name == agentKilled })
+	sparing := slices.DeleteFunc(possibleFaults(), func(f fault) bool { return f.name == agentKilled })
 	for injected+len(sparing) < *faultCount && !t.Failed() {
-		playDeck(slices.Clone(faults))
+		playDeck(possibleFaults())
 	}
 	playDeck(sparing)
 	slices.Sort(settling)

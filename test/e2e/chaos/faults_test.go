@@ -9,7 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
+	"time"
 
+	"github.com/nodekit/nodekit/test/testbed"
 	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
@@ -21,7 +23,20 @@ type fault struct {
 	begin  func(*world) (end func())
 }
 
-const agentKilled = "agent killed"
+const (
+	agentKilled      = "agent killed"
+	apiServerStopped = "API server stopped"
+	clockJumped      = "clock jumped"
+)
+
+// possibleFaults leaves out what is not the test's own: the host's clock, or a guest's API server.
+func possibleFaults() []fault {
+	impossible := clockJumped
+	if testbed.InGuest() {
+		impossible = apiServerStopped
+	}
+	return slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return f.name == impossible })
+}
 
 // faults that overlap begin in this order, and end in reverse.
 var faults = []fault{
@@ -44,19 +59,38 @@ var faults = []fault{
 			w.node.Runtime.Thaw(w)
 		}
 	}},
-	{"API server stopped", "API server", func(w *world) func() {
+	{apiServerStopped, "API server", func(w *world) func() {
 		w.node.Cluster.StopAPIServer(w)
 		return func() { w.node.Cluster.StartAPIServer(w) }
 	}},
 	{"API server cut off", "network", func(w *world) func() {
-		server, err := url.Parse(w.node.Cluster.Config.Host)
+		server, err := url.Parse(w.node.APIServer)
 		check.Must(w.T, err)
 		firewall := func(action string) {
-			_, err := w.node.Command("iptables", "--wait", action, "OUTPUT", "--destination", server.Hostname(), "--jump", "DROP")
+			_, err := w.node.Command("iptables", "--wait", action, "OUTPUT", "--destination", server.Hostname(), "-p", "tcp", "--dport", server.Port(), "--jump", "DROP")
 			check.Must(w.T, err)
 		}
 		firewall("--insert")
 		return func() { firewall("--delete") }
+	}},
+	{"proxy lies", "proxy", func(w *world) func() {
+		w.proxy.lies.Store(true)
+		w.proxy.cutWatches()
+		return func() {
+			w.pause(2 * time.Second)
+			w.proxy.lies.Store(false)
+		}
+	}},
+	{"proxy loses answers", "proxy", func(w *world) func() {
+		w.proxy.losesAnswers.Store(true)
+		return func() { w.proxy.losesAnswers.Store(false) }
+	}},
+	{clockJumped, "clock", func(w *world) func() {
+		// It stays where it has jumped to, within hours of the true time.
+		jump := time.Duration(w.faultDice.IntN(9)-4)*time.Hour + time.Minute - w.clockOffset
+		testbed.JumpClock(w, jump)
+		w.clockOffset += jump
+		return func() {}
 	}},
 	{"plugin hung", "plugin", func(w *world) func() {
 		w.plugin.hung.Store(true)

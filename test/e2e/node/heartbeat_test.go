@@ -4,6 +4,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -148,13 +150,25 @@ func TestNodeLife(t *testing.T) {
 		check.Equal(t, "the node", node.Object(t), before)
 	})
 
-	t.Run("registers again when deleted", func(t *testing.T) {
-		testbed.DiffersFromKubelet(t, "the kubelet registers only when it starts")
-		old := node.Object(t).UID
-		check.Must(t, node.Cluster.Client.CoreV1().Nodes().Delete(t.Context(), node.Name, metav1.DeleteOptions{}))
-		got := node.Wait(t, "back and Ready", func(n *v1.Node) bool { return n.UID != old && testbed.IsNodeReady(n) })
-		check.Equal(t, "taints", got.Spec.Taints, taints)
-		check.Equal(t, "other's label", got.Labels["example.com/team"], "")
+	t.Run("stays away when deleted, until it restarts", func(t *testing.T) {
+		nodes := node.Cluster.Client.CoreV1().Nodes()
+		check.Must(t, nodes.Delete(t.Context(), node.Name, metav1.DeleteOptions{}))
+		// An agent that has run a new pod has had time to register.
+		static := testbed.NewPod("later", testbed.Idle("main"))
+		node.WriteManifest(t, static)
+		testbed.Eventually(t, "a static pod to run", func(context.Context) error {
+			if len(node.Runtime.Containers(t, "")) == 0 {
+				return errors.New("there is no container")
+			}
+			return nil
+		})
+		if _, err := nodes.Get(t.Context(), node.Name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+			t.Errorf("reading the Node gives %v", err)
+		}
+
+		node.StopAgent(t)
+		node.StartAgent(t)
+		check.Equal(t, "taints", node.WaitReady(t).Spec.Taints, taints)
 		waitRenewals(t, node, 1)
 	})
 }
