@@ -78,7 +78,7 @@ func issue(ca *Pair, template *x509.Certificate) (*Pair, error) {
 		ca = &Pair{cert: template, key: key}
 	}
 	template.KeyUsage |= x509.KeyUsageDigitalSignature
-	template.NotBefore = time.Now().Add(-time.Hour)
+	template.NotBefore = time.Now().Add(-24 * time.Hour)
 	template.NotAfter = time.Now().AddDate(1, 0, 0)
 	certDER, err := x509.CreateCertificate(rand.Reader, template, ca.cert, key.Public(), ca.key)
 	if err != nil {
