@@ -3,6 +3,7 @@ package lifecycle_test
 import (
 	"context"
 	"errors"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -163,5 +164,34 @@ func TestStartThatCompletesDuringTheRelease(t *testing.T) {
 		r.tamperWith(pod, "a", func(_ *simPod, c *nodekit.ContainerState) { c.Phase = nodekit.ContainerRunning })
 		r.advance(time.Minute)
 		r.wantGone(pod)
+	})
+}
+
+func TestChurnDoesNotHastenTheRuntimesRetries(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		var attempts atomic.Int32
+		r.before = func(_ context.Context, call string, _ types.UID) error {
+			if call != "sandbox" {
+				return nil
+			}
+			attempts.Add(1)
+			return errors.New("no address is free")
+		}
+		r.start()
+		pod := r.create(newPod("p", always, container("a")))
+		for i := range 50 {
+			r.options.Control.Wake(pod.UID)
+			r.edit(pod, func(pod *v1.Pod) { pod.Annotations = map[string]string{"n": strconv.Itoa(i)} })
+			r.advance(second / 2)
+		}
+		churned := attempts.Load()
+		if churned < 5 || churned > 10 {
+			t.Errorf("there were %d attempts in 25 s", churned)
+		}
+		r.options.Control.WakeAll()
+		r.advance(0)
+		if attempts.Load() != churned+1 {
+			t.Error("a change of the network did not end the wait")
+		}
 	})
 }

@@ -8,7 +8,8 @@
 //	go sources.Run(ctx)
 //
 // The two halves are independent. Static pods start, change and end while the
-// API server is away, which is what lets the API server be one of them.
+// API server is away, which is what lets the API server be one of them. Each watch of
+// that server follows a list of its own, so a restore of etcd from a backup is noticed.
 //
 // # Manifests
 //
@@ -36,6 +37,7 @@
 //     are new, the one with the shorter name gets it.
 //   - An editor may rename the file to a backup and write it anew. A file that is
 //     deleted or moved away and then put back does restart its pod.
+//   - The whole directory may be replaced, or be missing for 20 seconds.
 //
 // # Mirror pods
 //

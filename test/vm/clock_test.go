@@ -7,10 +7,13 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodekit/nodekit/test/testbed"
 	"github.com/nodekit/nodekit/test/testbed/check"
@@ -54,4 +57,31 @@ func TestClockJumps(t *testing.T) {
 	setBack = true
 	crasher.WaitContainer(t, "main", "restarted", func(s v1.ContainerStatus) bool { return s.RestartCount > waiting.RestartCount })
 	check.Equal(t, "the server's restarts", testbed.ContainerStatus(server.WaitReady(t), "main").RestartCount, 0)
+}
+
+func TestJumpBringsTheCertificatesRenewalForward(t *testing.T) {
+	testbed.DiffersFromKubelet(t, "the kubelet sleeps until the time that it first worked out")
+	cluster := testbed.SharedCluster(t)
+	node := cluster.AddNode(t, testbed.NodeOptions{Stopped: true, Flags: []string{"--rotate-certificates"}})
+	user := "system:node:" + node.Name
+	identity := cluster.ConfigFor(t, user, "system:nodes")
+	testbed.WriteFile(t, filepath.Join(node.RootDir, "pki/kubelet-client-current.pem"), string(identity.CertData)+string(identity.KeyData))
+	node.StartAgent(t)
+	node.WaitReady(t)
+	findRequest := func(ctx context.Context) error {
+		list, err := cluster.Client.CertificatesV1().CertificateSigningRequests().List(ctx, metav1.ListOptions{})
+		isOurs := func(r certificatesv1.CertificateSigningRequest) bool { return r.Spec.Username == user }
+		if err == nil && !slices.ContainsFunc(list.Items, isOurs) {
+			return errors.New("there is none")
+		}
+		return err
+	}
+	if findRequest(t.Context()) == nil {
+		t.Fatal("a new certificate was renewed")
+	}
+
+	const mostOfItsLife = 350 * 24 * time.Hour
+	testbed.JumpClock(t, mostOfItsLife)
+	defer testbed.JumpClock(t, -mostOfItsLife)
+	testbed.Eventually(t, "a request for a certificate", findRequest)
 }
