@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
@@ -134,4 +135,16 @@ func TestTLSSettings(t *testing.T) {
 	if _, err := handshake(r.start(), tls.VersionTLS12); err == nil {
 		t.Error("TLS 1.2 is accepted below tlsMinVersion")
 	}
+}
+
+func TestSelfSignedCertificateIsReplacedOnceItExpires(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.options.Config.TLSCertFile, r.options.Config.TLSPrivateKeyFile = "", ""
+		defer r.start().stop()
+		time.Sleep(time.Until(r.served().NotAfter) + time.Hour)
+		if expires := r.served().NotAfter; expires.Before(time.Now()) {
+			t.Errorf("the certificate expired at %v", expires)
+		}
+	})
 }

@@ -171,7 +171,7 @@ func TestChurnDoesNotHastenTheRuntimesRetries(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		var attempts atomic.Int32
 		r.before = func(_ context.Context, call string, _ types.UID) error {
-			if call != "sandbox" {
+			if call != "run sandbox" {
 				return nil
 			}
 			attempts.Add(1)

@@ -293,3 +293,31 @@ func TestPodKeepsItsHandlerWhileItsClassCannotBeRead(t *testing.T) {
 	check.Must(t, hook.CleanUpPod(t.Context(), nodekit.EndArgs{UID: pod.UID}))
 	check.Equal(t, "for the next pod", handler(), "none")
 }
+
+func TestOnlyANewKeyWakesAPod(t *testing.T) {
+	withRig(t, nil, func(t *testing.T, r *rig) {
+		r.put("1", false)
+		r.prepare("a", "app")
+		update := func(edit func(*v1.Secret)) (told, woken int) {
+			secrets := r.client.CoreV1().Secrets("shop")
+			secret, err := secrets.Get(t.Context(), "app", metav1.GetOptions{})
+			check.Must(t, err)
+			edit(secret)
+			_, err = secrets.Update(t.Context(), secret, metav1.UpdateOptions{})
+			check.Must(t, err)
+			return len(r.take(&r.changed)), len(r.take(&r.woken))
+		}
+		r.take(&r.woken)
+		for _, c := range []struct {
+			edit func(*v1.Secret)
+			want [2]int
+		}{
+			{func(s *v1.Secret) { s.Annotations = map[string]string{"a": "1"} }, [2]int{0, 0}},
+			{func(s *v1.Secret) { s.Data["key"] = []byte("2") }, [2]int{1, 0}},
+			{func(s *v1.Secret) { s.Data["other"] = nil }, [2]int{1, 1}},
+		} {
+			told, woken := update(c.edit)
+			check.Equal(t, "pods told and woken", [2]int{told, woken}, c.want)
+		}
+	})
+}

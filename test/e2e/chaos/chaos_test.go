@@ -25,6 +25,7 @@ import (
 
 var (
 	faultCount = flag.Int("faults", 21, "how many faults to inject, at least")
+	overlap    = flag.Int("overlap", 3, "how many faults may be under way at once")
 	guest      = flag.Bool("guest", false, "run in an emulated machine, whose clock can be set")
 	seed       = flag.Uint64("seed", 1, "what chooses the faults, their timing and the pods")
 )
@@ -94,7 +95,7 @@ func TestChaos(t *testing.T) {
 	injected := 0
 	playDeck := func(deck []fault) {
 		for w.faultDice.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] }); len(deck) > 0 && !t.Failed(); {
-			count := min(1+w.faultDice.IntN(3), len(deck))
+			count := min(1+w.faultDice.IntN(*overlap), len(deck))
 			w.churn()
 			injected += w.upset(deck[:count])
 			deck = deck[count:]
