@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"time"
 
@@ -55,7 +54,7 @@ type Handler interface {
 var errNoHandler = errors.New("this node does not support plugins of that type")
 
 // serve keeps the plugin behind a socket registered until ctx ends.
-func (w *Watcher) serve(ctx context.Context, socket string, file fs.FileInfo) {
+func (w *Watcher) serve(ctx context.Context, socket string, file socketFile) {
 	log := logr.FromContextOrDiscard(ctx).WithValues("socket", socket)
 	ctx = logr.NewContext(ctx, log)
 	if err := unixsocket.Check(socket); err != nil {
@@ -85,7 +84,7 @@ func (w *Watcher) serve(ctx context.Context, socket string, file fs.FileInfo) {
 }
 
 // register makes one attempt. If that succeeds, it returns only when ctx ends.
-func (w *Watcher) register(ctx context.Context, socket string, file fs.FileInfo) error {
+func (w *Watcher) register(ctx context.Context, socket string, file socketFile) error {
 	conn, err := localgrpc.NewClient(socket)
 	if err != nil {
 		return err
@@ -97,7 +96,7 @@ func (w *Watcher) register(ctx context.Context, socket string, file fs.FileInfo)
 		return err
 	}
 	// A successor may have answered before the watcher has seen it. It gets a session of its own.
-	if now, err := os.Stat(socket); err != nil || !sameSocket(file, now) {
+	if now, err := os.Stat(socket); err != nil || !sameSocket(file.info, now) {
 		return errors.New("the socket has been replaced or removed")
 	}
 	handler, ok := w.handlers[Type(info.GetType())]
@@ -105,7 +104,7 @@ func (w *Watcher) register(ctx context.Context, socket string, file fs.FileInfo)
 		err := fmt.Errorf("%q is a %q: %w", info.GetName(), info.GetType(), errNoHandler)
 		return errors.Join(err, notify(ctx, client, err))
 	}
-	plugin := Plugin{Name: info.GetName(), Endpoint: info.GetEndpoint(), Versions: info.GetSupportedVersions(), Since: file.ModTime()}
+	plugin := Plugin{Name: info.GetName(), Endpoint: info.GetEndpoint(), Versions: info.GetSupportedVersions(), Since: file.since}
 	if plugin.Endpoint == "" {
 		plugin.Endpoint = socket
 	}

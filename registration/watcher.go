@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -108,9 +109,18 @@ func (w *Watcher) scan(events *fsnotify.Watcher) (map[string]fs.FileInfo, error)
 
 // sessions has a goroutine for each socket.
 type sessions struct {
-	serve    func(ctx context.Context, socket string, file fs.FileInfo)
+	serve    func(ctx context.Context, socket string, file socketFile)
 	bySocket map[string]*session
 	running  sync.WaitGroup
+	// newest is the latest since of any socket so far.
+	newest time.Time
+}
+
+// socketFile is a socket as it was found.
+type socketFile struct {
+	info fs.FileInfo
+	// since is when it was made, but later than those of earlier scans even if the clock was set back.
+	since time.Time
 }
 
 type session struct {
@@ -135,10 +145,15 @@ func (s *sessions) match(ctx context.Context, found map[string]fs.FileInfo, comp
 		default: // A successor will have to wait for it.
 		}
 	}
+	earliest := s.newest.Add(time.Nanosecond)
 	for path, file := range found {
 		old := s.bySocket[path]
 		if old != nil && sameSocket(old.file, file) {
 			continue
+		}
+		since := slices.MaxFunc([]time.Time{file.ModTime(), earliest}, time.Time.Compare)
+		if since.After(s.newest) {
+			s.newest = since
 		}
 		ctx, cancel := context.WithCancel(ctx)
 		next := &session{file: file, cancel: cancel, done: make(chan struct{})}
@@ -149,7 +164,7 @@ func (s *sessions) match(ctx context.Context, found map[string]fs.FileInfo, comp
 				old.cancel()
 				<-old.done
 			}
-			s.serve(ctx, path, file)
+			s.serve(ctx, path, socketFile{file, since})
 		})
 	}
 }

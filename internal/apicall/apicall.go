@@ -24,7 +24,7 @@ func IsAbsent(err error) bool {
 }
 
 // shortRun is how many requests get the least time, after the most was not enough.
-const shortRun = 30
+const shortRun = 3
 
 // Timeout is the time that one loop gives its requests. It starts short, so that a dead
 // connection is soon given up, and grows if requests need that.

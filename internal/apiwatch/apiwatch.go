@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -18,11 +19,15 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/nodekit/nodekit/internal/apicall"
+	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/backoff"
 )
 
-// steadyAfter is how long a watch must last for its end to be no failure.
-const steadyAfter = time.Minute
+const (
+	// steadyAfter is how long a watch must last for its end to be no failure.
+	steadyAfter  = time.Minute
+	relistSpread = 3 * time.Second
+)
 
 // Client is a typed client whose lists are of type L.
 type Client[L runtime.Object] interface {
@@ -63,6 +68,10 @@ func Follow[L runtime.Object](ctx context.Context, client Client[L], store cache
 		}
 		if time.Since(began) > steadyAfter {
 			retries.Reset()
+			// A server that restarts breaks every node's watches at the same moment.
+			if opts.Thrifty {
+				_ = background.Sleep(ctx, rand.N(relistSpread))
+			}
 		}
 		if retries.Wait(ctx) != nil {
 			return

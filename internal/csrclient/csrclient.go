@@ -3,10 +3,14 @@
 package csrclient
 
 import (
+	"context"
 	"k8s.io/client-go/kubernetes"
 	certificatesv1 "k8s.io/client-go/kubernetes/typed/certificates/v1"
 	certificatesv1beta1 "k8s.io/client-go/kubernetes/typed/certificates/v1beta1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/certificate"
+
+	"github.com/nodekit/nodekit/internal/wallclock"
 )
 
 type client struct {
@@ -35,4 +39,23 @@ func (c client) CertificatesV1() certificatesv1.CertificatesV1Interface { return
 
 func (c client) CertificatesV1beta1() certificatesv1beta1.CertificatesV1beta1Interface {
 	return c.v1beta1
+}
+
+// AwaitOversleep returns nil once the clock has jumped so far that a certificate manager
+// which was started now must be replaced, or else ctx's error. A manager works out just
+// once how long to sleep until the renewal. A new one drops a request that awaits approval.
+func AwaitOversleep(ctx context.Context, store certificate.Store) error {
+	began := wallclock.Now(ctx)
+	for wallclock.Now(ctx).AwaitJump(ctx) == nil {
+		current, err := store.Current()
+		if err != nil {
+			continue
+		}
+		// A renewal is due by nine tenths of the life, so half of the rest can be spared.
+		life := current.Leaf.NotAfter.Sub(current.Leaf.NotBefore)
+		if began.Drift(ctx).Abs() > life/20 {
+			return nil
+		}
+	}
+	return ctx.Err()
 }

@@ -45,6 +45,11 @@ func (i Instant) Age(ctx context.Context) time.Duration {
 	return max(time.Since(i.timers), now(ctx).Sub(i.wall))
 }
 
+// Drift is the sum of the wall clock's jumps since the instant.
+func (i Instant) Drift(ctx context.Context) time.Duration {
+	return now(ctx).Sub(i.wall) - time.Since(i.timers)
+}
+
 // AwaitJump returns nil when the wall clock has jumped since the instant, in either
 // direction, or else ctx's error.
 func (i Instant) AwaitJump(ctx context.Context) error {
@@ -54,7 +59,7 @@ func (i Instant) AwaitJump(ctx context.Context) error {
 		if err := background.Sleep(ctx, wait); err != nil {
 			return err
 		}
-		if drift := now(ctx).Sub(i.wall) - time.Since(i.timers); drift.Abs() >= minJump {
+		if i.Drift(ctx).Abs() >= minJump {
 			return nil
 		}
 	}

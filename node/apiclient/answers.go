@@ -1,49 +1,101 @@
 package apiclient
 
 import (
-	"bufio"
 	"bytes"
+	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
+	"regexp"
 	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// kindWithin is how far into its JSON an object names its kind or version.
-const kindWithin = 512
+// answerTimeout outlasts the minute after which the API server gives up by itself.
+const answerTimeout = 65 * time.Second
 
-var errNotAnObject = errors.New("the answer is no Kubernetes object, and may be a proxy's")
+var (
+	errUnanswered  = errors.New("the request was never answered")
+	errNotAnObject = errors.New("the answer is not the object that was asked for, and may be a proxy's")
 
-// objectsOnly fails a success whose JSON is no API object. client-go would decode {} as
-// an empty list, and the node would stop every pod.
-type objectsOnly struct{ next http.RoundTripper }
+	// objectPath matches the requests for objects that the node's own parts make.
+	objectPath = regexp.MustCompile(`/(api|apis/(authentication|authorization|coordination|node|resource)\.k8s\.io)/v1/` +
+		`(namespaces/[^/]+/)?[a-z]+(/[^/]+(/status|/token)?)?$`)
+)
 
-func (o objectsOnly) WrappedRoundTripper() http.RoundTripper { return o.next }
+// checkedTransport fails the requests that a proxy has swallowed, or answered with a
+// success of its own.
+type checkedTransport struct{ next http.RoundTripper }
 
-func (o objectsOnly) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := o.next.RoundTrip(request)
-	if err != nil || response.StatusCode >= http.StatusMultipleChoices || !asksForObject(request) {
-		return response, err
+func (t checkedTransport) WrappedRoundTripper() http.RoundTripper { return t.next }
+
+func (t checkedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	if !objectPath.MatchString(request.URL.Path) {
+		return t.next.RoundTrip(request)
 	}
-	// With no type, client-go goes by what it asked for, and protobuf fails by itself.
-	if !strings.HasPrefix(response.Header.Get("Content-Type"), "application/json") {
+	ctx, cancel := context.WithCancelCause(request.Context())
+	overdue := time.AfterFunc(answerTimeout, func() { cancel(errUnanswered) })
+	finish := func() {
+		overdue.Stop()
+		cancel(nil)
+	}
+	response, err := t.next.RoundTrip(request.WithContext(ctx))
+	if err != nil {
+		finish()
+		return nil, err
+	}
+	response.Body = finishingBody{response.Body, finish}
+	if request.URL.Query().Has("watch") {
+		overdue.Stop()
 		return response, nil
 	}
-	body := bufio.NewReaderSize(response.Body, kindWithin)
-	start, _ := body.Peek(kindWithin) // The reader of the body gets any error again.
-	if !bytes.Contains(start, []byte(`"kind"`)) && !bytes.Contains(start, []byte(`"apiVersion"`)) {
-		return nil, errors.Join(errNotAnObject, response.Body.Close())
+	if err := checkObject(request.Method, response); err != nil {
+		return nil, err
 	}
-	response.Body = struct {
-		io.Reader
-		io.Closer
-	}{body, response.Body}
 	return response, nil
 }
 
-// asksForObject reports whether a typed client waits for one object or list.
-func asksForObject(request *http.Request) bool {
-	isTyped := strings.Contains(request.Header.Get("Accept"), "protobuf")
-	isAPI := strings.Contains(request.URL.Path, "/api/") || strings.Contains(request.URL.Path, "/apis/")
-	return isTyped && isAPI && !request.URL.Query().Has("watch") && !strings.Contains(request.URL.Path, "/proxy")
+type finishingBody struct {
+	io.ReadCloser
+	finish func()
+}
+
+func (b finishingBody) Close() error {
+	defer b.finish()
+	return b.ReadCloser.Close()
+}
+
+// checkObject fails a success whose text is no API object. client-go would decode {} as
+// an empty list, and the node would stop every pod. Protobuf fails by itself, and
+// YAML is never asked for.
+func checkObject(method string, response *http.Response) error {
+	contentType := strings.ToLower(response.Header.Get("Content-Type"))
+	isText := strings.Contains(contentType, "json") || strings.Contains(contentType, "yaml")
+	if !isText || response.StatusCode >= http.StatusMultipleChoices {
+		return nil
+	}
+	body, err := io.ReadAll(response.Body)
+	if err := errors.Join(err, response.Body.Close()); err != nil {
+		return err
+	}
+	response.Body = io.NopCloser(bytes.NewReader(body))
+	var object struct {
+		Kind     string          `json:"kind"`
+		Metadata metav1.ListMeta `json:"metadata"`
+	}
+	switch err := json.Unmarshal(body, &object); {
+	case err != nil, object.Kind == "":
+		return errNotAnObject
+	case method == http.MethodDelete: // It may be answered with a Status.
+		return nil
+	case object.Kind == "Status":
+		return errNotAnObject
+	case method != http.MethodPost && object.Metadata.ResourceVersion == "": // Reviews and tokens are not stored.
+		return errNotAnObject
+	default:
+		return nil
+	}
 }

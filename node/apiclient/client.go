@@ -98,7 +98,7 @@ func New(nodeName string, opts Options) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("kubeconfig %s: %w", opts.Kubeconfig, err)
 	}
-	c.config.Transport = objectsOnly{transport}
+	c.config.Transport = checkedTransport{transport}
 	return c, nil
 }
 

@@ -16,7 +16,6 @@ import (
 	"k8s.io/client-go/util/certificate"
 
 	"github.com/nodekit/nodekit/internal/csrclient"
-	"github.com/nodekit/nodekit/internal/wallclock"
 )
 
 // pairName starts the names of the certificate files.
@@ -61,13 +60,15 @@ func (id *identity) maintain(ctx context.Context, own *rest.Config) error {
 	return nil
 }
 
-// manageUntilClockJumps runs one manager. That works out just once how long to sleep
-// until the renewal, so it would sleep through an expiry that a jump has brought closer.
+// manageUntilClockJumps runs one manager, for as long as it keeps time.
 func (id *identity) manageUntilClockJumps(ctx context.Context, own *rest.Config) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	began := wallclock.Now(ctx)
-	manager, err := id.newManager(ctx, own)
+	files, err := certificate.NewFileStoreWithLogger(logr.FromContextOrDiscard(ctx).V(2), pairName, id.opts.CertDir, id.opts.CertDir, "", "")
+	if err != nil {
+		return err
+	}
+	manager, err := id.newManager(ctx, own, files)
 	if err != nil {
 		return err
 	}
@@ -75,16 +76,12 @@ func (id *identity) manageUntilClockJumps(ctx context.Context, own *rest.Config)
 		id.use(cert)
 	}
 	manager.Start()
-	_ = began.AwaitJump(ctx) // The caller looks at ctx.
+	_ = csrclient.AwaitOversleep(ctx, files) // The caller looks at ctx.
 	return nil
 }
 
-func (id *identity) newManager(ctx context.Context, own *rest.Config) (certificate.Manager, error) {
+func (id *identity) newManager(ctx context.Context, own *rest.Config, files certificate.Store) (certificate.Manager, error) {
 	log := logr.FromContextOrDiscard(ctx)
-	files, err := certificate.NewFileStoreWithLogger(log.V(2), pairName, id.opts.CertDir, id.opts.CertDir, "", "")
-	if err != nil {
-		return nil, err
-	}
 	config := &certificate.Config{
 		Ctx:  &ctx,
 		Name: "client certificate",

@@ -40,7 +40,11 @@ func (h *Heartbeat) keepLease(ctx context.Context) {
 			continue
 		}
 		lease = nil
-		// One lost answer is no reason to break every watch of the node.
+		// One lost answer is no reason to break every watch of the node. But the second must
+		// be given up in time to connect afresh before the lease runs out.
+		if unanswered == 1 {
+			timeout = apicall.Timeout{Least: timeout.Least}
+		}
 		if unanswered >= 2 && ctx.Err() == nil && h.opts.OnUnreachable != nil {
 			h.opts.OnUnreachable()
 		}

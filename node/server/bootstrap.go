@@ -18,7 +18,6 @@ import (
 	"k8s.io/client-go/util/certificate"
 
 	"github.com/nodekit/nodekit/internal/csrclient"
-	"github.com/nodekit/nodekit/internal/wallclock"
 )
 
 // issuedCertificate is requested from the cluster, and kept in the kubelet's files.
@@ -40,35 +39,35 @@ func newIssuedCertificate(nodeName string, opts Options) (*issuedCertificate, er
 	return &issuedCertificate{nodeName: nodeName, opts: opts}, nil
 }
 
-// start replaces the manager whenever the clock jumps. One works out just once how long to
-// sleep until the renewal, so it would sleep through an expiry that a jump has brought closer.
+// start runs a manager, and replaces it if a jump of the clock would make it late.
 func (c *issuedCertificate) start(ctx context.Context) (func(), error) {
-	ctx, cancel := context.WithCancel(ctx)
-	var watching sync.WaitGroup
-	stop := func() {
-		cancel()
-		watching.Wait()
-	}
-	if err := c.replaceManager(ctx); err != nil {
-		return stop, err
-	}
-	watching.Go(func() {
-		wallclock.OnJump(ctx, func() {
-			if err := c.replaceManager(ctx); err != nil {
-				logr.FromContextOrDiscard(ctx).Error(err, "Could not judge the serving certificate by the new time")
-			}
-		})
-	})
-	return stop, nil
-}
-
-// replaceManager starts a manager that runs until ctx ends, and stops the last one.
-func (c *issuedCertificate) replaceManager(ctx context.Context) error {
 	dir, config, logger := c.opts.CertDir, c.opts.Config, logr.FromContextOrDiscard(ctx)
 	store, err := certificate.NewFileStoreWithLogger(logger, "kubelet-server", dir, dir, config.TLSCertFile, config.TLSPrivateKeyFile)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	if err := c.replaceManager(ctx, store); err != nil {
+		cancel()
+		return nil, err
+	}
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		for csrclient.AwaitOversleep(ctx, store) == nil {
+			if err := c.replaceManager(ctx, store); err != nil {
+				logger.Error(err, "Could not judge the serving certificate by the new time")
+			}
+		}
+	})
+	return func() {
+		cancel()
+		watching.Wait()
+	}, nil
+}
+
+// replaceManager starts a manager that runs until ctx ends, and stops the last one.
+func (c *issuedCertificate) replaceManager(ctx context.Context, store certificate.FileStore) error {
+	logger := logr.FromContextOrDiscard(ctx)
 	// The manager would refuse to start, and so keep the node's pods from running.
 	if _, err := store.Current(); err != nil && os.Rename(store.CurrentPath(), store.CurrentPath()+".damaged") == nil {
 		logger.Error(err, "Set aside a damaged serving certificate", "path", store.CurrentPath())

@@ -124,7 +124,9 @@ func doubtAbout(pod *v1.Pod, node *v1.Node) time.Duration {
 		return 0
 	case node.UID == "":
 		return nodeLag
+	case seen.After(time.Now()): // The clock has been set back.
+		return 0
 	default:
-		return min(time.Until(seen.Add(nodeLag)), nodeLag)
+		return time.Until(seen.Add(nodeLag))
 	}
 }

@@ -180,15 +180,18 @@ func TestChurnDoesNotHastenTheRuntimesRetries(t *testing.T) {
 		r.start()
 		pod := r.create(newPod("p", always, container("a")))
 		for i := range 50 {
-			r.options.Control.Wake(pod.UID)
-			r.edit(pod, func(pod *v1.Pod) { pod.Annotations = map[string]string{"n": strconv.Itoa(i)} })
+			r.control.Wake(pod.UID)
+			r.edit(pod, func(next *v1.Pod) {
+				next.Annotations = map[string]string{"n": strconv.Itoa(i)}
+				next.Generation = pod.Generation // The API server counts only changes of the spec.
+			})
 			r.advance(second / 2)
 		}
 		churned := attempts.Load()
 		if churned < 5 || churned > 10 {
 			t.Errorf("there were %d attempts in 25 s", churned)
 		}
-		r.options.Control.WakeAll()
+		r.control.WakeAll()
 		r.advance(0)
 		if attempts.Load() != churned+1 {
 			t.Error("a change of the network did not end the wait")

@@ -92,7 +92,8 @@ func (c *Cache) Run(ctx context.Context) error {
 }
 
 // OnChange adds a function that is called for a pod when one of its ConfigMaps
-// or Secrets has appeared, changed or gone. The function must not block.
+// or Secrets has appeared, changed, or been gone for five seconds.
+// The function must not block.
 func (c *Cache) OnChange(listener func(pod types.UID)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

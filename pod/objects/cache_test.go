@@ -143,6 +143,8 @@ func TestChangesReachOnlyThePodsConcerned(t *testing.T) {
 			check.Equal(t, "pods woken", r.take(&r.woken), []types.UID{"a"})
 		}
 		check.Must(t, r.client.CoreV1().Secrets("shop").Delete(t.Context(), "app", metav1.DeleteOptions{}))
+		check.Equal(t, "pods told at once", r.take(&r.changed), nil)
+		time.Sleep(deletionGrace)
 		check.Equal(t, "pods told of the deletion", r.take(&r.changed), []types.UID{"a"})
 		check.Equal(t, "value", r.value(), `secret "app" not found`)
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"maps"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -90,6 +91,10 @@ func (e *entry) set(object apiObject) {
 	if e.missed || gains(e.object, object) {
 		curedFor = changedFor
 	}
+	if e.object != nil && object == nil {
+		changedFor = nil
+		e.cache.watches.After(deletionGrace, func(context.Context) { e.announceIfAbsent() })
+	}
 	e.object, e.failure, e.missed = object, nil, false
 	if first {
 		close(e.listed)
@@ -100,6 +105,19 @@ func (e *entry) set(object apiObject) {
 	e.cache.mu.Unlock()
 
 	e.cache.announce(changedFor, curedFor)
+}
+
+// deletionGrace keeps an optional volume's files while its object is deleted and made anew.
+const deletionGrace = 5 * time.Second
+
+func (e *entry) announceIfAbsent() {
+	var pods []types.UID
+	e.cache.mu.Lock()
+	if e.object == nil {
+		pods = e.pods.UnsortedList()
+	}
+	e.cache.mu.Unlock()
+	e.cache.announce(pods, nil)
 }
 
 // sameData reports whether two objects, which may be nil, give pods the same. Their

@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/event"
@@ -22,9 +23,13 @@ import (
 // burstTime lets one scan serve the several notifications of one save.
 const burstTime = 20 * time.Millisecond
 
-// directoryGrace is how long the manifests' directory may be missing before its pods
-// stop. A new release often takes the place of the old in two steps.
-const directoryGrace = 20 * time.Second
+// A new release often takes the place of the old in several steps.
+const (
+	// directoryGrace is how long the manifests' directory may be missing before its pods stop.
+	directoryGrace = 20 * time.Second
+	// fillingGrace is how long a directory that has replaced another may lack a manifest.
+	fillingGrace = 5 * time.Second
+)
 
 // fileSource keeps the store up to date with the manifests. One goroutine uses it.
 type fileSource struct {
@@ -37,6 +42,10 @@ type fileSource struct {
 
 	// missingSince is zero while the directory exists.
 	missingSince time.Time
+	// replacedAt is when another directory was last found in its place.
+	replacedAt time.Time
+	// awaitsDirectory means that the last scan left the files unread for either reason.
+	awaitsDirectory bool
 
 	saved     map[string]*manifest    // in the state file, by path
 	published map[types.UID]*manifest // in the store
@@ -104,6 +113,9 @@ func (s *fileSource) run(ctx context.Context, synced func()) {
 				scanWithin(again)
 			}
 			// A saved copy must not start a pod whose file has changed or gone since.
+			if !started && s.awaitsDirectory {
+				continue
+			}
 			fill(&firstListed, now)
 			if wait := firstListed.Add(settleTime).Sub(now); again > 0 && wait > 0 {
 				scanWithin(wait)
@@ -143,10 +155,23 @@ func (s *fileSource) scan(now time.Time) (time.Duration, error) {
 			return 0, err
 		}
 	}
-	if wait := s.awaitDirectory(now); wait > 0 {
+	if s.watcher.takeReplacement() {
+		s.replacedAt = now
+	}
+	wait := max(s.awaitDirectory(now), s.awaitFiles(now, paths))
+	s.awaitsDirectory = wait > 0
+	if s.awaitsDirectory {
 		return min(wait, settleTime), nil
 	}
 	return s.tracker.scan(now, paths, readManifest), nil
+}
+
+// awaitFiles returns for how much longer a new directory may lack the old one's manifests.
+func (s *fileSource) awaitFiles(now time.Time, paths []string) time.Duration {
+	if sets.New(paths...).IsSuperset(sets.KeySet(s.tracker.files)) {
+		return 0
+	}
+	return s.replacedAt.Add(fillingGrace).Sub(now)
 }
 
 // awaitDirectory returns for how much longer the absence of the directory is ignored.

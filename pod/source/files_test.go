@@ -292,3 +292,22 @@ func TestStateFile(t *testing.T) {
 	_, err = open(`{"version": 2}`)
 	wantError(t, err, statefile.ErrNewer.Error())
 }
+
+func TestDirectoryMayBeReplacedInSteps(t *testing.T) {
+	r, path := startWithWeb(t)
+	dir := filepath.Dir(path)
+	check.Must(t, errors.Join(os.Rename(dir, filepath.Join(t.TempDir(), "old")), os.Mkdir(dir, 0o755)))
+	time.Sleep(4 * settleTime)
+	write(t, dir, filepath.Base(path), podText("web", "one"))
+	r.expectNothing()
+}
+
+func TestSavedCopyStartsNothingWhileTheDirectoryIsAway(t *testing.T) {
+	t.Parallel()
+	dir, state := filepath.Join(t.TempDir(), "manifests"), t.TempDir()
+	write(t, dir, "web.yaml", podText("web", "one"))
+	start(t, dir, state).stop()
+	check.Must(t, os.RemoveAll(dir))
+	time.AfterFunc(4*settleTime, func() { check.Must(t, os.Mkdir(dir, 0o755)) })
+	start(t, dir, state).expectNothing()
+}

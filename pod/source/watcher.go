@@ -29,6 +29,8 @@ type watcher struct {
 	justRenamed string
 	// dirLeft says the same of the directory, since the last scan.
 	dirLeft bool
+	// replaced means that cover has found another directory than the time before.
+	replaced, hasCovered bool
 }
 
 func newWatcher(log logr.Logger, root string) *watcher {
@@ -65,8 +67,10 @@ func (w *watcher) cover(manifests []string) (grew bool, err error) {
 	// Files that left with their whole directory were not taken out to restart their pods.
 	if w.dir != lastDir || w.dirLeft {
 		clear(w.left)
+		w.replaced = w.replaced || w.hasCovered
 		w.dirLeft = false
 	}
+	w.hasCovered = true
 	for _, path := range manifests {
 		w.follow(path)
 	}
@@ -91,6 +95,13 @@ func (w *watcher) cover(manifests []string) (grew bool, err error) {
 		grew = grew || !slices.Contains(watched, dir)
 	}
 	return grew, err
+}
+
+// takeReplacement reports whether the directory has been replaced since the last call.
+func (w *watcher) takeReplacement() bool {
+	replaced := w.replaced
+	w.replaced = false
+	return replaced
 }
 
 // follow adds path to the entries, and each link on the way from there.
