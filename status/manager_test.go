@@ -546,3 +546,16 @@ func TestOwnedConditionIsWritten(t *testing.T) {
 		}
 	})
 }
+
+func TestWriteThatARestoreHasLostIsMadeAgain(t *testing.T) {
+	withRig(t, status.Options{}, func(t *testing.T, r *rig) {
+		backup := r.api.get("pod").DeepCopy()
+		r.set(running("app", 0))
+		r.api.put(backup.DeepCopy())
+		r.Observe(backup) // It is older than the write, as the copy of a lagging watch would be.
+		synctest.Wait()
+		r.expect(nothingWritten, 1)
+		time.Sleep(time.Minute)
+		r.expect(isRunning, 2)
+	})
+}

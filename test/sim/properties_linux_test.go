@@ -18,16 +18,7 @@ import (
 func (w *world) checkSafety() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	var errs []error
-	for name, pod := range w.pods {
-		mayRunAgain := pod.kind == crasher || (pod.kind != payment && pod.disturbed)
-		for container, runs := range pod.runs {
-			if runs > 1 && !mayRunAgain {
-				errs = append(errs, fmt.Errorf("%s of %s ran %d times", container, name, runs))
-			}
-		}
-	}
-	return errors.Join(errs...)
+	return errors.Join(w.reruns...)
 }
 
 // checkAgreement returns each way in which the runtime, the disk or the API differs from the specs.

@@ -82,6 +82,10 @@ func (w *world) behavior(sandbox *runtimeapi.PodSandboxConfig, c *runtimeapi.Con
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		pod.runs[container]++
+		mayRunAgain := pod.kind == crasher || (pod.kind != payment && pod.disturbed)
+		if pod.runs[container] > 1 && !mayRunAgain {
+			w.reruns = append(w.reruns, fmt.Errorf("%s of %s ran again", container, name))
+		}
 	}
 	switch {
 	case pod.kind == job, pod.kind == payment:

@@ -49,6 +49,7 @@ type world struct {
 	faults int
 	log    []string
 	pods   map[string]*workload
+	reruns []error
 }
 
 func newWorld(t *testing.T, seed uint64) *world {
