@@ -46,7 +46,7 @@ func unevenSysfs() sysfs {
 	return s
 }
 
-func TestreadTopology(t *testing.T) {
+func TestReadTopology(t *testing.T) {
 	bare := sysfs{}
 	bare.put("cpu/online", "1-3")
 	bare.addCPU(1, -1, "1", "")
@@ -106,8 +106,8 @@ func TestBadTopology(t *testing.T) {
 	}
 }
 
-// FuzzreadTopology requires that whatever is read can be allocated from, to the last CPU.
-func FuzzreadTopology(f *testing.F) {
+// FuzzReadTopology requires that whatever is read can be allocated from, to the last CPU.
+func FuzzReadTopology(f *testing.F) {
 	f.Add("0-2,8-9,11", "0,8", "0-1,8", "9,11", "0")
 	f.Add("0,9", "0-11", "", "0-8191", "-1")
 	f.Add("8-9", "1", "9", "8", "7")

@@ -157,7 +157,9 @@ func TestLogThatNoStatusNamesIsFoundAfterAFailedCall(t *testing.T) {
 		heal := critest.Before(r.Runtime, func(context.Context, *runtimeapi.ContainerStatusRequest) error { return errors.New("busy") })
 		time.Sleep(time.Minute)
 		heal()
-		appendTo(r.path, "far too long")
+		if err := appendTo(r.path, "far too long"); err != nil {
+			t.Fatal(err)
+		}
 		time.Sleep(time.Minute)
 		if live, _ := os.ReadFile(r.path); len(live) > 0 {
 			t.Errorf("the live log still holds %q", live)

@@ -52,6 +52,7 @@ func (w *world) simulate() error {
 		time.Sleep(time.Hour) // client-go's goroutines finish their waits.
 	}()
 	w.changeSettings()
+	w.createPod(server)
 	agents.Go(func() { w.supervise(ctx) })
 	// A restore to before the Node was made would count as its deletion.
 	for w.checkNode() != nil && time.Since(w.born) < healingTime {
@@ -63,7 +64,7 @@ func (w *world) simulate() error {
 	w.stormy.Store(false)
 	w.note("the storm is over")
 	last := w.life.Load()
-	w.createPod()
+	w.createPod(w.anyKind())
 
 	var disagreement error
 	for end := time.Now().Add(healingTime); time.Now().Before(end); {
@@ -86,7 +87,7 @@ func (w *world) storm() {
 		pods := w.apiPods()
 		switch n := w.intN(100); {
 		case n < 60 && len(pods) < maxPods:
-			w.createPod()
+			w.createPod(w.anyKind())
 		case n < 70 && len(pods) > 0:
 			w.deletePod(pods[w.intN(len(pods))].Name)
 		case n < 85:

@@ -32,8 +32,12 @@ type workload struct {
 	disturbed bool
 }
 
-func (w *world) createPod() {
-	k := []kind{server, server, crasher, job, payment, payment}[w.intN(6)]
+// veteran is the first pod, a server that is there through the whole storm.
+const veteran = "server-0"
+
+func (w *world) anyKind() kind { return []kind{server, crasher, job, payment, payment}[w.intN(5)] }
+
+func (w *world) createPod(k kind) {
 	w.mu.Lock()
 	name := fmt.Sprint(k, "-", len(w.pods))
 	w.pods[name] = &workload{kind: k, runs: map[string]int{}}
@@ -45,7 +49,7 @@ func (w *world) createPod() {
 	switch k {
 	case server:
 		succeed := &v1.ExecAction{Command: []string{"true"}}
-		main.LivenessProbe = &v1.Probe{PeriodSeconds: 20, FailureThreshold: 1, ProbeHandler: v1.ProbeHandler{Exec: succeed}}
+		main.LivenessProbe = &v1.Probe{PeriodSeconds: 5, FailureThreshold: 1, ProbeHandler: v1.ProbeHandler{Exec: succeed}}
 		main.ReadinessProbe = &v1.Probe{PeriodSeconds: 30, ProbeHandler: v1.ProbeHandler{Exec: succeed}}
 		main.Lifecycle = &v1.Lifecycle{PostStart: &v1.LifecycleHandler{Sleep: &v1.SleepAction{Seconds: 1}}}
 		main.VolumeMounts = []v1.VolumeMount{{Name: "files", MountPath: "/files"}}
@@ -111,6 +115,9 @@ func (w *world) disturb(name string) {
 }
 
 func (w *world) deletePod(name string) {
+	if name == veteran {
+		return
+	}
 	force := w.intN(4) == 0
 	w.note("%s is deleted; by force: %t", name, force)
 	w.disturb(name)
