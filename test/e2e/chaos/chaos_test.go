@@ -56,6 +56,9 @@ type world struct {
 	scraper     *http.Client
 	journal     string // a directory in which each container marks each of its runs
 
+	// settledRuns has how often each container had run when its pod last settled.
+	settledRuns map[string]int
+
 	made          int
 	live, deleted []*testbed.Pod
 	// longestLag is how long a status has differed from the runtime, with no fault under way.
@@ -81,7 +84,7 @@ func TestChaos(t *testing.T) {
 	check.Must(t, syscall.Mount("tmpfs", node.RootDir, "tmpfs", 0, fmt.Sprint("size=", rootSize)))
 	node.StartAgent(t)
 	node.WaitReady(t)
-	w := &world{T: t, node: node, proxy: proxy, plugin: startPlugin(t, node), journal: testbed.HostDir(t)}
+	w := &world{T: t, node: node, proxy: proxy, plugin: startPlugin(t, node), journal: testbed.HostDir(t), settledRuns: map[string]int{}}
 	w.dice, w.faultDice = rand.New(rand.NewPCG(*seed, 0)), rand.New(rand.NewPCG(*seed, 1))
 	w.scraper = node.HTTPClient(t, "admin", "system:masters")
 

@@ -44,11 +44,14 @@ func (w *world) checkMarks(history []*v1.Pod) {
 	pod := history[len(history)-1]
 	for _, status := range statuses(pod) {
 		runs := w.runs(pod.Name, status.Name)
+		name := pod.Name + "." + status.Name
+		before, hadSettled := w.settledRuns[name]
+		w.settledRuns[name] = runs
 		switch {
 		case pod.Spec.RestartPolicy == v1.RestartPolicyNever && runs > 1:
 			w.Errorf("%s of %s ran %d times", status.Name, pod.Name, runs)
-		case runs > int(status.RestartCount)+1:
-			w.Errorf("%s of %s ran %d times, and shows %d restarts", status.Name, pod.Name, runs, status.RestartCount)
+		case hadSettled && runs != before:
+			w.Errorf("%s of %s was healthy or done, and ran again", status.Name, pod.Name)
 		case runs == 0 && pod.DeletionTimestamp == nil && pod.Status.Phase == v1.PodSucceeded:
 			w.Errorf("%s has succeeded, but %s never ran", pod.Name, status.Name)
 		}
