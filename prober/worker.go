@@ -161,7 +161,7 @@ func (w *worker) schedule(passed bool, now time.Time) {
 	every := period(w.probe)
 	_, verdict := w.container.probe(w.kind)
 	switch {
-	case w.seat == nil && passed && *verdict == nodekit.Passing && w.failuresWouldKill(now):
+	case w.seat == nil && passed && *verdict == nodekit.Passing && !w.mustKeepItsPeriod(now):
 		// Only now can a short period not hasten a verdict.
 		w.takeSeat(now)
 	case w.extra && passed:
@@ -180,11 +180,10 @@ func (w *worker) schedule(passed bool, now time.Time) {
 	w.timer.Reset(wait)
 }
 
-// failuresWouldKill reports whether enough failures in a row, the first of them now,
-// would end after the container has ceased to be spared.
-func (w *worker) failuresWouldKill(now time.Time) bool {
-	last := now.Add(tolerance(w.probe) - seconds(w.probe.InitialDelaySeconds) - period(w.probe))
-	return !last.Before(w.sparedUntil)
+// mustKeepItsPeriod reports whether a short period could waste the one failure that
+// is meant to kill, by bringing it while the container is still spared.
+func (w *worker) mustKeepItsPeriod(now time.Time) bool {
+	return failuresNeeded(w.probe) == 1 && now.Before(w.sparedUntil)
 }
 
 func (w *worker) report(pod *v1.Pod, container string, result Result, err error) {
