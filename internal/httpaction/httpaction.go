@@ -37,7 +37,7 @@ type Request struct {
 	UserAgent string
 	// Dial is optional.
 	Dial DialFunc
-	// BodyTimeout, if positive, limits the time spent on the body.
+	// BodyTimeout, if positive, limits the time spent on a body that may be a stream.
 	BodyTimeout time.Duration
 }
 
@@ -77,7 +77,9 @@ func Get(ctx context.Context, r Request) (Response, error) {
 		return Response{}, &NoAnswerError{err}
 	}
 	defer response.Body.Close()
-	if r.BodyTimeout > 0 {
+	// A short body of known length is no stream, and is not worth a timer.
+	isShort := response.ContentLength >= 0 && response.ContentLength <= maxBodyBytes
+	if r.BodyTimeout > 0 && !isShort {
 		defer time.AfterFunc(r.BodyTimeout, cancel).Stop()
 	}
 	_, _ = io.Copy(io.Discard, io.LimitReader(response.Body, maxBodyBytes))

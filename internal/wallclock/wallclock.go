@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// poll bounds how long a jump goes unnoticed.
-	poll = 5 * time.Second
+	// poll bounds how long a jump goes unnoticed. Waking up is most of an idle agent's work.
+	poll = 20 * time.Second
 	// minJump is the least that counts. Smaller ones add up.
 	minJump = 2 * time.Second
 )
