@@ -95,7 +95,12 @@ type feed[L runtime.Object] struct {
 // follow makes one list, and watches from there for as long as that can be trusted.
 func (f *feed[L]) follow(ctx context.Context, store cache.ReflectorStore) error {
 	log := logr.FromContextOrDiscard(ctx)
-	calls := plainList{&cache.ListWatch{ListWithContextFunc: f.list, WatchFuncWithContext: f.watch}}
+	// A reflector lists on a goroutine that may outlast it, so that must read nothing that changes.
+	mayLag := f.opts.Thrifty && !f.hasListed
+	list := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return f.list(ctx, options, mayLag)
+	}
+	calls := plainList{&cache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: f.watch}}
 	reflector := cache.NewReflectorWithOptions(calls, nil, store, cache.ReflectorOptions{Name: f.opts.Name, Logger: &log, MinWatchTimeout: f.opts.WatchLifetime})
 	err := reflector.ListAndWatchWithContext(ctx)
 	if f.endWatch != nil {
@@ -106,9 +111,9 @@ func (f *feed[L]) follow(ctx context.Context, store cache.ReflectorStore) error 
 	return err
 }
 
-func (f *feed[L]) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+func (f *feed[L]) list(ctx context.Context, options metav1.ListOptions, mayLag bool) (runtime.Object, error) {
 	options.FieldSelector = f.opts.FieldSelector
-	if f.hasListed || !f.opts.Thrifty {
+	if !mayLag {
 		options.ResourceVersion = "" // That asks for the present, and not for any version.
 	}
 	ctx, cancel := context.WithTimeout(ctx, apicall.MaxTimeout)
