@@ -55,8 +55,8 @@ var bed struct {
 }
 
 // Main runs m, usually a [testing.M], in private namespaces, and exits with its result. To do so it
-// starts the program again, so call it first. However m ends, no process, mount, link, cgroup or
-// directory stays behind, except logs after a failure.
+// starts the program again, so call it first. However m ends, no process, mount, link, cgroup, loop
+// device or directory stays behind, except logs after a failure.
 func Main(m interface{ Run() int }) {
 	exit(isolated(m.Run))
 }

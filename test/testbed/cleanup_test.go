@@ -5,6 +5,7 @@ package testbed_test
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -66,6 +67,7 @@ func TestNothingIsLeft(t *testing.T) {
 			t.Cleanup(func() { os.RemoveAll(logDir) })
 			bedDir := filepath.Dir(filepath.Dir(rootDir))
 			used := footprint.Take(t, cmd.Process.Pid, bedDir)
+			loops := loopDevicesBelow(t, bedDir, 2)
 
 			if tc.signal != 0 {
 				err = cmd.Process.Signal(tc.signal)
@@ -84,7 +86,7 @@ func TestNothingIsLeft(t *testing.T) {
 					t.Fatalf("the next bed: %v: %s", err, out)
 				}
 			}
-			testbed.Eventually(t, "everything to go", func(context.Context) error { return used.Left() })
+			testbed.Eventually(t, "everything to go", func(context.Context) error { return errors.Join(used.Left(), loops.left()) })
 			if _, err := os.Stat(logFile); (err == nil) != tc.keepsLogs {
 				t.Errorf("the agent's log: %v, want kept: %v", err, tc.keepsLogs)
 			}
@@ -95,6 +97,7 @@ func TestNothingIsLeft(t *testing.T) {
 func runPodThenEnd(t *testing.T, ending string) {
 	node := testbed.NewStandaloneNode(t, testbed.NodeOptions{})
 	runStaticPod(t, node)
+	stackLoopDevices(t, filepath.Dir(filepath.Dir(node.RootDir)), node.RootDir)
 	fmt.Printf("%s\t%s\n", node.RootDir, node.AgentLogFile)
 	testbed.Eventually(t, "the word to end", func(context.Context) error {
 		_, err := os.Stat(filepath.Join(node.RootDir, "end"))

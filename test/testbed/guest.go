@@ -133,6 +133,9 @@ func makeGuestDisk(t TB, agent string, h handoff) string {
 	for _, name := range guestTools {
 		files[".tools/"+name] = tool(t, name)
 	}
+	for _, pkg := range guestPrograms {
+		files[filepath.Base(pkg)] = Build(t, pkg)
+	}
 	// conda-forge's runc needs a newer libseccomp than the distribution's, and comes with one.
 	runc, err := filepath.EvalSymlinks(tool(t, "bin/runc"))
 	must(t, err)

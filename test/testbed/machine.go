@@ -15,6 +15,7 @@ import (
 
 	"github.com/nodekit/nodekit/test/testbed/internal/cgrouptree"
 	"github.com/nodekit/nodekit/test/testbed/internal/isolate"
+	"github.com/nodekit/nodekit/test/testbed/internal/loopdev"
 )
 
 // machine stands for a host: a network namespace, a cgroup and a directory.
@@ -105,9 +106,13 @@ func (m *machine) remove() error {
 	)
 }
 
-// cutPower ends the machine's processes and mounts.
+// cutPower ends the machine's processes, loop devices and mounts.
 func (m *machine) cutPower() error {
 	if err := m.killProcesses(); err != nil {
+		return err
+	}
+	// This comes first, for a backing file that is a mount loses its name with the mount.
+	if err := loopdev.DetachBelow(m.Dir); err != nil {
 		return err
 	}
 	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(m.Dir))

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"sync"
 	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
@@ -84,6 +85,7 @@ type Node struct {
 	umask   fs.FileMode
 	config  *kubeletconfig.KubeletConfiguration
 	agent   atomic.Pointer[process]
+	daemons sync.Map // its keys are *Daemon
 }
 
 // AddNode starts a node, and waits until it is Ready or, if its network is held back, registered.

@@ -2,10 +2,8 @@ package testbed
 
 import (
 	"cmp"
-	"errors"
 	"os"
 	"path/filepath"
-	"sync"
 )
 
 const agentVar = "NODEKIT_AGENT"
@@ -38,23 +36,8 @@ func AgentBinary(t TB) string {
 		}
 		return path
 	}
-	path, err := buildAgent()
-	must(t, err)
-	return path
+	return Build(t, "./examples/nodeagent")
 }
-
-// buildAgent builds into .tools, where an unchanged agent needs no linking, and takes a copy, so
-// that another bed's build cannot change the agent in the middle of a test.
-var buildAgent = sync.OnceValues(func() (string, error) {
-	const script = `go build -o .tools/bin/nodeagent ./examples/nodeagent && cp .tools/bin/nodeagent "$0"`
-	path := filepath.Join(bed.Dir, "nodeagent")
-	cmd := command("flock", ".tools/nodeagent.lock", "sh", "-c", script, path)
-	cmd.dir, cmd.env, cmd.unhurried = bed.repo, []string{"GOPROXY=off"}, true
-	if _, err := cmd.output(); err != nil {
-		return "", errors.Join(errors.New("building the agent (if a module is missing, run 'go mod download')"), err)
-	}
-	return path, nil
-})
 
 // tool returns the path of a program in .tools.
 func tool(t TB, name string) string {

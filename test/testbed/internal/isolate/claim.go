@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/nodekit/nodekit/test/testbed/internal/cgrouptree"
+	"github.com/nodekit/nodekit/test/testbed/internal/loopdev"
 )
 
 const (
@@ -40,7 +41,7 @@ func claim(logRoot string) (bed Bed, release func() error, err error) {
 	return bed, release, nil
 }
 
-// sweep removes the directory and cgroup of each bed whose supervisor died by SIGKILL.
+// sweep removes the directory, cgroup and loop devices of each bed whose supervisor died by SIGKILL.
 // The kernel has removed the rest.
 func sweep() error {
 	claims, err := filepath.Glob(filepath.Join(os.TempDir(), dirPattern, claimedFile))
@@ -64,9 +65,10 @@ func lock(dir string) (*os.File, error) {
 	return file, nil
 }
 
-// remove keeps the directory for as long as the cgroup is there, so that a sweep finds both.
+// remove keeps the directory for as long as the cgroup or a loop device is there, so that a sweep
+// finds them all.
 func remove(bed Bed) error {
-	if err := cgrouptree.Remove(bed.Cgroup); err != nil {
+	if err := errors.Join(cgrouptree.Remove(bed.Cgroup), loopdev.DetachBelow(bed.Dir)); err != nil {
 		return err
 	}
 	return os.RemoveAll(bed.Dir)
