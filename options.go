@@ -21,6 +21,8 @@ type SandboxOptions struct {
 	// UserNamespace maps the IDs of a pod with hostUsers: false. Such a pod does not
 	// start without it.
 	UserNamespace *IDMappings
+	// SupplementalGroups are for all processes of the pod, besides those of its spec.
+	SupplementalGroups []int64
 	// Resources are the sum of the containers' and Overhead is the pod's own,
 	// for runtimes that size a virtual machine.
 	Resources, Overhead *CgroupValues

@@ -32,10 +32,10 @@ type Options struct {
 	// nothing, and changes no kernel setting or firewall. It is for tests without root.
 	Unprivileged bool
 	// NoLocalSockets leaves out the Pods API, the pod resources API and the registration
-	// of plugins. With DialRuntime, it lets an agent run under testing/synctest.
+	// of plugins. With Dial, it lets an agent run under testing/synctest.
 	NoLocalSockets bool
-	// DialRuntime connects to the container runtime in place of [net.Dialer].
-	DialRuntime func(ctx context.Context, network, address string) (net.Conn, error)
+	// Dial connects to the container runtime and to CSI drivers, in place of [net.Dialer].
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
 	// Name and Version are the program's, for --version and the user agent. The defaults
 	// are "nodeagent" and the main module's version.
@@ -65,7 +65,7 @@ func New(ctx context.Context, cfg *config.Config, api *rest.Config, opts Options
 		ImageEndpoint:  cfg.ImageServiceEndpoint,
 		RequestTimeout: cfg.RuntimeRequestTimeout.Duration,
 		Observer:       opts.Observer,
-		Dial:           opts.DialRuntime,
+		Dial:           opts.Dial,
 	})
 	if err != nil {
 		return nil, err

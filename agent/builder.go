@@ -8,6 +8,7 @@ import (
 	"github.com/nodekit/nodekit/agent/core"
 	"github.com/nodekit/nodekit/cpumanager"
 	"github.com/nodekit/nodekit/criclient"
+	"github.com/nodekit/nodekit/csi"
 	"github.com/nodekit/nodekit/draplugin/claims"
 	"github.com/nodekit/nodekit/node/cgroup"
 	"github.com/nodekit/nodekit/node/config"
@@ -45,6 +46,8 @@ type Builder struct {
 	Cgroups *cgroup.Manager
 	CPUs    *cpumanager.Manager
 	Stats   *stats.Provider
+	// CSI is nil without an API server.
+	CSI *csi.Manager
 	// PluginHandlers take in the plugins that register on the node. Setup may add to the map.
 	PluginHandlers map[registration.Type]registration.Handler
 
@@ -80,10 +83,11 @@ func (b *Builder) assemble(ctx context.Context, cfg *config.Config, api *rest.Co
 
 	b.AddHook(b.Runtime)
 	b.AddHook(b.Objects)
+	b.PluginHandlers = map[registration.Type]registration.Handler{}
 	for _, add := range []func(context.Context) error{
 		b.addHost,
 		// What each pod needs.
-		b.addImages, b.addEnvAndVolumes,
+		b.addImages, b.addEnv, b.addCSI, b.addVolumes,
 		// The node's resources.
 		b.addCgroups, b.addClaims, b.addCPUManager, b.addMemoryQoS, b.addAllocation, b.addStats, b.addEviction,
 		b.addCompat,

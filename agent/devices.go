@@ -38,7 +38,7 @@ func (b *Builder) addClaims(context.Context) error {
 	if err != nil {
 		return err
 	}
-	b.PluginHandlers = map[registration.Type]registration.Handler{registration.DRAPlugin: drivers}
+	b.PluginHandlers[registration.DRAPlugin] = drivers
 
 	b.claims, err = claims.New(cfg.RootDir, getClaim, drivers, claims.Options{
 		Wake:     b.Control.Wake,

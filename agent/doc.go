@@ -24,7 +24,7 @@
 //	objects      follows ConfigMaps, Secrets, Services and RuntimeClasses
 //	image        pulls and removes images
 //	env          host names, DNS, variables and command lines
-//	volume       volumes
+//	volume       volumes, with those of CSI drivers
 //	cgroup       pods' cgroups, and containers' requests and limits
 //	claims       dynamic resource allocation
 //	cpumanager   exclusive CPUs

@@ -22,6 +22,7 @@ func (b *Builder) addStats(context.Context) (err error) {
 		PodLogsDir:  cfg.PodLogsDir,
 		PodsCgroup:  b.Cgroups.NodePath(),
 		CgroupOfPod: b.Cgroups.PodPath,
+		Volumes:     b.volumeUsage,
 		SystemCgroups: map[string]string{
 			statsapi.SystemContainerKubelet: cfg.KubeletCgroups,
 			statsapi.SystemContainerRuntime: cfg.RuntimeCgroups,
@@ -32,6 +33,7 @@ func (b *Builder) addStats(context.Context) (err error) {
 		return err
 	}
 	b.Server.Handle("GET /stats/summary", b.Stats)
+	b.Server.Register("/metrics", b.Stats.VolumeMetrics())
 	b.Server.Register("/metrics/resource", b.Stats.ResourceMetrics())
 	b.Server.Register("/metrics/cadvisor", b.Stats.ContainerMetrics())
 	b.Server.Register("/metrics/probes", stats.ProbeMetrics(b.Prober.Stats()))

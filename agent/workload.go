@@ -72,22 +72,8 @@ func (h imageHook) ReclaimUnused(ctx context.Context) (freed uint64, err error) 
 	return 0, nil
 }
 
-func (b *Builder) addEnvAndVolumes(context.Context) error {
-	volumes, err := volume.New(volume.Options{
-		RootDir:  b.Config.RootDir,
-		Objects:  b.Objects,
-		Tokens:   b.Tokens,
-		Client:   b.Client,
-		Images:   imageHook{b},
-		Node:     b.Node.Node,
-		NoMounts: b.opts.Unprivileged,
-		Recorder: b.Recorder,
-	})
-	if err != nil {
-		return err
-	}
+func (b *Builder) addEnv(context.Context) error {
 	b.AddHook(b.Env)
-	b.AddHook(volumes)
 	return nil
 }
 

@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/connectivity"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	healthv1 "k8s.io/kubelet/pkg/apis/dra-health/v1"
@@ -69,18 +68,4 @@ func newInstance(plugin registration.Plugin) (*instance, error) {
 		return nil, fmt.Errorf("it offers %q, but this node needs %s or %s", plugin.Versions, drav1.DRAPluginService, drav1beta1.DRAPluginService)
 	}
 	return in, nil
-}
-
-// watchConnection keeps the connection up, and reports on it, until the registration ends.
-func (in *instance) watchConnection(report func(connected bool)) {
-	for {
-		state := in.conn.GetState()
-		report(state == connectivity.Ready)
-		if state == connectivity.Idle {
-			in.conn.Connect()
-		}
-		if !in.conn.WaitForStateChange(in.ctx, state) {
-			return
-		}
-	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/draplugin/inventory"
 	"github.com/nodekit/nodekit/internal/event"
+	"github.com/nodekit/nodekit/internal/localgrpc"
 	"github.com/nodekit/nodekit/registration"
 )
 
@@ -78,7 +79,7 @@ func (r *Registry) Register(ctx context.Context, plugin registration.Plugin) (de
 	in.ctx = ctx
 	r.change(plugin.Name, func(d *driver) { d.instances = append(d.instances, in) })
 	in.running.Go(func() {
-		in.watchConnection(func(connected bool) {
+		localgrpc.KeepConnected(ctx, in.conn, func(connected bool) {
 			r.change(plugin.Name, func(*driver) { in.connected = connected })
 		})
 		r.change(plugin.Name, func(d *driver) {

@@ -154,7 +154,7 @@ var fields = []field{
 	{"staticPodURL", "manifest-url", ignored, ""},
 	{"staticPodURLHeader", "", ignored, ""},
 	{"streamingConnectionIdleTimeout", "streaming-connection-idle-timeout", irrelevant, "Up to the runtime, as with the kubelet."},
-	{"syncFrequency", "sync-frequency", irrelevant, "Pods and volumes follow events."},
+	{"syncFrequency", "sync-frequency", supported, "Only for what has no event: how often CSI claims are checked for growth, and volumes are published again."},
 	{"systemCgroups", "system-cgroups", supported, "Processes in the root cgroup are moved there."},
 	{"systemReserved", "system-reserved", supported, ""},
 	{"systemReservedCgroup", "system-reserved-cgroup", supported, ""},
@@ -169,7 +169,7 @@ var fields = []field{
 	{"tracing", "", ignored, ""},
 	{"userNamespaces", "", ignored, ""},
 	{"volumePluginDir", "volume-plugin-dir", ignored, "There is no FlexVolume."},
-	{"volumeStatsAggPeriod", "volume-stats-agg-period", irrelevant, "Stats are gathered on demand."},
+	{"volumeStatsAggPeriod", "volume-stats-agg-period", supported, "How long a persistent volume's usage is kept. It is measured on demand."},
 }
 
 // in returns the field's settable value in k.

@@ -19,6 +19,7 @@ var switchableGates = map[Gate]bool{
 	reduceBackOff:               false,
 	"InPlacePodVerticalScaling": true,
 	"ExecProbeTimeout":          true,
+	"SELinuxMount":              false,
 	verifyPulledImages:          true,
 }
 
@@ -35,6 +36,7 @@ var gatesAlwaysOn = []Gate{
 	"NodeSwap", "SidecarContainers", "SizeMemoryBackedVolumes", "SupplementalGroupsPolicy",
 	"DRAExtendedResource", "DynamicResourceAllocation", "KubeletPodResourcesDynamicResources", "ResourceHealthStatus",
 	"ContainerStopSignals", "KubeletServiceAccountTokenForCredentialProviders", "PodsAPI", "SystemdWatchdog",
+	"MutableCSINodeAllocatableCount", "SELinuxChangePolicy", "SELinuxMountReadWriteOncePod",
 }
 
 // gatesAlwaysOff stand for behaviour that nodekit doesn't have.
@@ -48,9 +50,8 @@ var gatesAlwaysOff = []Gate{
 	"KubeletPSI", "KubeletSeparateDiskGC",
 	"KubeletTracing",
 	"LocalStorageCapacityIsolationFSQuotaMonitoring", "LoggingAlphaOptions", "LoggingBetaOptions", "MemoryManager",
-	"MutableCSINodeAllocatableCount", "NodeLogQuery", "PodCertificateRequest",
+	"NodeLogQuery", "PodCertificateRequest",
 	"PodLogsQuerySplitStreams", "QOSReserved", "RuntimeClassInImageCriApi",
-	"SELinuxChangePolicy", "SELinuxMount", "SELinuxMountReadWriteOncePod",
 	"TopologyManagerPolicyAlphaOptions", "TopologyManagerPolicyBetaOptions", "TopologyManagerPolicyOptions",
 	"UserNamespacesSupport",
 }

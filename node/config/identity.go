@@ -9,7 +9,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
-	kubeletapis "k8s.io/kubelet/pkg/apis"
+
+	"github.com/nodekit/nodekit/internal/nodelabel"
 )
 
 // parseIdentity fills in what the node says about itself when it registers.
@@ -68,29 +69,17 @@ func validateNodeIPs(ips []netip.Addr, r *report) {
 
 func validateLabels(labels map[string]string, r *report) {
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		if faults := labelFaults(key, labels[key]); len(faults) > 0 {
-			r.errorf("--node-labels", "%q: %s", key+"="+labels[key], faults[0])
-		} else if inKubernetesNamespace(key) && !kubeletapis.IsKubeletLabel(key) {
-			r.errorf("--node-labels", "a node may not give itself %q; use a prefix of your own, or one of %s",
-				key, strings.Join(kubeletapis.KubeletLabelNamespaces(), ", "))
+		if err := nodelabel.Check(key, labels[key]); err != nil {
+			r.errorf("--node-labels", "%v", err)
 		}
 	}
-}
-
-func labelFaults(key, value string) []string {
-	return append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...)
-}
-
-func inKubernetesNamespace(key string) bool {
-	prefix, _, ok := strings.Cut(key, "/")
-	return ok && (strings.HasSuffix("."+prefix, ".kubernetes.io") || strings.HasSuffix("."+prefix, ".k8s.io"))
 }
 
 func validateTaints(taints []v1.Taint, r *report) {
 	seen := make(map[v1.Taint]bool)
 	for i, taint := range taints {
 		path := indexed("registerWithTaints", i)
-		if faults := labelFaults(taint.Key, taint.Value); len(faults) > 0 {
+		if faults := nodelabel.SyntaxFaults(taint.Key, taint.Value); len(faults) > 0 {
 			r.errorf(path, "%q: %s", taint.Key+"="+taint.Value, faults[0])
 		}
 		oneOf(r, path+".effect", taint.Effect, v1.TaintEffectNoSchedule, v1.TaintEffectPreferNoSchedule, v1.TaintEffectNoExecute)

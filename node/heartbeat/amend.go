@@ -6,7 +6,10 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 // An Amender edits the Node's labels, annotations or status. Its edits to the spec
@@ -23,8 +26,20 @@ func (h *Heartbeat) Amend(amender Amender) {
 	h.update(func() { h.amenders = append(h.amenders, amender) })
 }
 
+// Require keeps the Node from turning Ready for as long as check returns an error. A Node that
+// is Ready stays so, as after a restart of the agent. Check is called as an [Amender] is.
+func (h *Heartbeat) Require(check func() error) {
+	h.update(func() { h.requirements = append(h.requirements, check) })
+}
+
 // Wake calls the amenders again, and has what they change written at once.
-func (h *Heartbeat) Wake() { h.update(func() {}) }
+func (h *Heartbeat) Wake() {
+	before := h.Node()
+	h.update(func() {})
+	if !equality.Semantic.DeepEqual(before, h.Node()) {
+		background.Notify(h.woken)
+	}
+}
 
 // Await is [Heartbeat.Wake], and then waits until the API server's copy of the Node
 // satisfies a condition, or ctx ends. No write that was begun earlier can undo what

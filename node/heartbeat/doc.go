@@ -32,5 +32,5 @@
 //
 // Other parts add to the Node through an [Amender]. When what it would add changes,
 // [Heartbeat.Wake] has that written at once, and [Heartbeat.Await] also waits until
-// the API server has it.
+// the API server has it. [Heartbeat.Require] keeps a new Node from turning Ready too soon.
 package heartbeat

@@ -1,6 +1,7 @@
 package heartbeat
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,10 +36,13 @@ type Heartbeat struct {
 	// nodes and leases are nil without an API server.
 	nodes  corev1.NodeInterface
 	leases coordinationv1.LeaseInterface
+	// woken tells the writer of a change that is not to wait for its pace.
+	woken chan struct{}
 
-	mu       sync.Mutex
-	facts    facts
-	amenders []Amender
+	mu           sync.Mutex
+	facts        facts
+	amenders     []Amender
+	requirements []func() error
 	// stored is the API server's latest copy, or nil before the first.
 	stored *v1.Node
 	// confirmed is stored, or nil if that has been deleted or a write may yet change it.
@@ -76,7 +80,7 @@ func newOnHost(name string, runtime Runtime, opts Options, root fs.FS, network h
 	if err != nil {
 		return nil, fmt.Errorf("heartbeat: measure capacity: %w", err)
 	}
-	h := &Heartbeat{name: name, runtime: runtime, opts: opts, network: network, events: event.Node(opts.Recorder, name)}
+	h := &Heartbeat{name: name, runtime: runtime, opts: opts, network: network, events: event.Node(opts.Recorder, name), woken: make(chan struct{}, 1)}
 	if opts.API != nil {
 		if err := h.connect(opts.API); err != nil {
 			return nil, fmt.Errorf("heartbeat: %w", err)
@@ -210,7 +214,13 @@ func (h *Heartbeat) desiredLocked(old *view) *v1.Node {
 func (h *Heartbeat) completeLocked(node *v1.Node, known []v1.NodeCondition) {
 	now := time.Now()
 	before := slices.Concat(node.Status.Conditions, known)
-	h.facts.apply(node, h.opts, known, now)
+	facts := h.facts
+	if !isReady(node) {
+		for _, check := range h.requirements {
+			facts.notReady = cmp.Or(facts.notReady, check())
+		}
+	}
+	facts.apply(node, h.opts, known, now)
 	amend(node, h.amenders, before, now)
 }
 

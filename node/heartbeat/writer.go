@@ -29,6 +29,8 @@ const (
 	watchLifetime = 10 * time.Minute
 	// After a burst, writes are this far apart.
 	writeInterval, writeBurst = time.Second, 10
+	// Those that an amender asks for may be this close.
+	urgentInterval = 50 * time.Millisecond
 )
 
 // writer makes the API server's Node agree with the facts. One goroutine both
@@ -37,6 +39,7 @@ type writer struct {
 	*Heartbeat
 	// node is the API server's copy, or nil if it has none.
 	node      *v1.Node
+	lastWrite time.Time
 	reportDue time.Time
 	// refused is the part of the last write that the server didn't keep, such as
 	// a field that it doesn't know. Sending it again would never end.
@@ -45,6 +48,8 @@ type writer struct {
 	inDoubt bool
 	// pace slows down a fight with another writer of the same fields.
 	pace *rate.Limiter
+	// urgent holds from an amender's change until it is written. A pod may be waiting for it.
+	urgent bool
 	// writeTimeout grows while a webhook makes writes slow.
 	writeTimeout apicall.Timeout
 }
@@ -95,6 +100,8 @@ func (w *writer) follow(outer context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case <-changed:
+		case <-w.woken:
+			w.urgent = true
 		case <-w.nextWrite():
 			if err = w.write(ctx); apierrors.IsConflict(err) {
 				err = w.reload(ctx)
@@ -211,7 +218,11 @@ func (w *writer) nextWrite() <-chan time.Time {
 	}
 	delay := time.Duration((1 - w.pace.Tokens()) * float64(writeInterval))
 	if w.upToDate() {
+		w.urgent = false
 		delay = max(delay, time.Until(w.reportDue))
+	}
+	if w.urgent {
+		delay = min(delay, urgentInterval-time.Since(w.lastWrite))
 	}
 	return time.After(delay)
 }
@@ -237,7 +248,12 @@ func (w *writer) holding() bool {
 
 // write registers or patches the Node, and takes in the answer.
 func (w *writer) write(ctx context.Context) error {
-	w.pace.Reserve()
+	if w.urgent {
+		w.pace.Allow() // It takes a token if there is one, and leaves no debt.
+	} else {
+		w.pace.Reserve()
+	}
+	w.lastWrite = time.Now()
 	request := w.patch
 	if w.node == nil {
 		request = w.register
@@ -254,7 +270,7 @@ func (w *writer) write(ctx context.Context) error {
 		return err
 	}
 	// An earlier write that is still on its way names a resource version that has passed.
-	w.inDoubt = false
+	w.inDoubt, w.urgent = false, false
 	w.scheduleReport()
 	w.observe(answer)
 	if before == nil {

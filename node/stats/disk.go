@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 
 	"golang.org/x/sys/unix"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
+
+	"github.com/nodekit/nodekit/internal/fsusage"
 )
 
 // maxDepth bounds the descriptors that one walk holds. No path can name anything deeper.
@@ -18,27 +18,10 @@ const maxDepth = unix.PathMax / 2
 
 var errTooDeep = fmt.Errorf("directories are nested over %d deep", maxDepth)
 
-// filesystem describes the filesystem that holds path.
-func filesystem(path string) (*statsapi.FsStats, error) {
-	var stat unix.Statfs_t
-	if err := unix.Statfs(path, &stat); err != nil {
-		return nil, &fs.PathError{Op: "statfs", Path: path, Err: err}
-	}
-	block := uint64(stat.Bsize)
-	stats := &statsapi.FsStats{
-		Time:          metav1.Now(),
-		CapacityBytes: new(stat.Blocks * block), AvailableBytes: new(stat.Bavail * block), UsedBytes: new(minus(stat.Blocks, stat.Bfree) * block),
-	}
-	if stat.Files > 0 { // btrfs has no fixed number, which is not to have none free
-		stats.Inodes, stats.InodesFree, stats.InodesUsed = &stat.Files, &stat.Ffree, new(minus(stat.Files, stat.Ffree))
-	}
-	return stats, nil
-}
-
 // directoryUsage describes dir's filesystem, with what dir takes as what is used.
 // After an error within dir, that is as much as could be counted.
 func directoryUsage(ctx context.Context, dir string) (*statsapi.FsStats, error) {
-	stats, err := filesystem(dir)
+	stats, err := fsusage.Of(dir)
 	if err != nil {
 		return nil, err
 	}

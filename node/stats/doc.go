@@ -8,6 +8,7 @@
 //	https.Handle("GET /stats/summary", provider)
 //	https.Register("/metrics/resource", provider.ResourceMetrics())
 //	https.Register("/metrics/cadvisor", provider.ContainerMetrics())
+//	https.Register("/metrics", provider.VolumeMetrics())
 //	https.Register("/metrics/probes", stats.ProbeMetrics(probes.Stats()))
 //
 // # Where figures come from
@@ -16,6 +17,7 @@
 //	network                    /proc, through a process of the pod
 //	images, writable layers    the runtime
 //	logs, volumes              a walk of their directories
+//	persistent volumes         Options.Volumes
 //
 // The pods' statuses say which containers run. The runtime is asked for the CPU
 // and memory of a container only if the host has no cgroup that accounts for it,

@@ -13,6 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 	"k8s.io/utils/ptr"
+
+	"github.com/nodekit/nodekit/internal/fsusage"
 )
 
 // NodeUsage returns the node's CPU, memory, process IDs and root filesystem, and
@@ -22,7 +24,7 @@ func (p *Provider) NodeUsage() (statsapi.NodeStats, error) {
 	node, nodeErr := p.nodeCPUAndMemory()
 	var pidErr, fsErr error
 	node.Rlimit, pidErr = p.processIDs()
-	node.Fs, fsErr = filesystem(p.opts.RootDir)
+	node.Fs, fsErr = fsusage.Of(p.opts.RootDir)
 	return node, errors.Join(nodeErr, pidErr, fsErr)
 }
 

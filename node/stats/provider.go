@@ -14,6 +14,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/poddir"
@@ -52,6 +53,10 @@ type Options struct {
 	// It is called concurrently.
 	CgroupOfPod func(*v1.Pod) string
 
+	// Volumes returns, by pod, the usage of volumes that have a file system or a device of
+	// their own, as the Usage method of pod/volume does. It is called concurrently.
+	Volumes func(context.Context) map[types.UID][]statsapi.VolumeStats
+
 	// CgroupMount and ProcMount are where the host's /sys/fs/cgroup and /proc
 	// are, if elsewhere.
 	CgroupMount, ProcMount string
@@ -78,6 +83,9 @@ func New(nodeName string, pods Pods, client Runtime, opts Options) (*Provider, e
 	opts.PodLogsDir = cmp.Or(opts.PodLogsDir, "/var/log/pods")
 	if opts.CgroupOfPod == nil {
 		opts.CgroupOfPod = func(*v1.Pod) string { return "" }
+	}
+	if opts.Volumes == nil {
+		opts.Volumes = func(context.Context) map[types.UID][]statsapi.VolumeStats { return nil }
 	}
 	opts.ProcMount = cmp.Or(opts.ProcMount, procfs.DefaultMountPoint)
 	proc, err := procfs.NewFS(opts.ProcMount)

@@ -17,13 +17,14 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/fsusage"
 	"github.com/nodekit/nodekit/internal/poddir"
 )
 
 // NodeStorage returns the node's root filesystem and those of the runtime.
 func (p *Provider) NodeStorage(ctx context.Context) (statsapi.NodeStats, error) {
 	runtime, runtimeErr := p.runtimeStorage(ctx)
-	root, rootErr := filesystem(p.opts.RootDir)
+	root, rootErr := fsusage.Of(p.opts.RootDir)
 	return statsapi.NodeStats{NodeName: p.nodeName, Fs: root, Runtime: &runtime}, errors.Join(runtimeErr, rootErr)
 }
 
@@ -51,7 +52,7 @@ func (p *Provider) runtimeStorage(ctx context.Context) (statsapi.RuntimeStats, e
 
 // runtimeFilesystem has no capacity if the runtime's storage is no directory, as with devmapper.
 func runtimeFilesystem(used *runtimeapi.FilesystemUsage) (*statsapi.FsStats, error) {
-	stats, err := filesystem(used.GetFsId().GetMountpoint())
+	stats, err := fsusage.Of(used.GetFsId().GetMountpoint())
 	if err != nil {
 		stats = &statsapi.FsStats{}
 	}
@@ -154,7 +155,7 @@ func (p *Provider) addStorage(ctx context.Context, stats *statsapi.PodStats, pod
 	if err != nil {
 		return err
 	}
-	total, err := filesystem(p.opts.RootDir)
+	total, err := fsusage.Of(p.opts.RootDir)
 	if err != nil {
 		return err
 	}

@@ -63,6 +63,7 @@ func (p *Provider) addDetails(ctx context.Context, summary *statsapi.Summary, sa
 		summary.Node.Runtime = &runtime
 	}
 	writable, layersErr := p.writableLayers(ctx, nil)
+	volumes := p.opts.Volumes(ctx)
 	errs := []error{hostErr, runtimeErr, layersErr}
 	for i, sample := range samples {
 		pod := &summary.Pods[i]
@@ -76,6 +77,7 @@ func (p *Provider) addDetails(ctx context.Context, summary *statsapi.Summary, sa
 			running = append(running, c.container)
 		}
 		errs = append(errs, err, p.addStorage(ctx, pod, sample.pod, running, writable))
+		pod.VolumeStats = append(pod.VolumeStats, volumes[sample.pod.UID]...)
 	}
 	return errors.Join(errs...)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -31,7 +32,7 @@ func sandboxSecurity(spec lifecycle.SandboxSpec) *runtimeapi.LinuxSandboxSecurit
 		NamespaceOptions:         namespaces(spec),
 		SelinuxOptions:           seLinux(wanted.SELinuxOptions),
 		RunAsUser:                optional(wanted.RunAsUser),
-		SupplementalGroups:       supplementalGroups(wanted),
+		SupplementalGroups:       supplementalGroups(spec),
 		SupplementalGroupsPolicy: groupsPolicy(wanted),
 		// The pod's own profile may forbid what the pause process needs.
 		Seccomp: &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_RuntimeDefault},
@@ -59,7 +60,7 @@ func (r *Runtime) containerSecurity(ctx context.Context, spec lifecycle.Containe
 		SelinuxOptions:           seLinux(cmp.Or(own.SELinuxOptions, shared.SELinuxOptions)),
 		RunAsUser:                optional(cmp.Or(own.RunAsUser, shared.RunAsUser)),
 		RunAsGroup:               optional(cmp.Or(own.RunAsGroup, shared.RunAsGroup)),
-		SupplementalGroups:       supplementalGroups(shared),
+		SupplementalGroups:       supplementalGroups(spec.Sandbox),
 		SupplementalGroupsPolicy: groupsPolicy(shared),
 	}
 	if spec.Target.ID != "" {
@@ -163,11 +164,21 @@ func idMappings(ranges []nodekit.IDRange) []*runtimeapi.IDMapping {
 	return mappings
 }
 
-func supplementalGroups(wanted *v1.PodSecurityContext) []int64 {
-	if wanted.FSGroup == nil {
-		return wanted.SupplementalGroups
+func supplementalGroups(spec lifecycle.SandboxSpec) (groups []int64) {
+	wanted := podSecurity(spec.Pod)
+	if wanted.FSGroup != nil {
+		groups = append(groups, *wanted.FSGroup)
 	}
-	return append([]int64{*wanted.FSGroup}, wanted.SupplementalGroups...)
+	groups = append(groups, wanted.SupplementalGroups...)
+	if spec.Options == nil {
+		return groups
+	}
+	for _, group := range spec.Options.SupplementalGroups {
+		if !slices.Contains(groups, group) {
+			groups = append(groups, group)
+		}
+	}
+	return groups
 }
 
 func groupsPolicy(wanted *v1.PodSecurityContext) runtimeapi.SupplementalGroupsPolicy {

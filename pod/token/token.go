@@ -61,7 +61,7 @@ type request struct {
 
 // lease is the newest token for a request.
 type lease struct {
-	value   string
+	value   authenticationv1.TokenRequestStatus
 	issued  wallclock.Instant
 	life    time.Duration
 	renewal *time.Timer
@@ -109,6 +109,12 @@ func (m *Manager) OnChange(listener func(pod types.UID)) {
 // only while the pod exists. Of the projection, it uses Audience (by default
 // the API server's) and ExpirationSeconds (by default an hour).
 func (m *Manager) Token(ctx context.Context, pod *v1.Pod, projection *v1.ServiceAccountTokenProjection) (string, error) {
+	issued, err := m.Issue(ctx, pod, projection)
+	return issued.Token, err
+}
+
+// Issue is [Manager.Token], with the time at which the API server says that the token expires.
+func (m *Manager) Issue(ctx context.Context, pod *v1.Pod, projection *v1.ServiceAccountTokenProjection) (authenticationv1.TokenRequestStatus, error) {
 	r := request{
 		pod:            types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name},
 		uid:            pod.UID,
@@ -125,7 +131,7 @@ func (m *Manager) Token(ctx context.Context, pod *v1.Pod, projection *v1.Service
 
 	fresh, err := nodeauth.Retry(ctx, nodeauth.TokenMayLag, func() (*lease, error) { return m.issue(ctx, r) })
 	if err != nil {
-		return "", fmt.Errorf("failed to fetch a token for service account %q: %w", r.serviceAccount, err)
+		return authenticationv1.TokenRequestStatus{}, fmt.Errorf("failed to fetch a token for service account %q: %w", r.serviceAccount, err)
 	}
 	m.replace(r, held, fresh)
 	return fresh.value, nil
@@ -174,7 +180,7 @@ func (m *Manager) issue(ctx context.Context, r request) (*lease, error) {
 	if reply.Status.Token == "" || life <= 0 {
 		return nil, errors.New("the API server returned an empty or expired token")
 	}
-	return &lease{value: reply.Status.Token, issued: asked, life: life}, nil
+	return &lease{value: reply.Status, issued: asked, life: life}, nil
 }
 
 // replace stores a fresh token in place of old, which may be nil, unless

@@ -32,7 +32,7 @@ func (m *Manager) AdmitPod(_ context.Context, args nodekit.AdmitArgs) error {
 		}
 	}
 	for c := range podspec.All(args.Pod) {
-		if err := checkContainer(c.Container); err != nil {
+		if err := m.checkContainer(c.Container); err != nil {
 			problems = append(problems, fmt.Sprintf("spec.%s[%d].%v", c.Kind.Field(), c.Index, err))
 		}
 	}
@@ -53,7 +53,7 @@ func (m *Manager) foreignVolumes(uid types.UID) ([]string, error) {
 	var foreign []string
 	note := func(volume string) error {
 		plugin := unescape(filepath.Base(filepath.Dir(volume)))
-		if !isBuiltIn(plugin) && m.opts.Plugins[plugin] == nil {
+		if !m.isBuiltIn(plugin) && m.opts.Plugins[plugin] == nil {
 			foreign = append(foreign, unsupported(fmt.Sprintf("volume %q of plugin %q", filepath.Base(volume), plugin)).Error())
 		}
 		return nil
@@ -76,8 +76,8 @@ func usedVolumes(pod *v1.Pod) sets.Set[string] {
 	return used
 }
 
-func checkContainer(c *v1.Container) error {
-	if len(c.VolumeDevices) > 0 {
+func (m *Manager) checkContainer(c *v1.Container) error {
+	if len(c.VolumeDevices) > 0 && (m.opts.Client == nil || m.opts.NoMounts) {
 		return unsupported("volumeDevices")
 	}
 	for i, mount := range c.VolumeMounts {
@@ -94,17 +94,24 @@ func (m *Manager) checkKind(spec Spec) error {
 	source, bound := spec.Volume, spec.PersistentVolume
 	kind := fieldThatIsSet(source.VolumeSource)
 	if isClaim(source) && bound == nil {
-		return needs(kind, m.opts.Client != nil && !m.opts.NoMounts)
+		someKindWorks := m.opts.CSI != nil || !m.opts.NoMounts
+		return needs(kind, m.opts.Client != nil && someKindWorks)
 	}
-	if _, ok := m.pluginFor(spec); ok {
+	if bound != nil {
+		if err := m.checkBoundKind(spec); err != nil {
+			return fmt.Errorf("%s is bound to PersistentVolume %q, whose %w", kind, bound.Name, err)
+		}
+		return nil
+	}
+	if _, ok := m.pluginFor(spec); ok || m.isCSI(spec) {
 		return nil
 	}
 	switch {
-	case bound != nil && bound.Spec.Local == nil && bound.Spec.HostPath == nil:
-		return fmt.Errorf("%s is bound to PersistentVolume %q, whose %w", kind, bound.Name, unsupported("spec."+fieldThatIsSet(bound.Spec.PersistentVolumeSource)))
+	case source.NFS != nil:
+		return needs(kind, !m.opts.NoMounts)
 	case source.EmptyDir != nil && source.EmptyDir.Medium != v1.StorageMediumDefault:
 		return needs("emptyDir.medium", !m.opts.NoMounts)
-	case bound != nil, source.EmptyDir != nil, source.HostPath != nil, source.DownwardAPI != nil:
+	case source.EmptyDir != nil, source.HostPath != nil, source.DownwardAPI != nil:
 		return nil
 	case source.ConfigMap != nil, source.Secret != nil:
 		return needs(kind, m.opts.Objects != nil)
@@ -114,6 +121,22 @@ func (m *Manager) checkKind(spec Spec) error {
 		return m.checkProjections(source.Projected.Sources)
 	default:
 		return unsupported(kind)
+	}
+}
+
+func (m *Manager) checkBoundKind(spec Spec) error {
+	source := spec.PersistentVolume.Spec.PersistentVolumeSource
+	_, byPlugin := m.pluginFor(spec)
+	switch {
+	case m.isCSI(spec):
+		return nil
+	case spec.isBlock() && (byPlugin || source.Local == nil):
+		return unsupported("spec.volumeMode Block")
+	case byPlugin:
+		return nil
+	default:
+		builtIn := source.Local != nil || source.HostPath != nil || source.NFS != nil
+		return needs("spec."+fieldThatIsSet(source), builtIn && !m.opts.NoMounts)
 	}
 }
 

@@ -2,8 +2,8 @@ package volume
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"time"
@@ -13,10 +13,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/storage/ephemeral"
-	"k8s.io/utils/ptr"
 
+	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/nodeauth"
-	"github.com/nodekit/nodekit/internal/poddir"
+	"github.com/nodekit/nodekit/internal/podspec"
 )
 
 const (
@@ -25,6 +25,11 @@ const (
 	protectionFinalizer = "kubernetes.io/pvc-protection"
 	// gidAnnotation asks for a supplemental group in every pod that uses a volume.
 	gidAnnotation = "pv.beta.kubernetes.io/gid"
+)
+
+var (
+	errBlockAsMount       = errors.New("it has volumeMode Block, but is specified in volumeMounts")
+	errFileSystemAsDevice = errors.New("it has volumeMode Filesystem, but is specified in volumeDevices")
 )
 
 func isClaim(source *v1.Volume) bool {
@@ -48,7 +53,7 @@ func (m *Manager) resolveClaim(ctx context.Context, spec Spec) (*v1.PersistentVo
 	if err != nil {
 		return nil, err
 	}
-	if err := m.checkBound(bound, claim, spec.Pod); err != nil {
+	if err := m.checkBound(bound, claim); err != nil {
 		return nil, fmt.Errorf("PersistentVolume %q: %w", bound.Name, err)
 	}
 	return bound, nil
@@ -76,15 +81,9 @@ func (m *Manager) boundClaim(ctx context.Context, spec Spec) (*v1.PersistentVolu
 	}
 }
 
-func (m *Manager) checkBound(bound *v1.PersistentVolume, claim *v1.PersistentVolumeClaim, pod *v1.Pod) error {
+func (m *Manager) checkBound(bound *v1.PersistentVolume, claim *v1.PersistentVolumeClaim) error {
 	if ref := bound.Spec.ClaimRef; ref == nil || ref.UID != claim.UID {
 		return fmt.Errorf("spec.claimRef is not claim %q", claim.Name)
-	}
-	if ptr.Deref(bound.Spec.VolumeMode, v1.PersistentVolumeFilesystem) != v1.PersistentVolumeFilesystem {
-		return unsupported("spec.volumeMode " + string(*bound.Spec.VolumeMode))
-	}
-	if gid, err := strconv.Atoi(bound.Annotations[gidAnnotation]); err == nil && !hasGroup(pod, gid) {
-		return fmt.Errorf("%w: add %d to the pod's supplementalGroups", unsupported("the annotation "+gidAnnotation), gid)
 	}
 	affinity := bound.Spec.NodeAffinity
 	if affinity == nil || affinity.Required == nil {
@@ -98,58 +97,35 @@ func (m *Manager) checkBound(bound *v1.PersistentVolume, claim *v1.PersistentVol
 	return err
 }
 
-func hasGroup(pod *v1.Pod, gid int) bool {
-	security := pod.Spec.SecurityContext
-	return security != nil && (fsGroup(pod) == gid || slices.Contains(security.SupplementalGroups, int64(gid)))
-}
-
-// setUpLocal binds a local volume's directory into the pod's.
-func (m *Manager) setUpLocal(ctx context.Context, dir podDir, spec Spec) (Source, error) {
-	options := spec.PersistentVolume.Spec.MountOptions
-	source := Source{Path: dir.volume(localPlugin, spec), SELinuxRelabel: !hasReadOnlyOption(options)}
-	// A pod may name one claim in two volumes, and pods may share one.
-	defer m.locals.lock(spec.dirName())()
-	mounted, err := isMountPoint(source.Path)
-	if err == nil && !mounted {
-		err = m.bindLocal(ctx, source.Path, spec)
-	}
-	if err != nil {
-		return Source{}, err
-	}
-	// An adopted mount needs this too: its maker may have died between the two steps.
-	// A read-only claim is not bound read-only, since another volume may share the mount.
-	return source, applyMountOptions(source.Path, options)
-}
-
-func (m *Manager) bindLocal(ctx context.Context, target string, spec Spec) error {
-	path := spec.PersistentVolume.Spec.Local.Path
-	if hasBackstep(path) {
-		return fmt.Errorf("local.path %q must not contain '..'", path)
-	}
-	info, err := os.Stat(path)
-	if err != nil {
-		return fmt.Errorf("local.path: %w", err)
-	}
-	if !info.IsDir() {
-		return fmt.Errorf("local.path %q is not a directory, and block devices are not supported on this node", path)
-	}
-	// The mount comes last, because it is taken to mean that the group was applied.
-	if fsGroup(spec.Pod) != noID && !spec.readOnly() && !m.localInUse(spec) {
-		if err := applyFSGroup(ctx, path, spec.Pod); err != nil {
-			return err
+// checkMode returns an error if a container takes a file system for a device, or the reverse.
+func checkMode(spec Spec) error {
+	name := spec.Volume.Name
+	for c := range podspec.All(spec.Pod) {
+		if spec.isBlock() && slices.ContainsFunc(c.VolumeMounts, func(m v1.VolumeMount) bool { return m.Name == name }) {
+			return errBlockAsMount
+		}
+		if !spec.isBlock() && slices.ContainsFunc(c.VolumeDevices, func(d v1.VolumeDevice) bool { return d.Name == name }) {
+			return errFileSystemAsDevice
 		}
 	}
-	if err := makeDirs(target); err != nil {
-		return err
-	}
-	return bind(path, target)
+	return nil
 }
 
-// localInUse reports whether some pod has the volume, and so relies on its group.
-func (m *Manager) localInUse(spec Spec) bool {
-	pods, _ := descendants(poddir.Parent(m.opts.RootDir), 1)
-	return slices.ContainsFunc(pods, func(dir string) bool {
-		mounted, _ := isMountPoint(podDir(dir).volume(localPlugin, spec))
-		return mounted
-	})
+// groupOf returns the group that a PersistentVolume, which may be nil, gives its pods.
+func groupOf(bound *v1.PersistentVolume) (gid int64, ok bool) {
+	if bound == nil {
+		return 0, false
+	}
+	gid, err := strconv.ParseInt(bound.Annotations[gidAnnotation], 10, 32)
+	return gid, err == nil && gid >= 0
+}
+
+// ConfigureSandbox adds the groups that the pod's PersistentVolumes ask for.
+func (m *Manager) ConfigureSandbox(_ context.Context, args nodekit.SandboxArgs) error {
+	if p := m.lookUp(args.Pod.UID); p != nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		args.Options.SupplementalGroups = append(args.Options.SupplementalGroups, slices.Sorted(slices.Values(p.groups))...)
+	}
+	return nil
 }

@@ -32,16 +32,19 @@ func TestClaims(t *testing.T) {
 		"": func(o objects) {
 			o.claim.DeletionTimestamp, o.claim.Finalizers = new(metav1.Now()), []string{protectionFinalizer}
 			o.bound.Annotations = map[string]string{gidAnnotation: "7"}
-			o.pod.Spec.SecurityContext = &v1.PodSecurityContext{SupplementalGroups: []int64{7}}
 		},
-		"is not bound":              func(o objects) { o.claim.Status.Phase = v1.ClaimPending },
-		"is being deleted":          func(o objects) { o.claim.DeletionTimestamp = new(metav1.Now()) },
-		"spec.claimRef":             func(o objects) { o.bound.Spec.ClaimRef.UID = "earlier" },
-		"spec.volumeMode Block":     func(o objects) { o.bound.Spec.VolumeMode = new(v1.PersistentVolumeBlock) },
-		"add 7 to the pod's":        func(o objects) { o.bound.Annotations = map[string]string{gidAnnotation: "7"} },
-		"spec.nodeAffinity":         func(o objects) { o.bound.Spec.NodeAffinity = &v1.VolumeNodeAffinity{Required: &v1.NodeSelector{}} },
-		"spec.nfs is not supported": func(o objects) { o.bound.Spec.HostPath, o.bound.Spec.NFS = nil, &v1.NFSVolumeSource{} },
-		"is not a file":             func(o objects) { o.bound.Spec.HostPath.Type = new(v1.HostPathFile) },
+		"is not bound":                func(o objects) { o.claim.Status.Phase = v1.ClaimPending },
+		"is being deleted":            func(o objects) { o.claim.DeletionTimestamp = new(metav1.Now()) },
+		"spec.claimRef":               func(o objects) { o.bound.Spec.ClaimRef.UID = "earlier" },
+		"spec.volumeMode Block":       func(o objects) { o.bound.Spec.VolumeMode = new(v1.PersistentVolumeBlock) },
+		"spec.nodeAffinity":           func(o objects) { o.bound.Spec.NodeAffinity = &v1.VolumeNodeAffinity{Required: &v1.NodeSelector{}} },
+		"spec.iscsi is not supported": func(o objects) { o.bound.Spec.HostPath, o.bound.Spec.ISCSI = nil, &v1.ISCSIPersistentVolumeSource{} },
+		"nfs.server must be":          func(o objects) { o.bound.Spec.HostPath, o.bound.Spec.NFS = nil, &v1.NFSVolumeSource{Server: "-o"} },
+		"is specified in volumeMounts": func(o objects) {
+			o.bound.Spec.HostPath, o.bound.Spec.Local, o.bound.Spec.VolumeMode = nil, &v1.LocalVolumeSource{}, new(v1.PersistentVolumeBlock)
+		},
+		"is specified in volumeDevices": func(o objects) { o.pod.Spec.Containers[0].VolumeDevices = []v1.VolumeDevice{{Name: "v0"}} },
+		"is not a file":                 func(o objects) { o.bound.Spec.HostPath.Type = new(v1.HostPathFile) },
 		"local.path": func(o objects) {
 			o.bound.Spec.HostPath, o.bound.Spec.Local = nil, &v1.LocalVolumeSource{Path: dir + "/absent"}
 		},
@@ -58,5 +61,8 @@ func TestClaims(t *testing.T) {
 			continue
 		}
 		check.Equal(t, "mounts", r.start(pod), []nodekit.Mount{{ContainerPath: "/v0", HostPath: dir, ReadOnly: true}})
+		var sandbox nodekit.SandboxOptions
+		check.Must(t, r.ConfigureSandbox(t.Context(), nodekit.SandboxArgs{Pod: pod, Options: &sandbox}))
+		check.Equal(t, "groups", sandbox.SupplementalGroups, []int64{7})
 	}
 }

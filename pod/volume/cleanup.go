@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -12,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/dirlist"
+	"github.com/nodekit/nodekit/internal/mounts"
 	"github.com/nodekit/nodekit/internal/poddir"
 )
 
@@ -32,9 +33,13 @@ func (m *Manager) ListLeftovers(context.Context) ([]types.UID, error) {
 
 // CleanUpPod unmounts a pod's volumes and removes its directory, with whatever
 // else is kept there. It fails while the directory holds a mount that neither
-// the manager nor a plugin made, such as a CSI volume that a kubelet left.
+// the manager nor a plugin made, such as an iSCSI volume that a kubelet left.
 func (m *Manager) CleanUpPod(ctx context.Context, args nodekit.EndArgs) error {
 	m.forget(args.UID)
+	if m.opts.Tokens != nil {
+		// A CSI driver may be given tokens until its volume is unpublished.
+		defer m.opts.Tokens.Forget(args.UID)
+	}
 	path, err := poddir.Path(m.opts.RootDir, args.UID)
 	if err != nil {
 		return nil // Such a pod was never given a directory.
@@ -42,7 +47,19 @@ func (m *Manager) CleanUpPod(ctx context.Context, args nodekit.EndArgs) error {
 	dir := podDir(path)
 
 	// SubPaths come first, because they hold their volumes busy.
-	failures := []error{eachDescendant(dir.subPaths(), 3, unmountAll), eachDescendant(dir.volumes(localPlugin), 1, unmountAll)}
+	if err := eachDescendant(dir.subPaths(), 3, mounts.UnmountAll); err != nil {
+		return err
+	}
+	failures := []error{
+		eachDescendant(dir.volumes(localPlugin), 1, m.tearDownLocal),
+		eachDescendant(dir.devices(localPlugin), 1, func(link string) error { return m.releaseLocalDevice(dir, link) }),
+	}
+	if m.isBuiltIn(nfsPlugin) {
+		failures = append(failures, eachDescendant(dir.volumes(nfsPlugin), 1, unmountNFS))
+	}
+	if m.opts.CSI != nil {
+		failures = append(failures, m.opts.CSI.UnpublishPod(ctx, args.UID))
+	}
 	for _, name := range memoryPlugins {
 		failures = append(failures, eachDescendant(dir.volumes(name), 1, unmountMemory))
 	}
@@ -74,9 +91,6 @@ func (m *Manager) forget(uid types.UID) {
 			v.mu.Unlock()
 		}
 	}
-	if m.opts.Tokens != nil {
-		m.opts.Tokens.Forget(uid)
-	}
 }
 
 // checkUnmounted looks where the kubelet's plugins mount. removeTree would stop
@@ -84,7 +98,7 @@ func (m *Manager) forget(uid types.UID) {
 // to release those volumes.
 func (m *Manager) checkUnmounted(dir podDir) error {
 	check := func(path string) error {
-		mounted, err := isMountPoint(path)
+		mounted, err := mounts.IsPoint(path)
 		if mounted {
 			return foreignMountError(path)
 		}
@@ -113,52 +127,13 @@ func (m *Manager) checkUnmounted(dir podDir) error {
 
 // eachDescendant visits all paths at a depth below dir, even if some fail.
 func eachDescendant(dir string, depth int, visit func(path string) error) error {
-	paths, err := descendants(dir, depth)
+	paths, err := dirlist.AtDepth(dir, depth)
 	for _, path := range paths {
 		err = errors.Join(err, visit(path))
 	}
 	return err
 }
 
-// descendants lists the paths at a depth below dir, which need not exist. It
-// follows no link on the way.
-func descendants(dir string, depth int) ([]string, error) {
-	entries, err := os.ReadDir(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	var paths []string
-	for _, entry := range entries {
-		path := filepath.Join(dir, entry.Name())
-		if depth == 1 {
-			paths = append(paths, path)
-		} else if entry.IsDir() {
-			deeper, deeperErr := descendants(path, depth-1)
-			paths, err = append(paths, deeper...), errors.Join(err, deeperErr)
-		}
-	}
-	return paths, err
-}
-
 func foreignMountError(path string) error {
 	return fmt.Errorf("%q is still mounted, and not by this agent", path)
-}
-
-// eachName visits a directory's entries, holding few in memory at a time.
-func eachName(ctx context.Context, dir *os.File, visit func(name string) error) error {
-	for ctx.Err() == nil {
-		names, err := dir.Readdirnames(1024)
-		for _, name := range names {
-			if err := visit(name); err != nil {
-				return err
-			}
-		}
-		if errors.Is(err, io.EOF) || errors.Is(err, fs.ErrNotExist) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return ctx.Err()
 }

@@ -20,10 +20,12 @@ import (
 	"github.com/nodekit/nodekit/internal/podspec"
 )
 
+var errNoSuchVolume = errors.New("the pod has no such volume")
+
 // errNoSuchKey says that a projected volume lacks the file that a subPath names.
 var errNoSuchKey = errors.New("the volume has no such file")
 
-// ConfigureContainer adds the container's mounts. It pulls the images of image
+// ConfigureContainer adds the container's mounts and devices. It pulls the images of image
 // volumes, and sets up a volume that only a new ephemeral container uses.
 func (m *Manager) ConfigureContainer(ctx context.Context, args nodekit.ContainerArgs) error {
 	err := m.configureContainer(ctx, args)
@@ -35,7 +37,7 @@ func (m *Manager) ConfigureContainer(ctx context.Context, args nodekit.Container
 
 func (m *Manager) configureContainer(ctx context.Context, args nodekit.ContainerArgs) error {
 	// Ephemeral containers and adopted pods have not been through AdmitPod.
-	if err := checkContainer(args.Container); err != nil {
+	if err := m.checkContainer(args.Container); err != nil {
 		return err
 	}
 	p, err := m.track(args.Pod)
@@ -57,14 +59,39 @@ func (m *Manager) configureContainer(ctx context.Context, args nodekit.Container
 		}
 		args.Options.Mounts = append(args.Options.Mounts, mount)
 	}
+	for _, spec := range args.Container.VolumeDevices {
+		device, err := m.deviceFor(ctx, p, spec)
+		if err != nil {
+			return fmt.Errorf("volumeDevice %q: %w", spec.Name, err)
+		}
+		args.Options.Devices = append(args.Options.Devices, device)
+	}
 	return nil
+}
+
+func (m *Manager) deviceFor(ctx context.Context, p *podVolumes, spec v1.VolumeDevice) (nodekit.Device, error) {
+	v := p.volumes[spec.Name]
+	if v == nil {
+		return nodekit.Device{}, errNoSuchVolume
+	}
+	if err := m.ensure(ctx, p, v); err != nil {
+		return nodekit.Device{}, err
+	}
+	if !v.isBlock() {
+		return nodekit.Device{}, errFileSystemAsDevice
+	}
+	device := nodekit.Device{ContainerPath: spec.DevicePath, HostPath: v.source.Path, Permissions: "mrw"}
+	if v.source.ReadOnly {
+		device.Permissions = "r"
+	}
+	return device, nil
 }
 
 func (m *Manager) mountFor(ctx context.Context, p *podVolumes, args nodekit.ContainerArgs, index int) (nodekit.Mount, error) {
 	spec := &args.Container.VolumeMounts[index]
 	v := p.volumes[spec.Name]
 	if v == nil {
-		return nodekit.Mount{}, errors.New("the pod has no such volume")
+		return nodekit.Mount{}, errNoSuchVolume
 	}
 	subPath, err := subPathOf(spec, args.Options.Env)
 	if err != nil {
@@ -73,8 +100,10 @@ func (m *Manager) mountFor(ctx context.Context, p *podVolumes, args nodekit.Cont
 	if err := m.ensure(ctx, p, v); err != nil {
 		return nodekit.Mount{}, err
 	}
+	if v.isBlock() {
+		return nodekit.Mount{}, errBlockAsMount
+	}
 
-	// From here on, source and dirName don't change.
 	mount := nodekit.Mount{
 		ContainerPath:  path.Join("/", spec.MountPath),
 		HostPath:       v.source.Path,

@@ -17,11 +17,17 @@
 //	secret, downwardAPI,
 //	projected                  on tmpfs
 //	image                      mounted by the runtime
+//	nfs                        by the host's mount.nfs
+//	csi, and the clouds' disks by [Options.CSI]
 //	persistentVolumeClaim,
-//	ephemeral                  if bound to a hostPath volume or a local directory
+//	ephemeral                  if bound to a CSI, nfs, local or hostPath volume
+//
+// A CSI or local volume may be a raw block device. A local device that is to be a file
+// system is formatted if it is blank. The mount of a CSI, nfs or local volume is checked
+// before each container starts, and made again if it has gone.
 //
 // A pod that mounts another kind is refused, unless a [Plugin] provides it. What
-// a claim is bound to is known only later: if it is a CSI volume, say, the pod
+// a claim is bound to is known only later: if it is an iSCSI volume, say, the pod
 // waits, with a FailedMount event that says so. Where a kubelet has set up such a
 // volume already, [Manager.AdmitPod] sees it in the pod's directory. As in the
 // kubelet, a volume that no container mounts is ignored. The size limit of an

@@ -15,6 +15,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit/internal/exactmode"
+	"github.com/nodekit/nodekit/internal/fsgroup"
+	"github.com/nodekit/nodekit/internal/mounts"
 	"github.com/nodekit/nodekit/internal/poddir"
 	"github.com/nodekit/nodekit/internal/podspec"
 )
@@ -38,7 +40,7 @@ func (m *Manager) ensureEmptyDir(dir, readyMarker string, pod *v1.Pod, source *v
 	if err != nil {
 		return err
 	}
-	mounted, err := isMountPoint(dir)
+	mounted, err := mounts.IsPoint(dir)
 	if err != nil {
 		return err
 	}
@@ -69,8 +71,8 @@ func (m *Manager) ensureEmptyDir(dir, readyMarker string, pod *v1.Pod, source *v
 			mode |= fs.ModeSticky
 		}
 	}
-	if group := fsGroup(pod); group != noID && m.setsOwners() {
-		mode |= groupDirMode
+	if group := fsgroup.Of(pod); group != noID && m.setsOwners() {
+		mode |= fsgroup.DirMode
 		if err := os.Chown(dir, noID, group); err != nil {
 			return err
 		}

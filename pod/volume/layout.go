@@ -14,13 +14,24 @@ const (
 	downwardAPIPlugin = "kubernetes.io/downward-api"
 	projectedPlugin   = "kubernetes.io/projected"
 	localPlugin       = "kubernetes.io/local-volume"
+	nfsPlugin         = "kubernetes.io/nfs"
+	csiPluginName     = "kubernetes.io/csi"
 )
 
 // memoryPlugins may mount a tmpfs or hugetlbfs on their volumes' directories.
 var memoryPlugins = []string{emptyDirPlugin, secretPlugin, downwardAPIPlugin, projectedPlugin}
 
-func isBuiltIn(plugin string) bool {
-	return slices.Contains(memoryPlugins, plugin) || plugin == configMapPlugin || plugin == localPlugin
+func (m *Manager) isBuiltIn(plugin string) bool {
+	switch plugin {
+	case configMapPlugin, localPlugin:
+		return true
+	case nfsPlugin:
+		return m.opts.Plugins[plugin] == nil
+	case csiPluginName:
+		return m.opts.CSI != nil
+	default:
+		return slices.Contains(memoryPlugins, plugin)
+	}
 }
 
 // podDir is the path of a pod's directory.
@@ -32,6 +43,9 @@ func (d podDir) join(elements ...string) string {
 
 // volumes holds a plugin's volumes.
 func (d podDir) volumes(plugin string) string { return d.join("volumes", escape(plugin)) }
+
+// devices holds the links to a plugin's raw block volumes.
+func (d podDir) devices(plugin string) string { return d.join("volumeDevices", escape(plugin)) }
 
 func (d podDir) volume(plugin string, spec Spec) string {
 	return filepath.Join(d.volumes(plugin), spec.dirName())

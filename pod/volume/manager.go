@@ -10,12 +10,14 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/background"
+	"github.com/nodekit/nodekit/internal/fsgroup"
 	"github.com/nodekit/nodekit/internal/poddir"
 )
 
@@ -26,7 +28,7 @@ type Manager struct {
 	opts        Options
 	pluginNames []string // sorted
 	refreshes   background.Group
-	locals      nameLocks // by the name of a PersistentVolume
+	persistent  nameLocks // by the name of a local volume, or the path of an NFS one
 	// mountMemory is a field so that the rest can be tested without root.
 	mountMemory func(dir string, fs memoryFS) error
 
@@ -38,6 +40,7 @@ var (
 	_ nodekit.Admitter            = (*Manager)(nil)
 	_ nodekit.Preparer            = (*Manager)(nil)
 	_ nodekit.PodUpdater          = (*Manager)(nil)
+	_ nodekit.SandboxConfigurer   = (*Manager)(nil)
 	_ nodekit.ContainerConfigurer = (*Manager)(nil)
 	_ nodekit.Cleaner             = (*Manager)(nil)
 	_ nodekit.LeftoverLister      = (*Manager)(nil)
@@ -57,6 +60,9 @@ type podVolumes struct {
 	// outdated volumes wait for the pause after the last rewrite to end.
 	outdated []*volume
 	pausing  bool
+	// groups and gauges are those of the volumes that have been set up.
+	groups []int64
+	gauges []*gauge
 }
 
 // volume is one volume of a pod.
@@ -67,11 +73,14 @@ type volume struct {
 
 	// mu is held while the volume's files are worked on, and guards what follows.
 	mu background.Mutex
-	// source and dirName are set once the volume is set up.
+	// source, dirName and bound are set when the volume is first set up, and never change.
 	source  *Source
 	dirName string
+	bound   *v1.PersistentVolume
 	retry   retry
 }
+
+func (v *volume) isBlock() bool { return Spec{PersistentVolume: v.bound}.isBlock() }
 
 // New returns a manager. It touches nothing until it is given a pod.
 func New(opts Options) (*Manager, error) {
@@ -82,6 +91,7 @@ func New(opts Options) (*Manager, error) {
 	if opts.Node == nil {
 		opts.Node = func() *v1.Node { return &v1.Node{} }
 	}
+	opts.UsagePeriod = cmp.Or(opts.UsagePeriod, time.Minute)
 	opts.Plugins = maps.Clone(opts.Plugins)
 	m := &Manager{
 		opts:        opts,
@@ -93,7 +103,7 @@ func New(opts Options) (*Manager, error) {
 		if err := poddir.CheckName(escape(name)); err != nil {
 			return nil, fmt.Errorf("volume: Options.Plugins: %w", err)
 		}
-		if isBuiltIn(name) {
+		if m.isBuiltIn(name) {
 			return nil, fmt.Errorf("volume: Options.Plugins: the name %q is taken by a built-in kind", name)
 		}
 	}
@@ -140,10 +150,14 @@ func (m *Manager) PreparePod(ctx context.Context, args nodekit.PodArgs) error {
 	return nil
 }
 
-// UpdatePod has the pod's downward API files rewritten. It does not wait for that.
+// UpdatePod has the pod's downward API files rewritten, and its CSI volumes refreshed. It
+// does not wait for that.
 func (m *Manager) UpdatePod(_ context.Context, args nodekit.PodArgs) error {
 	if p := m.lookUp(args.Pod.UID); p != nil {
 		m.update(p, args.Pod)
+	}
+	if m.opts.CSI != nil {
+		m.opts.CSI.Refresh(args.Pod.UID)
 	}
 	return nil
 }
@@ -188,29 +202,60 @@ func (m *Manager) track(pod *v1.Pod) (*podVolumes, error) {
 	return p, nil
 }
 
-// ensure sets up a volume, unless that has been done.
+// ensure sets up a volume, unless that has been done and can't have been lost.
 func (m *Manager) ensure(ctx context.Context, p *podVolumes, v *volume) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.source != nil {
-		return nil
-	}
-	spec := Spec{Pod: p.pod.Load(), Volume: v.spec}
+	spec := Spec{Pod: p.pod.Load(), Volume: v.spec, PersistentVolume: v.bound}
 	var err error
-	if spec.PersistentVolume, err = m.resolveClaim(ctx, spec); err != nil {
+	switch {
+	case v.source == nil:
+		err = m.setUpFirst(ctx, p, v, spec)
+	case m.isMountedFromElsewhere(spec):
+		// If the mount has gone, a container would write to the empty directory beneath it.
+		_, _, err = m.setUp(ctx, p.dir, spec)
+	}
+	if err != nil {
 		return setUpError(v, err)
 	}
-	source, err := m.setUp(ctx, p.dir, spec)
-	if stale := (staleError{}); errors.As(err, &stale) {
+	return nil
+}
+
+// isMountedFromElsewhere reports whether a volume is a CSI, NFS or local one.
+func (m *Manager) isMountedFromElsewhere(spec Spec) bool {
+	if _, byPlugin := m.pluginFor(spec); byPlugin {
+		return false
+	}
+	return m.isCSI(spec) || spec.nfs() != nil || spec.isLocal()
+}
+
+func (m *Manager) setUpFirst(ctx context.Context, p *podVolumes, v *volume, spec Spec) (err error) {
+	if spec.PersistentVolume, err = m.resolveClaim(ctx, spec); err != nil {
+		return err
+	}
+	if err := cmp.Or(poddir.CheckName(spec.dirName()), m.checkKind(spec), checkMode(spec)); err != nil {
+		return err
+	}
+	source, dirName, err := m.setUp(ctx, p.dir, spec)
+	if stale, ok := errors.AsType[staleError](err); ok {
 		m.retryLater(p, v, stale.cause)
 	} else if err != nil {
-		return setUpError(v, err)
+		return err
 	}
 	if spec.readOnly() {
 		source.ReadOnly = true
 		source.SELinuxRelabel = false // Labels are part of the files, and others may rely on them.
 	}
-	v.source, v.dirName = &source, spec.dirName()
+	v.source, v.dirName, v.bound = &source, dirName, spec.PersistentVolume
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if gid, ok := groupOf(v.bound); ok {
+		p.groups = append(p.groups, gid)
+	}
+	if g := m.gaugeFor(spec, source, dirName); g != nil {
+		p.gauges = append(p.gauges, g)
+	}
 	return nil
 }
 
@@ -219,16 +264,24 @@ func setUpError(v *volume, err error) error {
 	return fmt.Errorf("MountVolume.SetUp failed for volume %q : %w", v.spec.Name, err)
 }
 
-func (m *Manager) setUp(ctx context.Context, dir podDir, spec Spec) (Source, error) {
-	if err := cmp.Or(poddir.CheckName(spec.dirName()), m.checkKind(spec)); err != nil {
-		return Source{}, err
+// setUp also returns the volume's name in paths.
+func (m *Manager) setUp(ctx context.Context, dir podDir, spec Spec) (_ Source, dirName string, _ error) {
+	if m.isCSI(spec) {
+		return m.setUpCSI(ctx, spec)
 	}
+	source, err := m.setUpByKind(ctx, dir, spec)
+	return source, spec.dirName(), err
+}
+
+func (m *Manager) setUpByKind(ctx context.Context, dir podDir, spec Spec) (Source, error) {
 	if name, ok := m.pluginFor(spec); ok {
 		return m.setUpByPlugin(ctx, name, dir.volume(name, spec), spec)
 	}
 	switch source, bound := spec.Volume, spec.PersistentVolume; {
-	case bound != nil && bound.Spec.Local != nil:
+	case spec.isLocal():
 		return m.setUpLocal(ctx, dir, spec)
+	case spec.nfs() != nil:
+		return m.setUpNFS(ctx, dir, spec)
 	case bound != nil:
 		return setUpHostPath(bound.Spec.HostPath)
 	case source.HostPath != nil:
@@ -257,7 +310,7 @@ func (m *Manager) setUpByPlugin(ctx context.Context, name, dir string, spec Spec
 	}
 	source, err := m.opts.Plugins[name].SetUp(ctx, SetUpArgs{Spec: spec, Dir: dir})
 	if err == nil && source.ApplyFSGroup && !source.ReadOnly && !spec.readOnly() {
-		err = applyFSGroup(ctx, source.Path, spec.Pod)
+		err = fsgroup.Apply(ctx, source.Path, spec.Pod)
 	}
 	return source, err
 }

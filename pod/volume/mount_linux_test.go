@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/mounts"
 	"github.com/nodekit/nodekit/test/testbed"
 	"github.com/nodekit/nodekit/test/testbed/check"
 )
@@ -97,7 +98,7 @@ func TestBrokenSubPathIsReplaced(t *testing.T) {
 	check.Must(t, unmount(target))
 	daemon, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	check.Must(t, err)
-	err = mount("dead", target, "fuse", 0, "rootmode=40000,user_id=0,group_id=0,fd="+strconv.Itoa(daemon))
+	err = mounts.Mount("dead", target, "fuse", 0, "rootmode=40000,user_id=0,group_id=0,fd="+strconv.Itoa(daemon))
 	check.Must(t, errors.Join(err, unix.Close(daemon)))
 	defer func() { check.Must(t, r.cleanUp()) }()
 
@@ -156,7 +157,7 @@ func TestInterruptedLocalMountGetsItsOptions(t *testing.T) {
 	bound.Spec.MountOptions = []string{"ro"}
 	r := newMountingRig(t, Options{Client: fake.NewSimpleClientset(claim, bound).CoreV1()})
 	target := r.path("volumes/kubernetes.io~local-volume/disk")
-	check.Must(t, errors.Join(makeDirs(target), mount(dir, target, "", unix.MS_BIND, "")))
+	check.Must(t, errors.Join(makeDirs(target), mounts.Mount(dir, target, "", unix.MS_BIND, "")))
 
 	r.start(podWith(claimVolume))
 	wantError(t, os.Mkdir(filepath.Join(target, "new"), 0o700), "read-only file system")
@@ -196,7 +197,7 @@ func TestCleanUpWaitsForForeignMounts(t *testing.T) {
 			if link := r.path("volumeDevices/" + c.link); c.link != "" {
 				check.Must(t, errors.Join(makeDirs(filepath.Dir(link)), os.Symlink(r.path(c.to), link)))
 			}
-			check.Must(t, mount(source, target, "", unix.MS_BIND, ""))
+			check.Must(t, mounts.Mount(source, target, "", unix.MS_BIND, ""))
 
 			for range 2 {
 				wantError(t, r.cleanUp(), strconv.Quote(target)+" is still mounted")

@@ -12,12 +12,9 @@ import (
 // Other systems run only with Options.NoMounts, so nothing is ever mounted.
 
 func mountMemory(string, memoryFS) error             { return errors.ErrUnsupported }
-func bind(string, string) error                      { return errors.ErrUnsupported }
 func bindSubPath(string, string, string, bool) error { return errors.ErrUnsupported }
 func applyMountOptions(string, []string) error       { return errors.ErrUnsupported }
 func hasReadOnlyOption([]string) bool                { return false }
-func isMountPoint(string) (bool, error)              { return false, nil }
-func unmountAll(string) error                        { return nil }
 func unmountMemory(string) error                     { return nil }
 
 func removeTree(_ context.Context, path string) error { return os.RemoveAll(path) }

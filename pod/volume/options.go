@@ -2,6 +2,7 @@ package volume
 
 import (
 	"context"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -10,8 +11,8 @@ import (
 	"github.com/nodekit/nodekit"
 )
 
-// Options configure a [Manager]. A pod that needs one of Objects, Tokens, Client
-// or Images is refused if that is nil.
+// Options configure a [Manager]. A pod that needs one of Objects, Tokens, Client,
+// Images or CSI is refused if that is nil.
 type Options struct {
 	// RootDir is the agent's directory. The default is /var/lib/kubelet.
 	RootDir string
@@ -20,7 +21,8 @@ type Options struct {
 	Tokens  Tokens
 	Client  Client
 	Images  Images
-	// Plugins provide further kinds of volume. A key, such as "kubernetes.io/csi",
+	CSI     CSI
+	// Plugins provide further kinds of volume. A key, such as "kubernetes.io/iscsi",
 	// names the plugin's directories. Plugins are asked in the order of their keys,
 	// and before the built-in kinds.
 	Plugins map[string]Plugin
@@ -33,9 +35,12 @@ type Options struct {
 	Node func() *v1.Node
 
 	// NoMounts makes every volume a plain directory, which needs neither root nor
-	// Linux. Secrets and tokens are then on disk, and claims and emptyDirs in memory are
-	// refused. It suits only a runtime that doesn't isolate pods from the host.
+	// Linux. Secrets and tokens are then on disk, and emptyDirs in memory, NFS and all claims but
+	// CSI's are refused. It suits only a runtime that doesn't isolate pods from the host.
 	NoMounts bool
+
+	// UsagePeriod is how long [Manager.Usage] keeps a volume's figures. The default is a minute.
+	UsagePeriod time.Duration
 
 	// Recorder is told of volumes that can't be kept current. It may be nil.
 	Recorder nodekit.EventRecorder

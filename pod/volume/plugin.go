@@ -5,9 +5,10 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 )
 
-// Plugin provides a further kind of volume, such as CSI or NFS. The [Manager]
+// Plugin provides a further kind of volume, always as a file system. The [Manager]
 // does the rest: claims, fsGroup, subPath, and the removal of directories.
 // Calls for different volumes are concurrent.
 type Plugin interface {
@@ -70,4 +71,13 @@ func (s Spec) dirName() string {
 
 func (s Spec) readOnly() bool {
 	return s.Volume.PersistentVolumeClaim != nil && s.Volume.PersistentVolumeClaim.ReadOnly
+}
+
+// isBlock reports whether the volume is a raw device.
+func (s Spec) isBlock() bool {
+	return s.PersistentVolume != nil && ptr.Deref(s.PersistentVolume.Spec.VolumeMode, "") == v1.PersistentVolumeBlock
+}
+
+func (s Spec) isLocal() bool {
+	return s.PersistentVolume != nil && s.PersistentVolume.Spec.Local != nil
 }

@@ -15,6 +15,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/nodekit/nodekit/internal/exactmode"
+	"github.com/nodekit/nodekit/internal/fsgroup"
 	"github.com/nodekit/nodekit/internal/podspec"
 )
 
@@ -168,7 +169,7 @@ func (m *Manager) project(ctx context.Context, dir podDir, spec Spec) error {
 		isVersion := strings.HasPrefix(entry, reservedPrefix)
 		return isVersion && boundAsSubPath(filepath.Join(volume, entry), filepath.Join(dir.subPaths(), spec.dirName()))
 	}
-	group := fsGroup(spec.Pod)
+	group := fsgroup.Of(spec.Pod)
 	if !m.setsOwners() {
 		group = noID
 		for name, f := range merged {

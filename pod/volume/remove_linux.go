@@ -8,6 +8,9 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/nodekit/nodekit/internal/dirlist"
+	"github.com/nodekit/nodekit/internal/mounts"
 )
 
 // maxOpenDirs bounds the descriptors that one removal holds. A container can nest
@@ -60,10 +63,10 @@ func emptyDirAt(ctx context.Context, open []int, parent int, name, path string) 
 	defer dir.Close()
 	fd := int(dir.Fd())
 	// Something may have been mounted since the attempt to remove the directory.
-	if mounted, _ := isMountRoot(fd, ""); mounted {
+	if mounted, _ := mounts.IsRoot(fd, ""); mounted {
 		return false, foreignMountError(path)
 	}
-	err = eachName(ctx, dir, func(entry string) error {
+	err = dirlist.EachName(ctx, dir, func(entry string) error {
 		found = true
 		return removeAt(ctx, append(open, fd), entry, filepath.Join(path, entry))
 	})

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit/internal/downward"
+	"github.com/nodekit/nodekit/internal/fsgroup"
 )
 
 // renderer turns one source into files.
@@ -118,7 +119,7 @@ func (r renderer) renderToken(ctx context.Context, source *v1.ServiceAccountToke
 	}
 	user := cmp.Or(source.User, r.defaults.DefaultUser, new(int64(commonUser(r.pod))))
 	var mode *int32
-	if *user != noID || fsGroup(r.pod) != noID {
+	if *user != noID || fsgroup.Of(r.pod) != noID {
 		mode = new(int32(0o600))
 	}
 	r.add(source.Path, []byte(token), mode, user)

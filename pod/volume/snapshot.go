@@ -12,7 +12,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/nodekit/nodekit/internal/dirlist"
 	"github.com/nodekit/nodekit/internal/exactmode"
+	"github.com/nodekit/nodekit/internal/mounts"
 )
 
 // A subPath of a projected volume shows the files as they were when its container
@@ -45,13 +47,13 @@ func (m *Manager) mountSnapshot(v *volume, subPath, target string) (mounted bool
 		}
 		return true, errors.Join(os.RemoveAll(target), os.Rename(staging, target))
 	}
-	if err := errors.Join(unmountAll(staging), makeDirs(staging)); err != nil {
+	if err := errors.Join(mounts.UnmountAll(staging), makeDirs(staging)); err != nil {
 		return false, err
 	}
 	if err := m.mountMemory(staging, memoryFS{}); err != nil {
 		return false, err
 	}
-	defer func() { err = errors.Join(err, unmountAll(staging), os.Remove(staging)) }()
+	defer func() { err = errors.Join(err, mounts.UnmountAll(staging), os.Remove(staging)) }()
 
 	const name = "snapshot"
 	if err := copyOrMakeEmpty(original, filepath.Join(staging, name)); err != nil {
@@ -69,7 +71,7 @@ func copyOrMakeEmpty(original, to string) error {
 
 // holdsFiles reports whether a file, or a directory that is not empty, is mounted on target.
 func (m *Manager) holdsFiles(target string) bool {
-	if mounted, _ := isMountPoint(target); !mounted && !m.opts.NoMounts {
+	if mounted, _ := mounts.IsPoint(target); !mounted && !m.opts.NoMounts {
 		return false
 	}
 	entries, err := os.ReadDir(target)
@@ -136,7 +138,7 @@ func copyContent(from, to string) error {
 // boundAsSubPath reports whether a container has a directory of this tree mounted. Only
 // a kubelet or an earlier release makes such a mount, which an update must not empty.
 func boundAsSubPath(tree, subPaths string) bool {
-	targets, _ := descendants(subPaths, 2)
+	targets, _ := dirlist.AtDepth(subPaths, 2)
 	var bound []fs.FileInfo
 	for _, target := range targets {
 		if info, err := os.Stat(target); err == nil && info.IsDir() {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nodekit/nodekit/internal/exactmode"
+	"github.com/nodekit/nodekit/internal/mounts"
 )
 
 var errLinkSwappedIn = errors.New("a part of it was replaced by a symbolic link")
@@ -34,7 +35,7 @@ func bindSubPath(volume, subPath, target string, propagates bool) error {
 		}
 		// Since the container's last start the file has been replaced, or the mount has
 		// gone stale, as those of NFS and FUSE do.
-		if err := unmountAll(target); err != nil {
+		if err := mounts.UnmountAll(target); err != nil {
 			return err
 		}
 		if err := os.Remove(target); err != nil {
@@ -49,11 +50,11 @@ func bindSubPath(volume, subPath, target string, propagates bool) error {
 	if err != nil {
 		return err
 	}
-	if err := mount("/proc/self/fd/"+strconv.Itoa(int(source.Fd())), target, "", unix.MS_BIND, ""); err != nil || propagates {
+	if err := mounts.Mount("/proc/self/fd/"+strconv.Itoa(int(source.Fd())), target, "", unix.MS_BIND, ""); err != nil || propagates {
 		return err
 	}
 	// Or the host's later mounts beneath the source would be copied here, and pin this one.
-	return mount("", target, "", unix.MS_PRIVATE, "")
+	return mounts.Mount("", target, "", unix.MS_PRIVATE, "")
 }
 
 // openSubPath returns an O_PATH handle of a part of a volume. What is missing of

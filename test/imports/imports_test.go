@@ -15,6 +15,7 @@ const module = "github.com/nodekit/nodekit"
 // allowed are the only imports between public packages. Besides these, any may
 // import the root package, internal/, and the packages of its own directory tree.
 var allowed = map[string][]string{
+	"csi":            {"registration"},
 	"draplugin":      {"registration"},
 	"node/config":    {"node/eviction"},
 	"node/stats":     {"prober"},
@@ -35,6 +36,7 @@ var neverLinked = map[string][]string{
 	".":             {clientGo, cri, ebpf, grpc},
 	"cpumanager":    {clientGo, cri, ebpf, grpc},
 	"memoryqos":     {clientGo, cri, ebpf, grpc},
+	"csi":           {cri, ebpf},
 	"prober":        {clientGo, cri, ebpf},
 	"podwatch":      {clientGo, cri, ebpf},
 	"status":        {cri, ebpf, grpc},

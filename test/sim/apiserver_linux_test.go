@@ -43,6 +43,7 @@ var (
 		"services":       {Version: "v1", Kind: "Service"},
 		"configmaps":     {Version: "v1", Kind: "ConfigMap"},
 		"leases":         {Group: "coordination.k8s.io", Version: "v1", Kind: "Lease"},
+		"csinodes":       {Group: "storage.k8s.io", Version: "v1", Kind: "CSINode"},
 		"resourceslices": {Group: "resource.k8s.io", Version: "v1", Kind: "ResourceSlice"},
 
 		"serviceaccounts": {Group: "authentication.k8s.io", Version: "v1", Kind: "TokenRequest"},

@@ -144,7 +144,7 @@ func (w *world) runAgent(l *life) error {
 		return conn, err
 	}
 	api := &rest.Config{Host: "http://api", Transport: apiConnection{w, l}}
-	node, err := agent.New(l.connected, w.config, api, agent.Options{Unprivileged: true, NoLocalSockets: true, DialRuntime: dial})
+	node, err := agent.New(l.connected, w.config, api, agent.Options{Unprivileged: true, NoLocalSockets: true, Dial: dial})
 	if err != nil {
 		return err
 	}

@@ -200,8 +200,8 @@ func TestUnsupportedPodsAreListedAndLeftRunning(t *testing.T) {
 	mounted.WaitReady(t)
 	node.StopAgent(t)
 
-	// This is what a CSI driver leaves.
-	mount := filepath.Join(node.RootDir, "pods", string(mounted.UID), "volumes", "kubernetes.io~csi", "disk", "mount")
+	// This is what the kubelet's iSCSI plugin leaves.
+	mount := filepath.Join(node.RootDir, "pods", string(mounted.UID), "volumes", "kubernetes.io~iscsi", "disk")
 	check.Must(t, os.MkdirAll(mount, 0o750))
 	check.Must(t, syscall.Mount("tmpfs", mount, "tmpfs", 0, ""))
 	check.Must(t, os.WriteFile(filepath.Join(mount, "data"), nil, 0o600))
@@ -209,7 +209,7 @@ func TestUnsupportedPodsAreListedAndLeftRunning(t *testing.T) {
 
 	files, object := outline(t, node), node.Object(t)
 	output := runAgent(t, node, "--check", "--topology-manager-policy=restricted")
-	for _, want := range []string{"topologyManagerPolicy", "/unsupported: spec.containers[0].env[0].valueFrom.fileKeyRef", "/mounted: ", "kubernetes.io/csi", "exit status 1"} {
+	for _, want := range []string{"topologyManagerPolicy", "/unsupported: spec.containers[0].env[0].valueFrom.fileKeyRef", "/mounted: ", "kubernetes.io/iscsi", "exit status 1"} {
 		if !strings.Contains(output, want) {
 			t.Errorf("--check doesn't say %q:\n%s", want, output)
 		}

@@ -97,7 +97,7 @@ func TestVolumesOutliveTheirAgent(t *testing.T) {
 	}
 }
 
-// bindDriver is a FlexVolume driver. It stands for CSI and all else that only the kubelet mounts.
+// bindDriver is a FlexVolume driver. It stands for all that only the kubelet mounts.
 const bindDriver = `#!/bin/sh
 case $1 in
 init) echo '{"status": "Success", "capabilities": {"attach": false}}' ;;

@@ -98,14 +98,14 @@ func TestClaimThatCannotBeUsed(t *testing.T) {
 	}
 }
 
-func TestCSIIsRefused(t *testing.T) {
+func TestOtherKindsAreRefusedByName(t *testing.T) {
 	t.Parallel()
-	testbed.DiffersFromKubelet(t, "the kubelet waits for the driver")
-	node := testbed.SharedNode(t)
-	inline := node.CreatePod(t, podWith("inline", volumes{"data": {CSI: &v1.CSIVolumeSource{Driver: "disk.nodekit.test"}}}))
-	claimed := node.CreatePod(t, podWith("claimed", volumes{"data": bind(t, node, named("csi"), v1.PersistentVolumeSpec{
-		PersistentVolumeSource: v1.PersistentVolumeSource{CSI: &v1.CSIPersistentVolumeSource{Driver: "disk.nodekit.test", VolumeHandle: "1"}},
+	testbed.DiffersFromKubelet(t, "the kubelet still has a plugin for Fibre Channel")
+	node, disk := testbed.SharedNode(t), &v1.FCVolumeSource{WWIDs: []string{"1"}}
+	inline := node.CreatePod(t, podWith("inline", volumes{"data": {FC: disk}}))
+	claimed := node.CreatePod(t, podWith("claimed", volumes{"data": bind(t, node, named("fc"), v1.PersistentVolumeSpec{
+		PersistentVolumeSource: v1.PersistentVolumeSource{FC: disk},
 	})}))
-	check.Contains(t, "the refusal", inline.WaitPhase(t, v1.PodFailed).Status.Message, "spec.volumes[0].csi is not supported")
-	waitForWarning(t, claimed, "spec.csi is not supported")
+	check.Contains(t, "the refusal", inline.WaitPhase(t, v1.PodFailed).Status.Message, "spec.volumes[0].fc is not supported")
+	waitForWarning(t, claimed, "spec.fc is not supported")
 }

@@ -1,4 +1,5 @@
-package volume
+// Package fsgroup gives a volume's files to a pod's fsGroup.
+package fsgroup
 
 import (
 	"context"
@@ -10,57 +11,31 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/nodekit/nodekit/internal/podspec"
+	"github.com/nodekit/nodekit/internal/dirlist"
 )
 
-// noID is the user or group that chown leaves alone.
-const noID = -1
+// None is the ID that chown leaves alone.
+const None = -1
 
 // The bits that an fsGroup adds to the modes in a volume that can be written.
 const (
-	groupFileMode = 0o660
-	groupDirMode  = 0o770 | fs.ModeSetgid
+	fileMode = 0o660
+	DirMode  = 0o770 | fs.ModeSetgid
 )
 
-func fsGroup(pod *v1.Pod) int {
+// Of returns the pod's fsGroup, or [None].
+func Of(pod *v1.Pod) int {
 	if pod.Spec.SecurityContext == nil {
-		return noID
+		return None
 	}
-	return int(ptr.Deref(pod.Spec.SecurityContext.FSGroup, noID))
+	return int(ptr.Deref(pod.Spec.SecurityContext.FSGroup, None))
 }
 
-// setsOwners reports whether files get the owners that a pod asks for. Without mounts
-// or root, its processes can only be the agent's own user's.
-func (m *Manager) setsOwners() bool { return !m.opts.NoMounts || os.Geteuid() == 0 }
-
-// commonUser is the user that all of a pod's containers are told to run as, or noID.
-func commonUser(pod *v1.Pod) int {
-	podUser, common := int64(noID), int64(noID)
-	if pod.Spec.SecurityContext != nil {
-		podUser = ptr.Deref(pod.Spec.SecurityContext.RunAsUser, noID)
-	}
-	for c := range podspec.All(pod) {
-		if c.Kind == podspec.Ephemeral {
-			continue
-		}
-		user := podUser
-		if c.SecurityContext != nil {
-			user = ptr.Deref(c.SecurityContext.RunAsUser, podUser)
-		}
-		differs := common != noID && user != common
-		if user == noID || differs {
-			return noID
-		}
-		common = user
-	}
-	return int(common)
-}
-
-// applyFSGroup lets the pod's fsGroup, if it has one, read and write all that
+// Apply lets the pod's fsGroup, if it has one, read and write all that
 // is in dir. It follows no link out of dir.
-func applyFSGroup(ctx context.Context, dir string, pod *v1.Pod) error {
-	group := fsGroup(pod)
-	if group == noID {
+func Apply(ctx context.Context, dir string, pod *v1.Pod) error {
+	group := Of(pod)
+	if group == None {
 		return nil
 	}
 	root, err := os.OpenRoot(dir)
@@ -73,7 +48,7 @@ func applyFSGroup(ctx context.Context, dir string, pod *v1.Pod) error {
 		return err
 	}
 	policy := ptr.Deref(pod.Spec.SecurityContext.FSGroupChangePolicy, v1.FSGroupChangeAlways)
-	if policy == v1.FSGroupChangeOnRootMismatch && belongsTo(info, group, groupDirMode) {
+	if policy == v1.FSGroupChangeOnRootMismatch && belongsTo(info, group, DirMode) {
 		return nil
 	}
 	if err := giveToGroup(ctx, root, ".", group, 0); err != nil {
@@ -83,8 +58,7 @@ func applyFSGroup(ctx context.Context, dir string, pod *v1.Pod) error {
 }
 
 func belongsTo(info fs.FileInfo, group int, bits fs.FileMode) bool {
-	_, owner := ownerOf(info)
-	return owner == group && info.Mode()&bits == bits
+	return groupOf(info) == group && info.Mode()&bits == bits
 }
 
 // giveToGroup changes a directory after its entries, so a root that matches
@@ -94,12 +68,12 @@ func giveToGroup(ctx context.Context, parent *os.Root, name string, group, depth
 	if err != nil {
 		return err
 	}
-	bits := fs.FileMode(groupFileMode)
+	bits := fs.FileMode(fileMode)
 	switch info.Mode().Type() {
 	case fs.ModeSymlink:
-		return parent.Lchown(name, noID, group)
+		return parent.Lchown(name, None, group)
 	case fs.ModeDir:
-		bits = groupDirMode
+		bits = DirMode
 		if err := giveEntriesToGroup(ctx, parent, name, group, depth+1); err != nil {
 			return err
 		}
@@ -107,7 +81,7 @@ func giveToGroup(ctx context.Context, parent *os.Root, name string, group, depth
 	if belongsTo(info, group, bits) {
 		return nil
 	}
-	if err := parent.Lchown(name, noID, group); err != nil {
+	if err := parent.Lchown(name, None, group); err != nil {
 		return err
 	}
 	return parent.Chmod(name, info.Mode()|bits)
@@ -129,7 +103,7 @@ func giveEntriesToGroup(ctx context.Context, parent *os.Root, name string, group
 		return err
 	}
 	defer dir.Close()
-	return eachName(ctx, dir, func(entry string) error {
+	return dirlist.EachName(ctx, dir, func(entry string) error {
 		if err := giveToGroup(ctx, root, entry, group, depth); !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}

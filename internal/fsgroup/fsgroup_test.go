@@ -1,4 +1,4 @@
-package volume
+package fsgroup
 
 import (
 	"errors"
@@ -14,21 +14,27 @@ import (
 
 func TestFSGroup(t *testing.T) {
 	dir, outside := t.TempDir(), filepath.Join(t.TempDir(), "file")
-	write(t, outside, "")
-	write(t, filepath.Join(dir, "sub/file"), "")
+	check.Must(t, os.Mkdir(filepath.Join(dir, "sub"), 0o755))
+	check.Must(t, errors.Join(os.WriteFile(outside, nil, 0o600), os.WriteFile(filepath.Join(dir, "sub/file"), nil, 0o600)))
 	check.Must(t, os.Symlink(outside, filepath.Join(dir, "link")))
 	file := filepath.Join(dir, "sub/file")
 	check.Must(t, errors.Join(os.Chmod(outside, 0o600), os.Chmod(file, 0o500)))
 
-	pod := podWith()
+	pod := &v1.Pod{}
 	pod.Spec.SecurityContext = &v1.PodSecurityContext{FSGroup: new(int64(os.Getgid())), FSGroupChangePolicy: new(v1.FSGroupChangeOnRootMismatch)}
-	check.Must(t, applyFSGroup(t.Context(), dir, pod))
-	check.Equal(t, "modes", []fs.FileMode{modeOf(t, dir, "sub") &^ 0o007, modeOf(t, file), modeOf(t, outside)}, []fs.FileMode{groupDirMode, 0o760, 0o600})
+	check.Must(t, Apply(t.Context(), dir, pod))
+	check.Equal(t, "modes", []fs.FileMode{modeOf(t, filepath.Join(dir, "sub")) &^ 0o007, modeOf(t, file), modeOf(t, outside)}, []fs.FileMode{DirMode, 0o760, 0o600})
 
 	check.Must(t, os.Chmod(file, 0o600))
-	check.Must(t, applyFSGroup(t.Context(), dir, pod))
+	check.Must(t, Apply(t.Context(), dir, pod))
 	check.Equal(t, "the mode below a root that matches", modeOf(t, file), 0o600)
 	pod.Spec.SecurityContext.FSGroupChangePolicy = nil
-	check.Must(t, applyFSGroup(t.Context(), dir, pod))
+	check.Must(t, Apply(t.Context(), dir, pod))
 	check.Equal(t, "the mode by default", modeOf(t, file), 0o660)
+}
+
+func modeOf(t *testing.T, path string) fs.FileMode {
+	info, err := os.Stat(path)
+	check.Must(t, err)
+	return info.Mode() &^ fs.ModeDir
 }

@@ -1,0 +1,94 @@
+package agent
+
+import (
+	"context"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	storagev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
+	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
+
+	"github.com/nodekit/nodekit/csi"
+	"github.com/nodekit/nodekit/pod/volume"
+	"github.com/nodekit/nodekit/registration"
+)
+
+// addCSI takes in CSI drivers. They need an API server.
+func (b *Builder) addCSI(context.Context) error {
+	if b.API == nil {
+		return nil
+	}
+	// With clients of its own, its periodic reads don't use up the rate limit of pods' statuses.
+	core, err := corev1.NewForConfig(b.API)
+	if err != nil {
+		return err
+	}
+	storage, err := storagev1.NewForConfig(b.API)
+	if err != nil {
+		return err
+	}
+	cfg := b.Config
+	b.CSI, err = csi.New(cfg.NodeName, core, storage, b.Node, csi.Options{
+		RootDir:         cfg.RootDir,
+		RefreshPeriod:   cfg.SyncFrequency.Duration,
+		SELinuxMountAll: cfg.Enabled("SELinuxMount"),
+
+		Tokens:   b.Tokens,
+		Recorder: b.Recorder,
+		Wake:     b.Control.Wake,
+		EndPod:   b.Control.EndPod,
+		Pod:      b.podOf,
+		Synced:   b.Pods.AllSynced(),
+		Dial:     b.opts.Dial,
+	})
+	if err != nil {
+		return err
+	}
+	b.PluginHandlers[registration.CSIPlugin] = b.CSI
+	b.Node.Amend(b.CSI.AmendNode)
+	b.Node.Require(b.CSI.Ready)
+	b.AddComponent(b.CSI)
+	return nil
+}
+
+func (b *Builder) podOf(uid types.UID) *v1.Pod {
+	if snapshot := b.Pods.Get(uid); snapshot != nil {
+		return snapshot.Pod
+	}
+	return nil
+}
+
+func (b *Builder) addVolumes(context.Context) error {
+	options := volume.Options{
+		RootDir:     b.Config.RootDir,
+		Objects:     b.Objects,
+		Tokens:      b.Tokens,
+		Client:      b.Client,
+		Images:      imageHook{b},
+		Node:        b.Node.Node,
+		NoMounts:    b.opts.Unprivileged,
+		UsagePeriod: b.Config.VolumeStatsAggPeriod.Duration,
+		Recorder:    b.Recorder,
+	}
+	if b.CSI != nil {
+		options.CSI = b.CSI
+	}
+	volumes, err := volume.New(options)
+	if err != nil {
+		return err
+	}
+	b.AddHook(volumes)
+	return nil
+}
+
+// volumeUsage asks whichever hook looks after volumes in the end.
+func (b *Builder) volumeUsage(ctx context.Context) map[types.UID][]statsapi.VolumeStats {
+	type measurer interface {
+		Usage(context.Context) map[types.UID][]statsapi.VolumeStats
+	}
+	if volumes, ok := b.Hook(VolumeHook).(measurer); ok {
+		return volumes.Usage(ctx)
+	}
+	return nil
+}

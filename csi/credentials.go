@@ -1,0 +1,116 @@
+package csi
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	csiapi "github.com/container-storage-interface/spec/lib/go/csi"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/nodekit/nodekit/internal/apicall"
+	"github.com/nodekit/nodekit/internal/nodeauth"
+)
+
+const tokensKey = contextPrefix + "serviceAccount.tokens"
+
+// get reads an object that the node may read only because one of its pods needs it.
+func get[T any](ctx context.Context, read func(context.Context, string, metav1.GetOptions) (T, error), name string) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, apicall.MaxTimeout)
+	defer cancel()
+	return nodeauth.Retry(ctx, apierrors.IsForbidden, func() (T, error) { return read(ctx, name, metav1.GetOptions{}) })
+}
+
+// readSecret returns a Secret's present data, or nil if ref is.
+func (m *Manager) readSecret(ctx context.Context, ref *v1.SecretReference) (map[string]string, error) {
+	if ref == nil {
+		return nil, nil
+	}
+	secret, err := get(ctx, m.core.Secrets(ref.Namespace).Get, ref.Name)
+	if err != nil {
+		return nil, fmt.Errorf("reading Secret %s/%s: %w", ref.Namespace, ref.Name, err)
+	}
+	data := make(map[string]string, len(secret.Data))
+	for key, value := range secret.Data {
+		if !utf8.Valid(value) {
+			return nil, fmt.Errorf("key %q of Secret %s/%s is not UTF-8, which CSI requires", key, ref.Namespace, ref.Name)
+		}
+		data[key] = string(value)
+	}
+	return data, nil
+}
+
+// addCredentials adds the volume's Secret and the pod's tokens to a request, and returns their values.
+func (m *Manager) addCredentials(ctx context.Context, request *csiapi.NodePublishVolumeRequest, j job) (confidential []string, err error) {
+	if request.Secrets, err = m.readSecret(ctx, j.source.publishSecret); err != nil {
+		return nil, err
+	}
+	confidential = valuesOf(request.Secrets)
+	wanted := j.driver.spec.TokenRequests
+	if len(wanted) == 0 || j.source.isBlock() {
+		return confidential, nil
+	}
+	if m.opts.Tokens == nil {
+		return nil, fmt.Errorf("the CSIDriver %s has spec.tokenRequests, which is not supported on this node", j.driver.name)
+	}
+
+	tokens := map[string]authenticationv1.TokenRequestStatus{}
+	for _, r := range wanted {
+		token, err := m.opts.Tokens.Issue(ctx, j.source.pod, &v1.ServiceAccountTokenProjection{Audience: r.Audience, ExpirationSeconds: r.ExpirationSeconds})
+		if err != nil {
+			return nil, err
+		}
+		tokens[r.Audience] = token
+		confidential = append(confidential, token.Token)
+	}
+	encoded, err := json.Marshal(tokens)
+	if err != nil {
+		return nil, err
+	}
+	if !ptr.Deref(j.driver.spec.ServiceAccountTokenInSecrets, false) {
+		request.VolumeContext[tokensKey] = string(encoded)
+		return confidential, nil
+	}
+	if request.Secrets == nil {
+		request.Secrets = map[string]string{}
+	}
+	request.Secrets[tokensKey] = string(encoded)
+	return confidential, nil
+}
+
+func valuesOf(secrets map[string]string) []string { return slices.Collect(maps.Values(secrets)) }
+
+// redact cuts the values out of a driver's message, and makes it fit for an event.
+func redact(message string, confidential []string) string {
+	var forms []string
+	for _, value := range confidential {
+		// Files often give a secret a final newline, which drivers trim or escape.
+		if value = strings.TrimSpace(value); value != "" {
+			quoted := strconv.Quote(value)
+			forms = append(forms, value, quoted[1:len(quoted)-1])
+		}
+	}
+	// One value may begin with another.
+	slices.SortFunc(forms, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
+	var pairs []string
+	for _, form := range forms {
+		pairs = append(pairs, form, "[redacted]")
+	}
+	message = strings.NewReplacer(pairs...).Replace(message)
+
+	const maxLength = 1024
+	if len(message) > maxLength {
+		message = message[:maxLength] + "..."
+	}
+	return strings.ToValidUTF8(message, "")
+}

@@ -1,0 +1,8 @@
+package fsgroup
+
+import (
+	"io/fs"
+	"syscall"
+)
+
+func groupOf(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Gid) }

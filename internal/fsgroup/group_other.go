@@ -1,0 +1,7 @@
+//go:build !linux
+
+package fsgroup
+
+import "io/fs"
+
+func groupOf(fs.FileInfo) int { return None }

@@ -1,0 +1,2 @@
+// Package fsusage says how full a file system is.
+package fsusage
