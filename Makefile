@@ -35,8 +35,9 @@ run: root ## Run the sample manifests on a standalone node, until Ctrl-C.
 	@exec .tools/bin/playground
 
 cluster: root ## Run them on a node with a control plane, and print a kubeconfig.
-	@tools/install node control-plane
+	@tools/install node control-plane loop-driver
 	@$(BUILD_PLAYGROUND)
+	@flock .tools/csidriver.lock go build -o .tools/bin/ ./examples/csidriver
 	@exec .tools/bin/playground -cluster
 
 test: root lint build apidiff unit sim cross dist e2e vm ## Run everything that CI runs.
@@ -101,7 +102,7 @@ bench-growth: root ## Measure the agent with 110 and 1,100 pods on a fake runtim
 	go test -tags e2e -run '^$$' -bench Growth -benchtime 1x -timeout 20m ./test/growth $(ARGS)
 
 tools: ## Fetch or build all that the end-to-end tests need.
-	@tools/install node control-plane old-containerd kubelet guest metrics-server bpf
+	@tools/install node control-plane old-containerd kubelet guest metrics-server csi bpf
 	@go mod download
 	@test/users/with-checkout go list -deps ./provider ./vendoragent >/dev/null
 
