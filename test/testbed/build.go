@@ -8,7 +8,7 @@ import (
 )
 
 // guestPrograms are what the host builds for the guest, which has neither Go nor the repository.
-var guestPrograms = []string{}
+var guestPrograms = []string{loopDriverPackage}
 
 // builds maps a package to the function that builds it once.
 var builds sync.Map

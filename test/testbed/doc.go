@@ -42,6 +42,12 @@
 // on purpose, a test says why with [DiffersFromKubelet]. NODEKIT_AGENT may also be the absolute path of
 // any agent that takes the kubelet's flags, and NODEKIT_CONTAINERD=1.6 makes that the default runtime.
 //
+// # CSI drivers
+//
+// [StartLoopDriver] runs examples/csidriver on a node, with the real node-driver-registrar. For another
+// driver, use [Node.StartDaemon] and [Node.StartRegistrar]. The bed has stand-ins for the other sidecars:
+// [Cluster.StartAttacher], [LoopDriver.StartProvisioner] and [LoopDriver.StartResizer].
+//
 // # Cgroup v2, systemd and NUMA
 //
 // Tests that need them go in test/vm, which runs in an emulated machine: see [MainInGuest].

@@ -35,6 +35,7 @@ const (
 // guestTools are the parts of .tools that the guest gets.
 var guestTools = []string{
 	"bin/busybox", "bin/containerd", "bin/containerd-shim-runc-v2", "bin/ctr", "bin/runc", "bin/kubectl", "bin/kubelet",
+	"bin/csi-node-driver-registrar",
 	"cni/bridge", "cni/host-local", "cni/loopback", "cni/portmap",
 }
 

@@ -36,6 +36,8 @@ func (p playground) Run() int {
 		t.check(giveToUser(kubeconfig))
 		fmt.Println("starting containerd and the agent ...")
 		node = cluster.AddNode(t, testbed.NodeOptions{})
+		fmt.Println("starting the CSI driver ...")
+		offerStorage(t, node)
 	} else {
 		fmt.Println("starting containerd and the agent ...")
 		node = testbed.NewStandaloneNode(t, testbed.NodeOptions{})
@@ -84,7 +86,11 @@ To use the cluster from another shell (if you have no kubectl, there is %[1]s):
   kubectl get nodes,pods
   kubectl logs hello-%[3]s
   kubectl run shell -it --rm --image=%[4]s -- sh
-`, kubectl, kubeconfig, node.Name, testbed.BusyboxImage)
+
+The default StorageClass makes volumes on loop devices, which go with the cluster:
+
+  kubectl apply -f %[5]s
+`, kubectl, kubeconfig, node.Name, testbed.BusyboxImage, statefulSample)
 	}
 	fmt.Print("\nCtrl-C stops and removes everything.\n\n")
 	return nil

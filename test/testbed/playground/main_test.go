@@ -60,6 +60,21 @@ func TestCluster(t *testing.T) {
 	}
 	shell(t, setUp+"kubectl delete pod mine --now --wait=false")
 	s.expect(t, `default/mine +gone`)
+
+	shell(t, setUp+s.expect(t, `kubectl apply .*`)[0])
+	s.expect(t, `default/counter-0 +Running, ready`)
+	expectLog := func(want string) {
+		testbed.Eventually(t, "the log "+want, func(context.Context) error {
+			if got := shell(t, setUp+"kubectl logs counter-0"); got != want+"\n" {
+				return fmt.Errorf("it is %q", got)
+			}
+			return nil
+		})
+	}
+	expectLog("start number 1")
+	shell(t, setUp+"kubectl delete pod counter-0")
+	s.expect(t, `(?s)default/counter-0 +gone.*default/counter-0 +Running, ready`)
+	expectLog("start number 2")
 	s.interrupt(t)
 }
 
