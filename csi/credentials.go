@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -24,11 +25,18 @@ import (
 
 const tokensKey = contextPrefix + "serviceAccount.tokens"
 
+// errBlankAnswer is for a proxy's "{}", which client-go takes for an empty object or list.
+var errBlankAnswer = errors.New("the API server's answer is blank")
+
 // get reads an object that the node may read only because one of its pods needs it.
-func get[T any](ctx context.Context, read func(context.Context, string, metav1.GetOptions) (T, error), name string) (T, error) {
+func get[T metav1.Object](ctx context.Context, read func(context.Context, string, metav1.GetOptions) (T, error), name string) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, apicall.MaxTimeout)
 	defer cancel()
-	return nodeauth.Retry(ctx, apierrors.IsForbidden, func() (T, error) { return read(ctx, name, metav1.GetOptions{}) })
+	object, err := nodeauth.Retry(ctx, apierrors.IsForbidden, func() (T, error) { return read(ctx, name, metav1.GetOptions{}) })
+	if err == nil && object.GetName() != name {
+		err = errBlankAnswer
+	}
+	return object, err
 }
 
 // readSecret returns a Secret's present data, or nil if ref is.
@@ -97,7 +105,8 @@ func redact(message string, confidential []string) string {
 		// Files often give a secret a final newline, which drivers trim or escape.
 		if value = strings.TrimSpace(value); value != "" {
 			quoted := strconv.Quote(value)
-			forms = append(forms, value, quoted[1:len(quoted)-1])
+			encoded, _ := json.Marshal(value) // Strings always encode.
+			forms = append(forms, value, quoted[1:len(quoted)-1], string(encoded[1:len(encoded)-1]))
 		}
 	}
 	// One value may begin with another.

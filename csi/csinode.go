@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/csi-translation-lib/plugins"
 
@@ -103,14 +104,15 @@ func (m *Manager) writeCSINode(ctx context.Context, node *v1.Node) error {
 	if equality.Semantic.DeepEqual(stored, wanted) {
 		return nil
 	}
-	// An entry can't be changed, only removed and added again.
-	if unchanged := keptEntries(stored, wanted); len(unchanged) < len(commonNames(stored, wanted)) {
-		stored.Spec.Drivers = unchanged
-		if stored, err = client.Update(ctx, stored, metav1.UpdateOptions{}); err != nil {
-			return err
-		}
-		wanted.ObjectMeta.ResourceVersion = stored.ResourceVersion
+	if _, err := client.Update(ctx, wanted, metav1.UpdateOptions{}); !apierrors.IsInvalid(err) {
+		return err
 	}
+	// Of an entry, at most the limit can be changed. Otherwise it is removed and added again.
+	stored.Spec.Drivers = keptEntries(stored, wanted)
+	if stored, err = client.Update(ctx, stored, metav1.UpdateOptions{}); err != nil {
+		return err
+	}
+	wanted.ResourceVersion = stored.ResourceVersion
 	_, err = client.Update(ctx, wanted, metav1.UpdateOptions{})
 	return err
 }
@@ -120,16 +122,6 @@ func keptEntries(stored, wanted *storagev1.CSINode) []storagev1.CSINodeDriver {
 	return slices.DeleteFunc(slices.Clone(stored.Spec.Drivers), func(entry storagev1.CSINodeDriver) bool {
 		return !slices.ContainsFunc(wanted.Spec.Drivers, func(other storagev1.CSINodeDriver) bool { return equality.Semantic.DeepEqual(entry, other) })
 	})
-}
-
-// commonNames returns the drivers that have an entry in both.
-func commonNames(stored, wanted *storagev1.CSINode) (names []string) {
-	for _, entry := range stored.Spec.Drivers {
-		if indexOfEntry(wanted.Spec.Drivers, entry.Name) >= 0 {
-			names = append(names, entry.Name)
-		}
-	}
-	return names
 }
 
 func indexOfEntry(entries []storagev1.CSINodeDriver, name string) int {

@@ -8,6 +8,7 @@ import (
 	"github.com/go-logr/logr"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodekit/nodekit/internal/apiwatch"
 	"github.com/nodekit/nodekit/internal/background"
@@ -17,7 +18,7 @@ type specsByName = map[string]*storagev1.CSIDriverSpec
 
 // followDriverObjects keeps a copy of the cluster's CSIDrivers until ctx ends.
 func (m *Manager) followDriverObjects(ctx context.Context) {
-	apiwatch.Follow(ctx, m.storage.CSIDrivers(), driverObjectStore{m}, apiwatch.Options{
+	apiwatch.Follow(ctx, driverObjectClient{m.storage.CSIDrivers()}, driverObjectStore{m}, apiwatch.Options{
 		Name:          "csidrivers",
 		Thrifty:       true,
 		WatchLifetime: 30 * time.Minute,
@@ -26,6 +27,19 @@ func (m *Manager) followDriverObjects(ctx context.Context) {
 			logr.FromContextOrDiscard(ctx).V(1).Info("Can't follow the CSIDrivers; still trying", "err", err)
 		},
 	})
+}
+
+// driverObjectClient fails a blank list, which would give every driver the defaults.
+type driverObjectClient struct {
+	apiwatch.Client[*storagev1.CSIDriverList]
+}
+
+func (c driverObjectClient) List(ctx context.Context, options metav1.ListOptions) (*storagev1.CSIDriverList, error) {
+	list, err := c.Client.List(ctx, options)
+	if err == nil && list.ResourceVersion == "" {
+		return nil, errBlankAnswer
+	}
+	return list, err
 }
 
 // driverObjectStore is the store of the reflector for CSIDrivers.

@@ -110,7 +110,7 @@ func (m *Manager) callExpand(ctx context.Context, v *volume, j job, pv *v1.Persi
 		VolumeId:         v.handle,
 		VolumePath:       m.paths.target(j.publication.location),
 		CapacityRange:    &csiapi.CapacityRange{RequiredBytes: size.Value()},
-		VolumeCapability: j.driver.capabilityFor(j.source),
+		VolumeCapability: j.capability(),
 		Secrets:          secrets,
 	}
 	if j.driver.offer().stages {

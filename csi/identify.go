@@ -55,6 +55,22 @@ func (m *Manager) identifyPod(ctx context.Context, pod types.UID) (failure error
 	return failure
 }
 
+// identifyRivals does so for other pods that may have a volume which s may not share.
+func (m *Manager) identifyRivals(ctx context.Context, s *source) error {
+	if !s.exclusive && s.label == "" {
+		return nil
+	}
+	for _, at := range m.unidentifiedLocations() {
+		if at.name != s.name || at.pod == s.pod.UID {
+			continue
+		}
+		if err := m.identify(ctx, at); err != nil && !errors.Is(err, errUnidentifiable) {
+			return err
+		}
+	}
+	return nil
+}
+
 // clearIfUnmounted gives up a location whose driver will never be known.
 func (m *Manager) clearIfUnmounted(at location) bool {
 	if isMounted, err := mounts.IsPoint(m.paths.target(at)); isMounted || err != nil {
@@ -138,7 +154,8 @@ func (m *Manager) findByAttachment(ctx context.Context, at location) (volumeID, 
 	for _, id := range listedVolumes(node) {
 		attachment, err := get(ctx, m.storage.VolumeAttachments().Get, m.attachmentName(id))
 		if err != nil {
-			if unlessOutOfReach(err) != nil {
+			// While the Node has a volume attached, a refusal does not show that it is not this one.
+			if unlessOutOfReach(err) != nil || isAttached(node, id.uniqueName()) {
 				return volumeID{}, err
 			}
 			continue

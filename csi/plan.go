@@ -36,6 +36,8 @@ type offer struct {
 	described bool
 
 	attaches, stages, expands, republishes bool
+	// labels means that it mounts with an SELinux context.
+	labels bool
 }
 
 // facts are what the planner knows besides the volume.
@@ -46,8 +48,8 @@ type facts struct {
 	now       time.Time
 }
 
-// plan returns what to do next for a volume. If that is nothing, it also returns when to
-// plan again; zero is never. It does no I/O.
+// plan returns what to do next for a volume, and when something more urgent than that falls
+// due; zero is never. It does no I/O.
 func plan(v *volumeState, f facts) (next action, wakeAt time.Time) {
 	for _, a := range candidates(v, f) {
 		if !f.allows(a) {
@@ -55,7 +57,7 @@ func plan(v *volumeState, f facts) (next action, wakeAt time.Time) {
 		}
 		dueAt := v.dueAt(a)
 		if !dueAt.After(f.now) {
-			return a, time.Time{}
+			return a, wakeAt
 		}
 		if wakeAt.IsZero() || dueAt.Before(wakeAt) {
 			wakeAt = dueAt
@@ -98,9 +100,11 @@ func (v *volumeState) nextFor(p *publication, driver offer) action {
 	switch {
 	case p.unsized:
 		return action{expand, p}
-	case p.published == undone && v.isTakenFrom(p):
+	case !driver.described:
+		return action{publish, p} // The way there is not known yet.
+	case p.published == undone && v.isTakenFrom(p, driver):
 		return action{awaitTurn, p}
-	case p.published == undone && v.staged != undone && v.label != p.source.label:
+	case v.staged != undone && v.label != v.labelFor(p, driver):
 		return action{step: unstage}
 	case persistent && driver.attaches && !v.attached:
 		return action{attach, p}
@@ -111,32 +115,45 @@ func (v *volumeState) nextFor(p *publication, driver offer) action {
 	}
 }
 
+// labelFor returns the SELinux context with which to mount the volume for p, or "".
+func (v *volumeState) labelFor(p *publication, driver offer) string {
+	switch {
+	case p.published != undone:
+		return v.label // What is mounted keeps its context.
+	case driver.labels:
+		return p.source.label
+	default:
+		return ""
+	}
+}
+
 // isTakenFrom reports whether another pod has the volume in a way that p can't share.
-func (v *volumeState) isTakenFrom(p *publication) bool {
-	if !p.source.exclusive && p.source.label == v.label {
+func (v *volumeState) isTakenFrom(p *publication, driver offer) bool {
+	suits := func(p *publication) bool { return v.labelFor(p, driver) == v.label }
+	if !p.source.exclusive && suits(p) {
 		return false
 	}
+	needsUnstage := v.staged != undone && !suits(p)
 	return slices.ContainsFunc(v.publications, func(other *publication) bool {
+		if other.published != undone {
+			return true
+		}
 		// Of those that wait, the ones that suit the staged volume go first.
-		goesFirst := other.intent == wanted && other.source.label == v.label && p.source.label != v.label && v.staged != undone
-		return other != p && (other.published != undone || goesFirst)
+		return needsUnstage && other.intent == wanted && suits(other)
 	})
 }
 
 // upkeepOf returns the actions that recur while a pod has the volume.
 func (v *volumeState) upkeepOf(p *publication, driver offer) (actions []action) {
-	// If the attachment or the staging is in doubt, the pod that has raised it sees to that first.
-	if next := v.nextFor(p, driver); next.step != publish {
-		if driver.republishes {
-			return []action{next}
-		}
-		return nil
-	}
 	if driver.republishes {
 		actions = append(actions, action{publish, p})
 	}
 	if driver.expands && p.source.isExpandable() {
 		actions = append(actions, action{expand, p})
+	}
+	// A doubt about the attachment or the staging goes first. The pod that raised it may have left.
+	if next := v.nextFor(p, driver); len(actions) > 0 && next.step != publish {
+		return []action{next}
 	}
 	return actions
 }

@@ -38,6 +38,9 @@ func (m *Manager) Publish(ctx context.Context, pod *v1.Pod, volume *v1.Volume, b
 	if err != nil {
 		return nodekit.PublishedVolume{}, err
 	}
+	if err := m.identifyRivals(ctx, s); err != nil {
+		return nodekit.PublishedVolume{}, err
+	}
 	p, err := m.want(s)
 	if err != nil {
 		return nodekit.PublishedVolume{}, err
@@ -85,12 +88,6 @@ func (m *Manager) want(s *source) (*publication, error) {
 		return nil, errors.New("the volume is being unpublished")
 	}
 
-	// What is mounted keeps its context.
-	if p.published != undone && s.label != p.volume.label {
-		kept := *s
-		kept.label = p.volume.label
-		s = &kept
-	}
 	old := p.source
 	p.intent, p.source = wanted, s
 	if old == nil || old.version != s.version {

@@ -50,14 +50,14 @@ func (m *Manager) publish(ctx context.Context, v *volume, j job) outcome {
 
 func (m *Manager) callPublish(ctx context.Context, v *volume, j job) outcome {
 	s, at := j.source, j.publication.location
-	if err := j.driver.checkLifecycleMode(s); err != nil {
+	if err := j.driver.checkSource(s); err != nil {
 		return withoutEffect(err)
 	}
 	request := &csiapi.NodePublishVolumeRequest{
 		VolumeId:         v.handle,
 		PublishContext:   v.publishContext,
 		TargetPath:       m.paths.target(at),
-		VolumeCapability: j.driver.capabilityFor(s),
+		VolumeCapability: j.capability(),
 		Readonly:         s.readOnly,
 		VolumeContext:    j.driver.contextFor(s),
 	}
@@ -68,7 +68,7 @@ func (m *Manager) callPublish(ctx context.Context, v *volume, j job) outcome {
 	if err != nil {
 		return withoutEffect(err)
 	}
-	if err := m.writePublicationFiles(v, s, at); err != nil {
+	if err := m.writePublicationFiles(v, j); err != nil {
 		return withoutEffect(err)
 	}
 	return j.driver.call(ctx, publish, confidential, func(ctx context.Context) error {
@@ -92,9 +92,10 @@ func (d session) contextFor(s *source) map[string]string {
 }
 
 // writePublicationFiles writes what tells the next agent that the call may have been made.
-func (m *Manager) writePublicationFiles(v *volume, s *source, at location) error {
+func (m *Manager) writePublicationFiles(v *volume, j job) error {
+	s, at := j.source, j.publication.location
 	if !at.block {
-		r := record{Driver: v.driver, Handle: v.handle, Name: s.name, Node: m.nodeName, Attachment: m.attachmentName(v.volumeID), Label: s.label}
+		r := record{Driver: v.driver, Handle: v.handle, Name: s.name, Node: m.nodeName, Attachment: m.attachmentName(v.volumeID), Label: j.label}
 		r.Mode = string(s.lifecycleMode())
 		return r.write(m.paths.record(at))
 	}

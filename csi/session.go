@@ -46,6 +46,7 @@ func (d session) offer() offer {
 	if o.described {
 		o.attaches = ptr.Deref(d.spec.AttachRequired, true)
 		o.republishes = ptr.Deref(d.spec.RequiresRepublish, false)
+		o.labels = ptr.Deref(d.spec.SELinuxMount, false)
 	}
 	return o
 }
@@ -112,6 +113,14 @@ func (s *source) lifecycleMode() storagev1.VolumeLifecycleMode {
 	return storagev1.VolumeLifecyclePersistent
 }
 
+// checkSource returns an error if the driver can't mount a volume as a pod asks.
+func (d session) checkSource(s *source) error {
+	if s.labelErr != nil && d.offer().labels {
+		return s.labelErr
+	}
+	return d.checkLifecycleMode(s)
+}
+
 // checkLifecycleMode keeps pods from reaching, by an inline volume, a driver that expects an
 // administrator's attributes.
 func (d session) checkLifecycleMode(s *source) error {
@@ -125,15 +134,16 @@ func (d session) checkLifecycleMode(s *source) error {
 	return nil
 }
 
-func (d session) capabilityFor(s *source) *csiapi.VolumeCapability {
+func (j job) capability() *csiapi.VolumeCapability {
+	d, s := j.driver, j.source
 	c := &csiapi.VolumeCapability{AccessMode: &csiapi.VolumeCapability_AccessMode{Mode: d.accessMode(s.accessModes[0])}}
 	if s.isBlock() {
 		c.AccessType = &csiapi.VolumeCapability_Block{Block: &csiapi.VolumeCapability_BlockVolume{}}
 		return c
 	}
 	mount := &csiapi.VolumeCapability_MountVolume{FsType: s.fsType, MountFlags: slices.Clone(s.mountOptions)}
-	if s.label != "" {
-		mount.MountFlags = append(mount.MountFlags, "context="+strconv.Quote(s.label))
+	if j.label != "" {
+		mount.MountFlags = append(mount.MountFlags, "context="+strconv.Quote(j.label))
 	}
 	if group := fsgroup.Of(s.pod); group != fsgroup.None && d.has(csiapi.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP) {
 		mount.VolumeMountGroup = strconv.Itoa(group)

@@ -40,6 +40,8 @@ type source struct {
 	attributes   map[string]string
 	// label is the SELinux context to mount it with, if its driver can.
 	label string
+	// labelErr says why there can be none. That matters only if its driver can.
+	labelErr error
 
 	stageSecret, publishSecret *v1.SecretReference
 }
@@ -67,8 +69,8 @@ func (m *Manager) newSource(ctx context.Context, pod *v1.Pod, volume *v1.Volume,
 	if s.handle == "" {
 		return nil, errors.New("csi.volumeHandle is empty")
 	}
-	s.label, err = m.mountLabel(s, volume.Name)
-	return s, err
+	s.label, s.labelErr = m.mountLabel(s, volume.Name)
+	return s, nil
 }
 
 func inlineSource(pod *v1.Pod, volume *v1.Volume) *source {

@@ -25,14 +25,14 @@ func (m *Manager) stage(ctx context.Context, v *volume, j job) outcome {
 
 func (m *Manager) callStage(ctx context.Context, v *volume, j job) outcome {
 	s := j.source
-	if err := j.driver.checkLifecycleMode(s); err != nil {
+	if err := j.driver.checkSource(s); err != nil {
 		return withoutEffect(err)
 	}
 	secrets, err := m.readSecret(ctx, s.stageSecret)
 	if err != nil {
 		return withoutEffect(err)
 	}
-	if err := errors.Join(m.writeStagingRecord(v, s.label), makeDirs(v.stagingPath)); err != nil {
+	if err := errors.Join(m.writeStagingRecord(v, j.label), makeDirs(v.stagingPath)); err != nil {
 		return withoutEffect(err)
 	}
 	o := j.driver.call(ctx, stage, valuesOf(secrets), func(ctx context.Context) error {
@@ -40,7 +40,7 @@ func (m *Manager) callStage(ctx context.Context, v *volume, j job) outcome {
 			VolumeId:          v.handle,
 			PublishContext:    v.publishContext,
 			StagingTargetPath: v.stagingPath,
-			VolumeCapability:  j.driver.capabilityFor(s),
+			VolumeCapability:  j.capability(),
 			Secrets:           secrets,
 			VolumeContext:     s.attributes,
 		})

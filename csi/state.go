@@ -34,7 +34,7 @@ type volumeState struct {
 	inherited bool
 	// inUse means that the volume must be in the Node's volumesInUse.
 	inUse bool
-	// attached means that it has been found attached since its newest pod came.
+	// attached means that it has been found attached since its newest pod came, or failed to get it.
 	attached bool
 	staged   certainty
 	// label is the SELinux context that it was mounted with, if any.
@@ -98,21 +98,21 @@ func (v *volumeState) failureOf(a action) *failure {
 }
 
 // begin records that an action is under way, and returns what was known of its effect before.
-func (v *volumeState) begin(a action) (before certainty) {
+func (v *volumeState) begin(a action, driver offer) (before certainty) {
 	switch p := a.publication; a.step {
 	case attach:
 		v.inUse = true
 	case stage:
 		before, v.staged = v.staged, uncertain
-		v.label = p.source.label
+		v.label = v.labelFor(p, driver)
 	case unstage:
 		before, v.staged = v.staged, uncertain
 	case publish:
+		v.label = v.labelFor(p, driver)
 		// A running pod keeps its volume, whatever comes of publishing it again.
 		if before = p.published; before != done {
 			p.published = uncertain
 		}
-		v.label = p.source.label
 	case unpublish:
 		before, p.published = p.published, uncertain
 	default:
@@ -154,6 +154,11 @@ func (v *volumeState) fail(a action, before certainty, o outcome, now time.Time)
 	last.err = o.err
 	last.delay = retryBackOff.Next(last.delay)
 	last.retryAt = now.Add(backoff.Jitter(last.delay))
+
+	// The cause may be that the volume was detached by force, and is now another device.
+	if (a.step == stage || a.step == publish) && !a.publication.isUsable() {
+		v.attached = false
+	}
 
 	stillUndone := before == undone && o.hadNoEffect
 	switch p := a.publication; {

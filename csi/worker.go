@@ -57,6 +57,8 @@ type job struct {
 	action
 	driver session
 	source *source
+	// label is the SELinux context to mount with, if any.
+	label string
 	// before is what was known of the action's effect when it began.
 	before certainty
 }
@@ -118,11 +120,21 @@ func (m *Manager) work(ctx context.Context, v *volume) {
 		case nothing:
 			sleep(ctx, v.wake, wakeAt)
 		default:
-			logr.FromContextOrDiscard(ctx).V(3).Info("Starting a step", "step", next.step)
-			m.endJob(jobCtx, v, next, m.perform(jobCtx, v, next))
+			m.runJob(jobCtx, v, next, wakeAt)
 		}
 		cancel()
 	}
+}
+
+// runJob performs a job. One that only waits gives way when a more urgent one is due.
+func (m *Manager) runJob(ctx context.Context, v *volume, j job, urgentAt time.Time) {
+	if j.step == attach && !urgentAt.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, urgentAt)
+		defer cancel()
+	}
+	logr.FromContextOrDiscard(ctx).V(3).Info("Starting a step", "step", j.step)
+	m.endJob(ctx, v, j, m.perform(ctx, v, j))
 }
 
 // sleep waits for a signal, or until a time that is not zero.
@@ -146,7 +158,8 @@ func (m *Manager) beginJob(v *volume, cancel context.CancelFunc) (next job, wake
 	if next.publication != nil {
 		next.source = next.publication.source
 	}
-	next.before = v.begin(next.action)
+	next.before = v.begin(next.action, next.driver.offer())
+	next.label = v.label
 	v.running = next.action
 	switch next.step {
 	case attach:
