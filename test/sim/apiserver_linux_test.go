@@ -43,8 +43,14 @@ var (
 		"services":       {Version: "v1", Kind: "Service"},
 		"configmaps":     {Version: "v1", Kind: "ConfigMap"},
 		"leases":         {Group: "coordination.k8s.io", Version: "v1", Kind: "Lease"},
-		"csinodes":       {Group: "storage.k8s.io", Version: "v1", Kind: "CSINode"},
 		"resourceslices": {Group: "resource.k8s.io", Version: "v1", Kind: "ResourceSlice"},
+
+		"secrets":                {Version: "v1", Kind: "Secret"},
+		"persistentvolumes":      {Version: "v1", Kind: "PersistentVolume"},
+		"persistentvolumeclaims": {Version: "v1", Kind: "PersistentVolumeClaim"},
+		"csinodes":               {Group: "storage.k8s.io", Version: "v1", Kind: "CSINode"},
+		"csidrivers":             {Group: "storage.k8s.io", Version: "v1", Kind: "CSIDriver"},
+		"volumeattachments":      {Group: "storage.k8s.io", Version: "v1", Kind: "VolumeAttachment"},
 
 		"serviceaccounts": {Group: "authentication.k8s.io", Version: "v1", Kind: "TokenRequest"},
 	}
@@ -151,7 +157,7 @@ func (s *apiServer) change(method string, k key, body []byte) (object, error) {
 	}
 	if token, ok := sent.(*authenticationv1.TokenRequest); ok {
 		expires := s.now().Add(time.Duration(*token.Spec.ExpirationSeconds) * time.Second)
-		token.Status.Token = expires.Format(time.RFC3339)
+		token.Status.Token = confidential + expires.Format(time.RFC3339)
 		return token, nil
 	}
 	if sent != nil {

@@ -65,6 +65,7 @@ func (c apiConnection) RoundTrip(request *http.Request) (*http.Response, error) 
 	if request.Body != nil {
 		body = must(io.ReadAll(request.Body))
 		request.Body.Close()
+		c.checkDiscreet(string(body))
 	}
 	ctx, cancel := context.WithCancel(request.Context())
 	stop := context.AfterFunc(c.life.connected, cancel)
@@ -107,6 +108,9 @@ func (c apiConnection) RoundTrip(request *http.Request) (*http.Response, error) 
 	}
 
 	response := c.api.serve(ctx, request, body)
+	if k == nodeKey && request.Method == http.MethodPatch {
+		c.driver.checkHeldDisks()
+	}
 	if f == lateDeath {
 		c.life.die()
 	}

@@ -14,23 +14,38 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// checkSafety judges by what the containers did. A healthy one that was stopped runs again.
+// violate records what must never happen.
+func (w *world) violate(format string, args ...any) {
+	err := fmt.Errorf(format, args...)
+	w.note("VIOLATION %v", err)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.violations = append(w.violations, err)
+}
+
+// checkSafety returns the first few violations, since one tends to bring others.
 func (w *world) checkSafety() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return errors.Join(w.reruns...)
+	return errors.Join(w.violations[:min(len(w.violations), 5)]...)
 }
 
-// checkAgreement returns each way in which the runtime, the disk or the API differs from the specs.
-func (w *world) checkAgreement() error {
-	running := map[string][]string{} // IDs by pod
+// runningContainers returns IDs by pod.
+func (w *world) runningContainers() map[string][]string {
+	running := map[string][]string{}
 	for _, c := range w.cri.Containers() {
 		if c.Status.State == runtimeapi.ContainerState_CONTAINER_RUNNING {
 			pod := c.Config.Labels["io.kubernetes.pod.name"]
 			running[pod] = append(running[pod], c.Status.Id)
 		}
 	}
-	errs := []error{w.checkNode()}
+	return running
+}
+
+// checkAgreement returns each way in which the runtime, the disk or the API differs from the specs.
+func (w *world) checkAgreement() error {
+	running := w.runningContainers()
+	errs := []error{w.checkNode(), w.driver.checkVolumes()}
 	var names []string
 	for _, pod := range w.apiPods() {
 		names = append(names, pod.Name)
@@ -47,9 +62,8 @@ func (w *world) checkAgreement() error {
 }
 
 func (w *world) checkNode() error {
-	nodes, _ := w.api.list("nodes", "")
 	isReady := func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue }
-	if len(nodes) == 0 || !slices.ContainsFunc(nodes[0].(*v1.Node).Status.Conditions, isReady) {
+	if !slices.ContainsFunc(w.node().Status.Conditions, isReady) {
 		return errors.New("the Node is not Ready")
 	}
 	leases, _ := w.api.list("leases", "")
@@ -73,6 +87,8 @@ func (w *world) checkPod(pod *v1.Pod, running []string) error {
 		return nil
 	case status.Phase == v1.PodFailed && workload.kind == payment: // That is the price of a doubt.
 		return nil
+	case len(running) == 0 && w.driver.waitsItsTurn(pod.Name):
+		return nil
 	case workload.kind == job, workload.kind == payment:
 		if status.Phase != v1.PodSucceeded || runs == 0 {
 			return fmt.Errorf("it is %s after %d runs", status.Phase, runs)
@@ -94,7 +110,7 @@ func (w *world) checkFiles(pod *v1.Pod) error {
 		content, _ := os.ReadFile(filepath.Join(w.config.RootDir, "pods", string(pod.UID), "volumes/kubernetes.io~projected/files", name))
 		return string(content)
 	}
-	if expires, _ := time.Parse(time.RFC3339, read("token")); expires.Before(w.api.now()) {
+	if expires, _ := time.Parse(time.RFC3339, strings.TrimPrefix(read("token"), confidential)); expires.Before(w.api.now()) {
 		return fmt.Errorf("its token expired at %v", expires)
 	}
 	settings, _ := w.api.list("configmaps", "")

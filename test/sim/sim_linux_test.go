@@ -44,16 +44,20 @@ func TestSimulation(t *testing.T) {
 
 func (w *world) simulate() error {
 	ctx, stop := context.WithCancel(context.Background())
-	var agents sync.WaitGroup
+	var actors sync.WaitGroup
 	defer func() {
 		stop()
-		agents.Wait()
+		actors.Wait()
 		w.cri.Close()
 		time.Sleep(time.Hour) // client-go's goroutines finish their waits.
 	}()
 	w.changeSettings()
 	w.createPod(server)
-	agents.Go(func() { w.supervise(ctx) })
+	w.driver.install()
+	w.driver.start()
+	actors.Go(func() { w.driver.supervise(ctx) })
+	actors.Go(func() { w.driver.control(ctx) })
+	actors.Go(func() { w.supervise(ctx) })
 	// A restore to before the Node was made would count as its deletion.
 	for w.checkNode() != nil && time.Since(w.born) < healingTime {
 		time.Sleep(time.Second)
@@ -90,6 +94,8 @@ func (w *world) storm() {
 			w.createPod(w.anyKind())
 		case n < 70 && len(pods) > 0:
 			w.deletePod(pods[w.intN(len(pods))].Name)
+		case n < 76:
+			w.growVolume()
 		case n < 85:
 			w.changeSettings()
 		case n < 91:

@@ -75,6 +75,13 @@ func (s *storage) edit(k key, edit func(object) object) {
 	}
 }
 
+// get returns an object, or nil.
+func (s *storage) get(k key) object {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.objects[k]
+}
+
 // list returns a resource's objects by name. With a name, it returns only that one.
 func (s *storage) list(resource, name string) (objects []object, revision int) {
 	s.mu.Lock()
@@ -100,16 +107,21 @@ func (s *storage) since(revision int) (changes []change, changed, restored <-cha
 	return s.history[first:], s.changed, s.restored
 }
 
-// backUp returns a function that takes the storage back to now, and breaks every watch.
-func (s *storage) backUp() (restore func()) {
+// A restoreFunc takes the storage back, and breaks every watch. It returns the objects before and after.
+type restoreFunc func() (replaced, restored map[key]object)
+
+// backUp returns the way back to now.
+func (s *storage) backUp() restoreFunc {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	objects, revision, history := maps.Clone(s.objects), s.revision, slices.Clip(s.history)
-	return func() {
+	return func() (replaced, restored map[key]object) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		replaced = s.objects
 		s.objects, s.revision, s.history = maps.Clone(objects), revision, history
 		close(s.restored)
 		s.restored = make(chan struct{})
+		return replaced, objects
 	}
 }

@@ -65,6 +65,9 @@ func (w *world) createPod(k kind) {
 	case crasher:
 	}
 	spec.Containers = []v1.Container{main}
+	if name != veteran {
+		w.addVolumes(&spec)
+	}
 	w.api.edit(key{"pods", name}, func(object) object {
 		return &v1.Pod{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name, UID: types.UID(name), Generation: 1, CreationTimestamp: metav1.Now()},
@@ -83,12 +86,15 @@ func (w *world) behavior(sandbox *runtimeapi.PodSandboxConfig, c *runtimeapi.Con
 	b := critest.Behavior{StopDelay: time.Second, RunFor: time.Duration(w.intN(5_000)) * time.Millisecond}
 	b.OnStart = func() {
 		w.note("%s runs %s", name, container)
+		w.checkMounts(name, c)
 		w.mu.Lock()
-		defer w.mu.Unlock()
 		pod.runs[container]++
+		ranBefore := pod.runs[container] > 1
 		mayRunAgain := pod.kind == crasher || (pod.kind != payment && pod.disturbed)
-		if pod.runs[container] > 1 && !mayRunAgain {
-			w.reruns = append(w.reruns, fmt.Errorf("%s of %s ran again", container, name))
+		w.mu.Unlock()
+		// This also catches a healthy container that was stopped.
+		if ranBefore && !mayRunAgain {
+			w.violate("%s of %s ran again", container, name)
 		}
 	}
 	switch {
@@ -149,7 +155,7 @@ func (w *world) backUp() func() {
 	w.mu.Lock()
 	known := len(w.pods)
 	w.mu.Unlock()
-	return func() {
+	disturbAndRestore := func() (replaced, restored map[key]object) {
 		w.noteFault("etcd is restored")
 		for _, pod := range w.apiPods() {
 			var number int
@@ -157,8 +163,9 @@ func (w *world) backUp() func() {
 				w.disturb(pod.Name)
 			}
 		}
-		restore()
+		return restore()
 	}
+	return func() { w.driver.restoreEtcd(disturbAndRestore) }
 }
 
 func (w *world) workload(name string) *workload {

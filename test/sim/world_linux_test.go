@@ -17,6 +17,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/go-logr/logr/funcr"
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/kubelet/config/v1beta1"
 
@@ -28,11 +29,14 @@ import (
 
 const nodeName = "node"
 
+var nodeKey = key{"nodes", nodeName}
+
 // world is a node, its cluster, and all that has happened to them.
 type world struct {
 	*testing.T
 	api    *apiServer
 	cri    *critest.Runtime
+	driver *driver
 	config *config.Config
 	born   time.Time
 	life   atomic.Pointer[life]
@@ -44,12 +48,12 @@ type world struct {
 	// clockOffset is the sum of the wall clock's jumps.
 	clockOffset atomic.Int64
 
-	mu     sync.Mutex
-	dice   *rand.Rand
-	faults int
-	log    []string
-	pods   map[string]*workload
-	reruns []error
+	mu         sync.Mutex
+	dice       *rand.Rand
+	faults     int
+	log        []string
+	pods       map[string]*workload
+	violations []error
 }
 
 func newWorld(t *testing.T, seed uint64) *world {
@@ -63,6 +67,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	w.cri = critest.Start(critest.Options{Legacy: w.intN(10) == 0})
 	w.cri.SetBehavior(w.behavior)
 	w.spoilRuntime()
+	w.driver = newDriver(w)
 
 	var err error
 	w.config, _, err = config.New(&v1beta1.KubeletConfiguration{
@@ -78,6 +83,16 @@ func newWorld(t *testing.T, seed uint64) *world {
 		t.Fatal(err)
 	}
 	return w
+}
+
+func (w *world) node() *v1.Node { return asNode(w.api.get(nodeKey)) }
+
+// asNode returns a blank Node for nil.
+func asNode(o object) *v1.Node {
+	if o == nil {
+		return &v1.Node{}
+	}
+	return o.(*v1.Node)
 }
 
 func (w *world) offset() time.Duration { return time.Duration(w.clockOffset.Load()) }
@@ -109,14 +124,18 @@ func (w *world) history() string {
 
 // A life is one run of the agent.
 type life struct {
-	// connected ends with the agent, and cuts it off from the runtime and the API server.
+	// connected ends with the agent, and cuts it off from the runtime, the driver and the API server.
 	connected context.Context
 	die       context.CancelFunc
 }
 
 // supervise starts the agent again whenever it ends, as systemd would, until ctx ends.
 func (w *world) supervise(ctx context.Context) {
-	log := funcr.New(func(_, line string) { w.note("%s", line) }, funcr.Options{Verbosity: *verbosity})
+	write := func(_, line string) {
+		w.note("%s", line)
+		w.checkDiscreet(line)
+	}
+	log := funcr.New(write, funcr.Options{Verbosity: *verbosity})
 	ctx = wallclock.WithOffset(logr.NewContext(ctx, log), w.offset)
 	for ctx.Err() == nil {
 		l := &life{}
@@ -128,6 +147,9 @@ func (w *world) supervise(ctx context.Context) {
 			w.note("the agent has given up: %v", err)
 		}
 		l.die()
+		if w.stormy.Load() && w.intN(3) == 0 {
+			w.driver.damageRecord()
+		}
 		time.Sleep(time.Duration(1+w.intN(5_000)) * time.Millisecond)
 	}
 }
@@ -137,14 +159,22 @@ func (w *world) runAgent(l *life) error {
 		if l.connected.Err() != nil {
 			return nil, errCutOff
 		}
-		conn, err := w.cri.Dial(ctx, network, address)
+		connect := w.cri.Dial
+		if address == driverEndpoint {
+			connect = w.driver.dial
+		}
+		conn, err := connect(ctx, network, address)
 		if err == nil {
 			context.AfterFunc(l.connected, func() { conn.Close() })
 		}
 		return conn, err
 	}
+	setup := func(_ context.Context, b *agent.Builder) error {
+		b.AddComponent(pluginWatcher{w.driver, b.CSI})
+		return nil
+	}
 	api := &rest.Config{Host: "http://api", Transport: apiConnection{w, l}}
-	node, err := agent.New(l.connected, w.config, api, agent.Options{Unprivileged: true, NoLocalSockets: true, Dial: dial})
+	node, err := agent.New(l.connected, w.config, api, agent.Options{Unprivileged: true, NoLocalSockets: true, Dial: dial, Setup: setup})
 	if err != nil {
 		return err
 	}
