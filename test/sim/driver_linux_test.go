@@ -36,6 +36,8 @@ type driver struct {
 	w *world
 
 	attaches, stages, republishes, expands bool
+	// brokenCall, if set, mostly fails during the storm, so that pods come and go while its effect is in doubt.
+	brokenCall string
 
 	// mu is taken before the storage's lock and the runtime's.
 	mu      sync.Mutex
@@ -81,6 +83,7 @@ func newDriver(w *world) *driver {
 		stages:      w.intN(6) > 0,
 		republishes: w.intN(3) == 0,
 		expands:     w.intN(2) == 0,
+		brokenCall:  []string{"", "", "NodeStageVolume", "NodePublishVolume", "NodeUnpublishVolume", "NodeUnstageVolume", "NodeUnstageVolume"}[w.intN(7)],
 		disks:       map[string]*disk{},
 	}
 }
@@ -110,6 +113,10 @@ func (d *driver) intercept(ctx context.Context, request any, info *grpc.UnarySer
 	}
 
 	f := d.w.draw(call, failure, failure, hang, delay, lostAnswer, death, lateDeath)
+	if f == noFault && path.Base(info.FullMethod) == d.brokenCall && d.w.stormy.Load() && d.w.intN(8) > 0 {
+		f = failure
+		d.w.noteFault("%s: %s", call, f)
+	}
 	switch f {
 	case failure:
 		return nil, fail([][]codes.Code{finalCodes, uncertainCodes}[d.w.intN(2)])
