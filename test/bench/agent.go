@@ -31,6 +31,18 @@ type client struct {
 	events <-chan watch.Event
 }
 
+func newClient(t *run, node *testbed.Node) client {
+	c := client{run: t, node: node, pods: node.Cluster.Client.CoreV1().Pods(node.Cluster.Namespace(t))}
+	// The server cuts off a watcher that falls behind, as this one may on a busy machine.
+	none, err := c.pods.List(context.Background(), metav1.ListOptions{})
+	t.must(err)
+	watcher, err := watchtools.NewRetryWatcherWithContext(context.Background(), none.ResourceVersion, &cache.ListWatch{WatchFuncWithContext: c.pods.Watch})
+	t.must(err)
+	t.Cleanup(watcher.Stop)
+	c.events = watcher.ResultChan()
+	return c
+}
+
 func measureAgent(t *run, start func(*testbed.Node, testbed.TB), profileDir string) results {
 	cluster := testbed.NewCluster(t, testbed.ClusterOptions{})
 	node := cluster.AddNode(t, testbed.NodeOptions{Stopped: true, Config: func(c *kubeletconfig.KubeletConfiguration) {
@@ -38,14 +50,7 @@ func measureAgent(t *run, start func(*testbed.Node, testbed.TB), profileDir stri
 	}})
 	start(node, t)
 	node.WaitReady(t)
-	c := client{run: t, node: node, pods: cluster.Client.CoreV1().Pods(cluster.Namespace(t))}
-	// The server cuts off a watcher that falls behind, as this one may on a busy machine.
-	none, err := c.pods.List(context.Background(), metav1.ListOptions{})
-	t.must(err)
-	watcher, err := watchtools.NewRetryWatcherWithContext(context.Background(), none.ResourceVersion, &cache.ListWatch{WatchFuncWithContext: c.pods.Watch})
-	t.must(err)
-	defer watcher.Stop()
-	c.events = watcher.ResultChan()
+	c := newClient(t, node)
 
 	r := results{binarySize: executableMebibytes(t, node.AgentPID())}
 	time.Sleep(2 * time.Second)

@@ -4,11 +4,13 @@
 package main
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"slices"
+	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -16,11 +18,12 @@ import (
 )
 
 var (
-	repeats    = flag.Int("repeats", 100, "how often a single pod is timed; a job is timed a tenth as often")
+	repeats    = flag.Int("repeats", 100, "how often a single pod is timed; a job, or a pod with a volume, is timed a tenth as often")
 	crowdSize  = flag.Int("pods", 110, "how many pods start at once")
 	steadyTime = flag.Duration("steady", time.Minute, "how long their steady state is measured")
 	rounds     = flag.Int("rounds", 1, "how often the contenders take turns; the table has the medians")
 	agentOnly  = flag.Bool("agent-only", false, "measure neither the kubelet nor the floor")
+	parts      = flag.String("parts", "pods,volumes", "what to measure")
 	profileDir = flag.String("profile", "", "absolute `directory` for the agent's log and profiles, which cost it some speed")
 )
 
@@ -37,28 +40,33 @@ type measure struct {
 }
 
 var (
-	createToReady    = measure{"Create to Ready", "ms", 0.25}
-	createToReadyP99 = measure{"  p99", "ms", 0}
-	deleteToGone     = measure{"Delete to gone", "ms", 0.45}
-	deleteToGoneP99  = measure{"  p99 ", "ms", 0}
-	initsAndJob      = measure{"Three init containers and a job", "ms", 0.18}
-	exitToStatus     = measure{"Exit to published status", "ms", 0}
-	requestsPerPod   = measure{"API requests in a pod's life", "", 0}
-	crowdToReady     = measure{"All pods at once", "ms", 0.65}
-	crowdCPU         = measure{"  the agent's CPU", "ms", 0}
-	crowdRuntimeCPU  = measure{"  containerd's CPU", "ms", 0}
-	steadyCPU        = measure{"Steady CPU, all pods probed", "millicores", 0.25}
-	steadyRuntimeCPU = measure{"  containerd's", "millicores", 0}
-	steadyRSS        = measure{"RSS then", "MiB", 0.55}
-	restartToReady   = measure{"Agent restart to a new pod Ready, then", "ms", 0}
-	idleCPU          = measure{"Idle CPU", "millicores", 0}
-	idleRSS          = measure{"Idle RSS", "MiB", 0}
-	binarySize       = measure{"Binary", "MiB", 0}
-	stolenCPU        = measure{"Noise: CPU kept back by the hypervisor", "millicores", 0}
+	createToReady          = measure{"Create to Ready", "ms", 0.25}
+	createToReadyP99       = measure{"  p99", "ms", 0}
+	deleteToGone           = measure{"Delete to gone", "ms", 0.45}
+	deleteToGoneP99        = measure{"  p99 ", "ms", 0}
+	initsAndJob            = measure{"Three init containers and a job", "ms", 0.18}
+	exitToStatus           = measure{"Exit to published status", "ms", 0}
+	requestsPerPod         = measure{"API requests in a pod's life", "", 0}
+	crowdToReady           = measure{"All pods at once", "ms", 0.65}
+	crowdCPU               = measure{"  the agent's CPU", "ms", 0}
+	crowdRuntimeCPU        = measure{"  containerd's CPU", "ms", 0}
+	steadyCPU              = measure{"Steady CPU, all pods probed", "millicores", 0.25}
+	steadyRuntimeCPU       = measure{"  containerd's", "millicores", 0}
+	steadyRSS              = measure{"RSS then", "MiB", 0.55}
+	restartToReady         = measure{"Agent restart to a new pod Ready, then", "ms", 0}
+	idleCPU                = measure{"Idle CPU", "millicores", 0}
+	idleRSS                = measure{"Idle RSS", "MiB", 0}
+	volumeCreateToReady    = measure{"Create to Ready, with a volume to attach", "ms", 0.15}
+	volumeDeleteToDetached = measure{"Delete to detached", "ms", 0.25}
+	idleVolumesCPU         = measure{"CPU with 100 idle volumes", "millicores", 0}
+	idleVolumesCalls       = measure{"  calls to their driver, besides stats", "", 0}
+	binarySize             = measure{"Binary", "MiB", 0}
+	stolenCPU              = measure{"Noise: CPU kept back by the hypervisor", "millicores", 0}
 
 	rows = []measure{
 		createToReady, createToReadyP99, deleteToGone, deleteToGoneP99, initsAndJob, exitToStatus, requestsPerPod,
-		crowdToReady, crowdCPU, crowdRuntimeCPU, steadyCPU, steadyRuntimeCPU, steadyRSS, restartToReady, idleCPU, idleRSS, binarySize, stolenCPU,
+		crowdToReady, crowdCPU, crowdRuntimeCPU, steadyCPU, steadyRuntimeCPU, steadyRSS, restartToReady, idleCPU, idleRSS,
+		volumeCreateToReady, volumeDeleteToDetached, idleVolumesCPU, idleVolumesCalls, binarySize, stolenCPU,
 	}
 )
 
@@ -68,7 +76,14 @@ func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 
 // settle lets a container's shell set its trap, and the last step's echoes die down. Its
 // length varies, so that the next step meets every phase of an agent's ticks.
-func settle() { time.Sleep(200*time.Millisecond + time.Duration(dice.Int64N(int64(time.Second)))) }
+func settle() { settleOver(time.Second) }
+
+func settleOver(tick time.Duration) {
+	time.Sleep(200*time.Millisecond + time.Duration(dice.Int64N(int64(tick))))
+}
+
+// nodeStatusTick is how often a kubelet writes volumesInUse.
+const nodeStatusTick = 10 * time.Second
 
 var dice = rand.New(rand.NewPCG(1, 1))
 
@@ -84,11 +99,13 @@ type bench struct{}
 func (bench) Run() int {
 	var floors, kubelets, agents []results
 	for range *rounds {
-		if !*agentOnly {
+		if !*agentOnly && wants("pods") {
 			floors = append(floors, inTurn("bare CRI calls", measureFloor))
-			kubelets = append(kubelets, inTurn("the kubelet", func(t *run) results { return measureAgent(t, (*testbed.Node).StartKubelet, "") }))
 		}
-		agents = append(agents, inTurn("nodeagent", func(t *run) results { return measureAgent(t, (*testbed.Node).StartAgent, *profileDir) }))
+		if !*agentOnly {
+			kubelets = append(kubelets, measureParts("the kubelet", (*testbed.Node).StartKubelet, "")...)
+		}
+		agents = append(agents, measureParts("nodeagent", (*testbed.Node).StartAgent, *profileDir)...)
 	}
 	floor, kubelet, agent := medians(floors), medians(kubelets), medians(agents)
 
@@ -101,6 +118,9 @@ func (bench) Run() int {
 		return fmt.Sprintf(format, value)
 	}
 	for _, m := range rows {
+		if _, measured := agent[m]; !measured {
+			continue
+		}
 		ratio := agent[m] / kubelet[m]
 		bar := optional("%.2f", m.bar, m.bar > 0)
 		if m.bar > 0 && kubelet[m] > 0 && ratio > m.bar {
@@ -114,6 +134,18 @@ func (bench) Run() int {
 		return 1
 	}
 	return 0
+}
+
+func wants(part string) bool { return slices.Contains(strings.Split(*parts, ","), part) }
+
+func measureParts(name string, start func(*testbed.Node, testbed.TB), profileDir string) (all []results) {
+	if wants("pods") {
+		all = append(all, inTurn(name, func(t *run) results { return measureAgent(t, start, profileDir) }))
+	}
+	if wants("volumes") {
+		all = append(all, inTurn(name+" with volumes", func(t *run) results { return measureVolumes(t, start) }))
+	}
+	return all
 }
 
 func medians(rounds []results) results {
@@ -138,7 +170,7 @@ func inTurn(name string, work func(*run) results) results {
 	start, stolenBefore := time.Now(), stolenTime(t)
 	r := work(t)
 	r[stolenCPU] = milliseconds(stolenTime(t)-stolenBefore) / time.Since(start).Seconds()
-	t.Logf("  one pod in %.0f ms, all in %.0f ms, with %.0f millicores stolen", r[createToReady], r[crowdToReady], r[stolenCPU])
+	t.Logf("  one pod in %.0f ms, with %.0f millicores stolen", cmp.Or(r[createToReady], r[volumeCreateToReady]), r[stolenCPU])
 	for _, cleanup := range slices.Backward(t.cleanups) {
 		cleanup()
 	}

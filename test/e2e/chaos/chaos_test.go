@@ -50,6 +50,7 @@ type world struct {
 	dice, faultDice *rand.Rand
 	node            *testbed.Node
 	plugin          *plugin
+	storage         *storage
 	proxy           *proxy
 	// clockOffset is how far the clock is from the true time.
 	clockOffset time.Duration
@@ -87,6 +88,7 @@ func TestChaos(t *testing.T) {
 	w := &world{T: t, node: node, proxy: proxy, plugin: startPlugin(t, node), journal: testbed.HostDir(t), settledRuns: map[string]int{}}
 	w.dice, w.faultDice = rand.New(rand.NewPCG(*seed, 0)), rand.New(rand.NewPCG(*seed, 1))
 	w.scraper = node.HTTPClient(t, "admin", "system:masters")
+	w.startStorage()
 
 	// Whatever the agent starts on first use belongs to its size at rest.
 	w.createOneOfEach()
@@ -158,11 +160,12 @@ const (
 	payment  = "payment" // It must never run twice.
 	server   = "server"  // with a sidecar, probes and volumes; it gets resized
 	claimant = "claimant"
-	pinned   = "pinned" // with an exclusive CPU
+	stateful = "stateful" // with a CSI volume
+	pinned   = "pinned"   // with an exclusive CPU
 )
 
 func (w *world) createOneOfEach() {
-	for _, kind := range []string{job, payment, server, claimant, pinned} {
+	for _, kind := range []string{job, payment, server, claimant, stateful, pinned} {
 		w.create(kind)
 	}
 }
@@ -190,6 +193,8 @@ func (w *world) create(kind string) {
 		main.VolumeMounts = []v1.VolumeMount{{Name: "data", MountPath: "/data", SubPath: "part"}}
 		spec.Spec.Volumes = []v1.Volume{{Name: "data", VolumeSource: v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{}}}}
 		spec.Spec.InitContainers = []v1.Container{testbed.Sidecar(testbed.Idle("sidecar"))}
+	case stateful:
+		w.useDisk(spec)
 	case pinned:
 		*main = testbed.Sized(*main, "", "cpu=1,memory=64Mi")
 	}
@@ -216,7 +221,7 @@ func (w *world) churn() {
 		w.delete(w.dice.IntN(len(w.live)))
 	}
 	for range 2 {
-		w.create([]string{job, payment, server, server, claimant, pinned}[w.dice.IntN(6)])
+		w.create([]string{job, payment, server, server, claimant, stateful, stateful, pinned}[w.dice.IntN(8)])
 	}
 }
 

@@ -26,16 +26,18 @@ type fault struct {
 const (
 	agentKilled      = "agent killed"
 	apiServerStopped = "API server stopped"
+	apiServerCutOff  = "API server cut off"
 	clockJumped      = "clock jumped"
 )
 
 // possibleFaults leaves out what is not the test's own: the host's clock, or a guest's API server.
+// A guest has no firewall either.
 func possibleFaults() []fault {
-	impossible := clockJumped
+	impossible := []string{clockJumped}
 	if testbed.InGuest() {
-		impossible = apiServerStopped
+		impossible = []string{apiServerStopped, apiServerCutOff}
 	}
-	return slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return f.name == impossible })
+	return slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return slices.Contains(impossible, f.name) })
 }
 
 // faults that overlap begin in this order, and end in reverse.
@@ -63,7 +65,7 @@ var faults = []fault{
 		w.node.Cluster.StopAPIServer(w)
 		return func() { w.node.Cluster.StartAPIServer(w) }
 	}},
-	{"API server cut off", "network", func(w *world) func() {
+	{apiServerCutOff, "network", func(w *world) func() {
 		server, err := url.Parse(w.node.APIServer)
 		check.Must(w.T, err)
 		firewall := func(action string) {
@@ -96,11 +98,25 @@ var faults = []fault{
 		w.plugin.hung.Store(true)
 		return func() { w.plugin.hung.Store(false) }
 	}},
+	{"CSI driver hung", "CSI driver", func(w *world) func() {
+		w.storage.hung.Store(true)
+		return func() { w.storage.hung.Store(false) }
+	}},
+	{"CSI driver flaky", "CSI driver", func(w *world) func() {
+		w.storage.flaky.Store(true)
+		return func() { w.storage.flaky.Store(false) }
+	}},
+	{"CSI driver away", "CSI driver", func(w *world) func() {
+		w.storage.Stop()
+		return func() { w.startDriver(w.storage.Options) }
+	}},
 	{"state truncated", "state", func(w *world) func() {
 		own, _ := filepath.Glob(filepath.Join(w.node.RootDir, "nodekit", "*.json"))
 		kubelets, _ := filepath.Glob(filepath.Join(w.node.RootDir, "*_state"))
 		checkpoints, _ := filepath.Glob(filepath.Join(w.node.RootDir, "nodekit", "pods", "*.json"))
-		for _, path := range slices.Concat(own, kubelets, checkpoints) {
+		published, _ := filepath.Glob(filepath.Join(w.node.RootDir, "pods/*/volumes/*/*/vol_data.json"))
+		staged, _ := filepath.Glob(filepath.Join(w.node.RootDir, "plugins/kubernetes.io/csi/*/*/vol_data.json"))
+		for _, path := range slices.Concat(own, kubelets, checkpoints, published, staged) {
 			_ = os.Truncate(path, w.dice.Int64N(20)) // It may just have been replaced.
 		}
 		return func() {}

@@ -162,7 +162,7 @@ func (w *world) leftovers() (left []string) {
 	for _, name := range w.plugin.prepared.Range {
 		left = append(left, fmt.Sprint("the claim of ", name))
 	}
-	return left
+	return append(left, w.leftoverVolumes()...)
 }
 
 func (w *world) size() size {

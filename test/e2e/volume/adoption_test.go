@@ -124,7 +124,7 @@ func TestForeignVolumeIsLeftAlone(t *testing.T) {
 
 	node.StopAgent(t)
 	node.StartAgent(t)
-	waitForWarning(t, pod, "flexVolume is not supported")
+	pod.WaitWarning(t, "flexVolume is not supported")
 	publish(t, node, "app", map[string]string{"key": "new"})
 	pod.WaitOutputs(t, "main", testbed.Outputs{"cat /v/config/key": "new", "cat /v/data/file": "kept"})
 	if now := pod.Get(t); !testbed.IsReady(now) || testbed.ContainerStatus(now, "main").RestartCount != 0 {
@@ -135,7 +135,7 @@ func TestForeignVolumeIsLeftAlone(t *testing.T) {
 	}
 
 	pod.Delete(t)
-	waitForWarning(t, pod, strconv.Quote(mounted)+" is still mounted")
+	pod.WaitWarning(t, strconv.Quote(mounted)+" is still mounted")
 	pod.Get(t)
 	wantFile(t, filepath.Join(mounted, "file"), "kept")
 
@@ -155,7 +155,7 @@ func TestTeardownNeverDeletesThroughAMount(t *testing.T) {
 	mountTmpfs(t, inner)
 
 	pod.Delete(t)
-	waitForWarning(t, pod, strconv.Quote(inner)+" is still mounted")
+	pod.WaitWarning(t, strconv.Quote(inner)+" is still mounted")
 	pod.Get(t)
 	wantFile(t, filepath.Join(inner, "mark"), "mounted")
 

@@ -89,8 +89,8 @@ func TestClaimThatCannotBeUsed(t *testing.T) {
 	testbed.Create(t, node.Cluster.Client.CoreV1().PersistentVolumeClaims(node.Cluster.Namespace(t)), &v1.PersistentVolumeClaim{ObjectMeta: named("unbound"), Spec: claimSpec})
 	unbound := node.CreatePod(t, podWith("unbound", volumes{"data": {PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: "unbound"}}}))
 	elsewhere := node.CreatePod(t, podWith("elsewhere", volumes{"data": bind(t, node, named("elsewhere"), local(t.TempDir(), "another-node"))}))
-	waitForWarning(t, unbound, "is not bound")
-	waitForWarning(t, elsewhere, "odeAffinity")
+	unbound.WaitWarning(t, "is not bound")
+	elsewhere.WaitWarning(t, "odeAffinity")
 	for _, pod := range []*testbed.Pod{unbound, elsewhere} {
 		if len(node.Runtime.Sandboxes(t, pod.UID)) > 0 {
 			t.Errorf("%s has a sandbox without its volume", pod)
@@ -107,5 +107,5 @@ func TestOtherKindsAreRefusedByName(t *testing.T) {
 		PersistentVolumeSource: v1.PersistentVolumeSource{FC: disk},
 	})}))
 	check.Contains(t, "the refusal", inline.WaitPhase(t, v1.PodFailed).Status.Message, "spec.volumes[0].fc is not supported")
-	waitForWarning(t, claimed, "spec.fc is not supported")
+	claimed.WaitWarning(t, "spec.fc is not supported")
 }

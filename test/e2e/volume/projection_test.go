@@ -122,8 +122,8 @@ func TestPodWaitsForItsObjects(t *testing.T) {
 	publish(t, node, "app", map[string]string{"a": "1"})
 	late := node.CreatePod(t, podWith("late", volumes{"secret": secret("late")}))
 	noKey := node.CreatePod(t, podWith("no-key", volumes{"config": configMap("app", v1.KeyToPath{Key: "b", Path: "b"})}))
-	waitForWarning(t, late, `MountVolume.SetUp failed for volume "secret" : secret "late" not found`)
-	waitForWarning(t, noKey, "configmap references non-existent config key: b")
+	late.WaitWarning(t, `MountVolume.SetUp failed for volume "secret" : secret "late" not found`)
+	noKey.WaitWarning(t, "configmap references non-existent config key: b")
 
 	publish(t, node, "late", map[string]string{"key": "here"})
 	late.WaitReady(t)
@@ -198,7 +198,7 @@ func TestUpdatesAreAtomic(t *testing.T) {
 	configMaps := node.Cluster.Client.CoreV1().ConfigMaps(pod.Namespace)
 	check.Must(t, configMaps.Delete(t.Context(), "app", metav1.DeleteOptions{}))
 	check.Must(t, configMaps.Delete(t.Context(), "late", metav1.DeleteOptions{}))
-	waitForWarning(t, pod, `configmap "app" not found`)
+	pod.WaitWarning(t, `configmap "app" not found`)
 	pod.WaitOutputs(t, "main", testbed.Outputs{"ls /v/optional": "", "head -c1 /v/config/a": "3"})
 }
 

@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -109,20 +108,6 @@ func mountTmpfs(t *testing.T, dir string) {
 	check.Must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, ""))
 	t.Cleanup(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })
 	testbed.WriteFile(t, filepath.Join(dir, "mark"), "mounted")
-}
-
-func waitForWarning(t *testing.T, pod *testbed.Pod, part string) {
-	t.Helper()
-	testbed.Eventually(t, fmt.Sprintf("a warning about %s with %q", pod, part), func(context.Context) error {
-		var others []string
-		for _, event := range pod.Events(t) {
-			if event.Type == v1.EventTypeWarning && strings.Contains(event.Message, part) {
-				return nil
-			}
-			others = append(others, event.Message)
-		}
-		return fmt.Errorf("its events are %q", others)
-	})
 }
 
 // waitForRemoval waits until a deleted pod and its directory, and so its mounts, are gone.
