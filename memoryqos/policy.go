@@ -71,29 +71,30 @@ func (p Policy) validate() error {
 	return nil
 }
 
-// Container returns the values for a container of a pod.
+// Container returns the values for a container of a pod. Memory that it has through a
+// claim is not throttled. That may be shared, so it is protected in the pod's cgroup only.
 func (p Policy) Container(pod *v1.Pod, c *v1.Container) nodekit.MemoryQoS {
-	requests := podspec.Requests(c)
-	request, limit := requests.Memory().Value(), c.Resources.Limits.Memory().Value()
+	requests, limits, claimed := podspec.Requests(c), podspec.Limits(pod, c), podspec.Claimed(pod, c.Name)
+	request, limit := requests.Memory().Value(), limits.Memory().Value()
 	values := p.protection(pod, request)
 	// Under a pod-level limit, it is the pod that is throttled.
 	if limit > 0 || podLevelLimit(pod) == 0 {
-		values.High = p.high(request, cmp.Or(limit, p.Allocatable))
+		values.High = p.high(request+claimed.Memory().Value(), cmp.Or(limit, p.Allocatable))
 	}
 	return values
 }
 
 // Pod returns the values for a pod's own cgroup. Its request counts init containers,
-// sidecars and overhead as the scheduler does. Only a pod with spec.resources and a
-// limit over all its containers is throttled as a whole.
+// sidecars, claims and overhead as the scheduler does. Only a pod with spec.resources and
+// a limit over all its containers is throttled as a whole.
 func (p Policy) Pod(pod *v1.Pod) nodekit.MemoryQoS {
 	if p.isOff() {
 		return nodekit.MemoryQoS{}
 	}
-	requests := resourcehelper.PodRequests(podspec.WithRequests(pod), resourcehelper.PodResourcesOptions{})
+	requests := podspec.PodRequests(podspec.WithRequests(pod))
 	values := p.protection(pod, requests.Memory().Value())
 	if resourcehelper.IsPodLevelResourcesSet(pod) && (podLevelLimit(pod) > 0 || allLimited(pod)) {
-		limits := resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{})
+		limits := podspec.PodLimits(pod)
 		values.High = p.high(requests.Memory().Value(), limits.Memory().Value())
 	}
 	return values

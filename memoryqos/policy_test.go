@@ -119,3 +119,20 @@ func TestBadPolicy(t *testing.T) {
 		}
 	}
 }
+
+func TestClaimedMemoryIsProtectedAndNotThrottled(t *testing.T) {
+	for parts, want := range map[string][2]qos{
+		"app=100Mi/100Mi": {{Min: 100 * mi}, {Min: 500 * mi}},
+		"app=100Mi/200Mi": {{Low: 100 * mi, High: 550 * mi}, {Low: 500 * mi}},
+		"app=100Mi":       {{Low: 100 * mi, High: 750 * mi}, {Low: 500 * mi}},
+	} {
+		pod := newPod("p", parts)
+		pod.Status.NodeAllocatableResourceClaimStatuses = []v1.NodeAllocatableResourceClaimStatus{{
+			Containers: []string{"app"},
+			Mapping:    []v1.NodeAllocatableMappedResources{{Name: v1.ResourceMemory, Quantity: new(resource.MustParse("400Mi"))}},
+		}}
+		if got := [2]qos{both.Container(pod, &pod.Spec.Containers[0]), both.Pod(pod)}; got != want {
+			t.Errorf("%s: the container and the pod have %+v, want %+v", parts, got, want)
+		}
+	}
+}

@@ -3,6 +3,8 @@ package status
 import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/nodekit/nodekit/internal/podspec"
 )
 
 // The kernel's least CPU settings, in millicores. Smaller values are raised to them.
@@ -12,9 +14,11 @@ const (
 )
 
 // resourcesInForce are the spec's, corrected by what the runtime reports of a
-// running container.
-func (c *containerView) resourcesInForce() *v1.ResourceRequirements {
-	resources := c.Resources.DeepCopy()
+// running container. The limits include what its claims add.
+func (c *containerView) resourcesInForce(pod *v1.Pod) *v1.ResourceRequirements {
+	wanted := c.Resources
+	wanted.Limits = podspec.Limits(pod, c.Container.Container)
+	resources := wanted.DeepCopy()
 	if actual := c.newest.Resources; actual != nil && c.progress == running {
 		overlay(resources.Requests, actual.Requests, v1.ResourceCPU, minCPURequest)
 		overlay(resources.Limits, actual.Limits, v1.ResourceCPU, minCPULimit)

@@ -7,9 +7,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/podspec"
 )
 
 // burstableClass has the CPU requests, in millicores, from which the class gets its shares.
@@ -36,7 +36,7 @@ func (b *burstableClass) set(uid types.UID, request int64) (counted bool) {
 
 func (m *Manager) count(pod *v1.Pod) {
 	if !m.opts.ContainersOnly && nodekit.QOSClass(pod) == v1.PodQOSBurstable {
-		m.burstable.set(pod.UID, milli(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})[v1.ResourceCPU]))
+		m.burstable.set(pod.UID, milli(podspec.PodRequests(pod)[v1.ResourceCPU]))
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/podspec"
 )
 
 // The kernel's bounds.
@@ -45,6 +46,9 @@ func (m *Manager) ConfigureCgroup(_ context.Context, args nodekit.CgroupArgs) er
 		request = limits[v1.ResourceCPU]
 	}
 	values.CPUShares = sharesOf(milli(request))
+
+	// Claims raise a container's limits only, so they come after the shares.
+	copyPositive(limits, podspec.Limits(pod, args.Container))
 	values.CPUQuota, values.CPUPeriod = m.quotaOf(limits[v1.ResourceCPU])
 	values.MemoryLimit = amount(limits[v1.ResourceMemory])
 	values.HugePageLimits = m.hugePageLimits(limits)
@@ -66,16 +70,20 @@ func (m *Manager) ConfigureCgroup(_ context.Context, args nodekit.CgroupArgs) er
 }
 
 // podValues returns the shares, quota, memory limit and huge pages of a pod's cgroup.
-// They count init containers, sidecars, pod-level resources and overhead. The pod has
-// a limit only if it sets one itself or each of its containers does.
+// They count init containers, sidecars, claims, pod-level resources and overhead. The pod
+// has a limit only if it sets one itself or each of its containers does.
 func (m *Manager) podValues(pod *v1.Pod) nodekit.CgroupValues {
 	return m.summedValues(pod, resourcehelper.PodResourcesOptions{})
 }
 
 func (m *Manager) summedValues(pod *v1.Pod, sum resourcehelper.PodResourcesOptions) nodekit.CgroupValues {
+	sum.UseDRANodeAllocatableResourceClaimStatus = true
 	requests, limits := resourcehelper.PodRequests(pod, sum), resourcehelper.PodLimits(pod, sum)
-	values := nodekit.CgroupValues{CPUShares: minShares, HugePageLimits: m.hugePageLimits(requests)}
+	values := nodekit.CgroupValues{HugePageLimits: m.hugePageLimits(requests)}
 	if nodekit.QOSClass(pod) == v1.PodQOSBestEffort {
+		// Such a pod's overhead earns it no shares, but a claim for CPU does.
+		sum.ExcludeOverhead = true
+		values.CPUShares = sharesOf(milli(resourcehelper.PodRequests(pod, sum)[v1.ResourceCPU]))
 		return values
 	}
 	values.CPUShares = sharesOf(milli(requests[v1.ResourceCPU]))

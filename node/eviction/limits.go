@@ -6,7 +6,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	resourcehelper "k8s.io/component-helpers/resource"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
 	"github.com/nodekit/nodekit/internal/podspec"
@@ -47,13 +46,14 @@ func breachedLimit(pod *v1.Pod, stats statsapi.PodStats) (kind, message string) 
 			return "emptydirfs.limit", fmt.Sprintf("Usage of EmptyDir volume %q exceeds the limit %q.", volume.Name, limit)
 		}
 	}
-	limits := resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{})
+	limits := podspec.PodLimits(pod)
 	if limit := limits.StorageEphemeral(); exceeds(limit, stats.EphemeralStorage) {
 		return "ephemeralpodfs.limit", fmt.Sprintf("Pod ephemeral local storage usage exceeds the total limit of containers %s.", limit)
 	}
 	for _, measured := range stats.Containers {
 		if c, ok := podspec.Find(pod, measured.Name); ok {
-			if limit := c.Resources.Limits.StorageEphemeral(); exceeds(limit, measured.Rootfs, measured.Logs) {
+			own := podspec.Limits(pod, c.Container)
+			if limit := own.StorageEphemeral(); exceeds(limit, measured.Rootfs, measured.Logs) {
 				return "ephemeralcontainerfs.limit", fmt.Sprintf("Container %s exceeded its local ephemeral storage limit %q.", c.Name, limit)
 			}
 		}

@@ -23,7 +23,8 @@ type candidate struct {
 // the given contents count.
 func weigh(pod *v1.Pod, stats statsapi.PodStats, name v1.ResourceName, counts contents) candidate {
 	// A resize that was not granted must not protect the pod.
-	request := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true})[name]
+	sum := resourcehelper.PodResourcesOptions{UseStatusResources: true, UseDRANodeAllocatableResourceClaimStatus: true}
+	request := resourcehelper.PodRequests(pod, sum)[name]
 	c := candidate{pod: pod, request: request.Value()}
 	switch {
 	case name == v1.ResourceMemory && stats.Memory != nil:

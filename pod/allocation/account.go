@@ -9,14 +9,14 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
-	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/podspec"
 )
 
 // requestsOf is what the scheduler charges for a pod, its place in the pod count included.
 func requestsOf(pod *v1.Pod) v1.ResourceList {
-	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
+	requests := podspec.PodRequests(pod)
 	requests[v1.ResourcePods] = *resource.NewQuantity(1, resource.DecimalSI)
 	// What a claim provides is not the Node's, which may have none left from a device plugin.
 	if claim := pod.Status.ExtendedResourceClaimStatus; claim != nil {

@@ -13,6 +13,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/podspec"
 )
 
 // A change is a running instance that may lack its allocated resources.
@@ -186,7 +187,8 @@ func (c change) direction(name v1.ResourceName) int {
 
 // checkUsage refuses a memory limit that would have the kernel kill the container.
 func (m *Manager) checkUsage(pod *v1.Pod, u *change) error {
-	limit, before := u.values.MemoryLimit, amountOf(u.applied.Limits, v1.ResourceMemory)
+	applied := podspec.Limits(pod, &v1.Container{Name: u.container.Name, Resources: u.applied})
+	limit, before := u.values.MemoryLimit, amountOf(applied, v1.ResourceMemory)
 	if m.opts.Cgroups == nil || limit == 0 {
 		return nil
 	}

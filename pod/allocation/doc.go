@@ -10,8 +10,9 @@
 // resources or pod count (OutOfcpu, OutOfpods and so on), if its selector or affinity
 // doesn't match (NodeAffinity), if a host port is taken (NodePorts), or if it doesn't
 // tolerate a NoExecute taint and is not static (TaintToleration). An extended resource
-// that the Node doesn't offer, or that a claim provides, is ignored. Node pressure is
-// package node/eviction's concern.
+// that the Node doesn't offer, or that a claim provides, is ignored. What the scheduler
+// has noted in status.nodeAllocatableResourceClaimStatuses counts as requested. Node
+// pressure is package node/eviction's concern.
 //
 // A critical pod (static, or of a system priority class) that lacks only resources
 // preempts others: BestEffort before Burstable before Guaranteed, and as few as will do.

@@ -94,7 +94,8 @@ func recordOfStatus(pod *v1.Pod) record {
 		if !ok || s.Resources == nil {
 			continue
 		}
-		c.Applied.Requests, c.Applied.Limits = shown(c.Applied.Requests, s.Resources.Requests), shown(c.Applied.Limits, s.Resources.Limits)
+		limits := withoutClaims(pod, &v1.Container{Name: s.Name, Resources: c.Applied}, s.Resources.Limits)
+		c.Applied.Requests, c.Applied.Limits = shown(c.Applied.Requests, s.Resources.Requests), shown(c.Applied.Limits, limits)
 		c.Allocated.Requests, c.Allocated.Limits = shown(c.Allocated.Requests, s.AllocatedResources), c.Applied.Limits
 		if c.Doubtful = interrupted; !interrupted {
 			// The status has the runtime's figure, which rounding or a plugin may have changed.
@@ -104,6 +105,24 @@ func recordOfStatus(pod *v1.Pod) record {
 	}
 	r.Unfinished = interrupted
 	return r
+}
+
+// withoutClaims undoes [podspec.Limits] for the limits in a container's status.
+// Otherwise its claims would be added to them a second time.
+func withoutClaims(pod *v1.Pod, c *v1.Container, inForce v1.ResourceList) v1.ResourceList {
+	own, wanted := inForce.DeepCopy(), podspec.Limits(pod, c)
+	for name, claimed := range podspec.Claimed(pod, c.Name) {
+		limit, isLimited := own[name]
+		switch {
+		case !isLimited:
+		case limit.Equal(wanted[name]): // A pod-level limit may have cut the sum short.
+			own[name] = c.Resources.Limits[name]
+		case limit.Cmp(claimed) > 0:
+			limit.Sub(claimed)
+			own[name] = limit
+		}
+	}
+	return own
 }
 
 // shown gives the spec's amounts their values in the status. What only the status

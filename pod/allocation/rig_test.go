@@ -20,6 +20,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/criclient/critest"
+	"github.com/nodekit/nodekit/internal/podspec"
 	"github.com/nodekit/nodekit/pod/allocation"
 	"github.com/nodekit/nodekit/pod/criruntime"
 	"github.com/nodekit/nodekit/pod/lifecycle"
@@ -134,7 +135,8 @@ func (*rig) HookName() string { return "cgroup" }
 
 func (*rig) ConfigureCgroup(_ context.Context, args nodekit.CgroupArgs) error {
 	args.Values.CPUShares = args.Container.Resources.Requests.Cpu().MilliValue() * 1024 / 1000
-	args.Values.MemoryLimit = args.Container.Resources.Limits.Memory().Value()
+	limits := podspec.Limits(args.Pod, args.Container)
+	args.Values.MemoryLimit = limits.Memory().Value()
 	return nil
 }
 
