@@ -36,11 +36,11 @@ func (m *Manager) callDrivers(ctx context.Context, parts []*part, op operation) 
 		byDriver[p.driver] = append(byDriver[p.driver], p)
 	}
 	errs := make([]error, len(byDriver))
-	var calls sync.WaitGroup
+	var running sync.WaitGroup
 	for i, driver := range slices.Sorted(maps.Keys(byDriver)) {
-		calls.Go(func() { errs[i] = m.callDriver(ctx, driver, byDriver[driver], op) })
+		running.Go(func() { errs[i] = m.callDriver(ctx, driver, byDriver[driver], op) })
 	}
-	calls.Wait()
+	running.Wait()
 	return errors.Join(errs...)
 }
 

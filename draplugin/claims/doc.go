@@ -33,9 +33,16 @@
 // If the record is damaged or missing, its copy in <root>/nodekit stands in, so that
 // even a pod that was deleted meanwhile has its claims unprepared.
 //
-// # Not supported
+// # Skipped calls
 //
-// A pod whose claims stand in for CPU or memory is refused. One with a device that
-// asks for calls to its driver to be skipped stays Pending, with an event that says so.
-// [Manager.Check] finds both kinds beforehand.
+// A driver is spared a call for a claim if all of its devices in that claim list the
+// call in skipNodeOperations. One that is spared both need not run on the node. Its
+// devices have no CDI names or health, and it is left out of the claim's record, so
+// that a kubelet which takes over does not wait for it either.
+//
+// # Claims for CPU and memory
+//
+// These are prepared like any other. What they add to a pod's requests and limits is in
+// its status, where packages pod/allocation, node/cgroup, node/eviction and memoryqos
+// read it.
 package claims

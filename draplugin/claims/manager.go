@@ -14,6 +14,7 @@ import (
 	drav1 "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/draplugin/internal/calls"
 )
 
 // Drivers reaches a node's DRA drivers. No method may block.
@@ -76,18 +77,23 @@ type claim struct {
 	allocation []allocated
 	// users is never empty. The last stays until the claim has been unprepared.
 	users map[types.UID]bool
-	// parts are sorted by driver. The list never changes.
+	// parts are sorted by driver. A driver that needs no call has none.
 	parts []*part
 }
 
 // allocated is a device that the scheduler has given to one of a claim's requests.
-type allocated struct{ request, driver, pool, device string }
+type allocated struct {
+	request, driver, pool, device string
+	need                          calls.Need
+}
 
 // part is one driver's share of a claim.
 type part struct {
 	claim  *claim
 	driver string
 	state  partState
+	// skipsUnprepare means that the driver is not told when the claim's last user has gone.
+	skipsUnprepare bool
 	// devices is nil, also in the state file, unless the driver's last good answer was to a prepare.
 	devices []device
 	// call is nil, or is closed when the driver has answered the call under way.

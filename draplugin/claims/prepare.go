@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -12,6 +13,7 @@ import (
 	drav1 "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/draplugin/internal/calls"
 )
 
 // RestorePod notes that the pod's claims may be in use, and what health its status shows.
@@ -129,14 +131,14 @@ func (m *Manager) adopt(ctx context.Context, uid types.UID, refs []podReference)
 
 func newClaim(object *resourcev1.ResourceClaim) *claim {
 	c := &claim{name: types.NamespacedName{Namespace: object.Namespace, Name: object.Name}, uid: object.UID, users: map[types.UID]bool{}}
-	var drivers []string
 	for _, result := range object.Status.Allocation.Devices.Results {
-		drivers = append(drivers, result.Driver)
-		c.allocation = append(c.allocation, allocated{result.Request, result.Driver, result.Pool, result.Device})
+		c.allocation = append(c.allocation, allocated{result.Request, result.Driver, result.Pool, result.Device, calls.Left(result.SkipNodeOperations)})
 	}
-	slices.Sort(drivers)
-	for _, driver := range slices.Compact(drivers) {
-		c.parts = append(c.parts, &part{claim: c, driver: driver, state: unprepared})
+	needs := callsByDriver(c.allocation)
+	for _, driver := range slices.Sorted(maps.Keys(needs)) {
+		if need := needs[driver]; need != calls.None {
+			c.parts = append(c.parts, &part{claim: c, driver: driver, state: unprepared, skipsUnprepare: need == calls.PrepareOnly})
+		}
 	}
 	return c
 }
@@ -156,8 +158,8 @@ func (m *Manager) enlist(uid types.UID, objects []*resourcev1.ResourceClaim) ([]
 			p.awaitedClaim = known
 			return nil, fmt.Errorf("ResourceClaim %s was made or allocated anew, and the earlier one (UID %s) is not yet unprepared", c.name.Name, known.uid)
 		}
-		for i, part := range c.parts {
-			if known != nil && known.parts[i].state == prepared {
+		for _, part := range c.parts {
+			if known.isPreparedBy(part.driver) {
 				continue
 			}
 			if _, err := m.drivers.Client(part.driver); err != nil {
@@ -171,7 +173,8 @@ func (m *Manager) enlist(uid types.UID, objects []*resourcev1.ResourceClaim) ([]
 	var parts []*part
 	for _, c := range wanted {
 		if known := m.claims[c.name]; known != nil {
-			known.allocation, c = c.allocation, known
+			m.learnAllocation(known, c)
+			c = known
 		} else if lost {
 			c.doubt()
 		}
@@ -183,11 +186,17 @@ func (m *Manager) enlist(uid types.UID, objects []*resourcev1.ResourceClaim) ([]
 	return parts, nil
 }
 
+// isPreparedBy is false for a nil claim.
+func (c *claim) isPreparedBy(driver string) bool {
+	return c != nil && slices.ContainsFunc(c.parts, func(p *part) bool { return p.driver == driver && p.state == prepared })
+}
+
 // is reports whether a claim that was just read is the known one. When a pod is
 // deleted by force, its claim can be made or allocated anew before the pod has stopped.
 func (c *claim) is(read *claim, reservedFor []resourcev1.ResourceClaimConsumerReference) bool {
+	sameDriver := func(a, b *part) bool { return a.driver == b.driver }
 	switch {
-	case c.uid != read.uid || !slices.EqualFunc(c.parts, read.parts, func(a, b *part) bool { return a.driver == b.driver }):
+	case c.uid != read.uid || !slices.EqualFunc(c.partsCalledUnder(read.allocation), read.parts, sameDriver):
 		return false
 	case c.allocation != nil:
 		return slices.Equal(c.allocation, read.allocation)

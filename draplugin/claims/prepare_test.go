@@ -56,9 +56,6 @@ func TestChecksComeBeforeAnyEffect(t *testing.T) {
 			fromTemplate(p)
 			p.Status.ResourceClaimStatuses = []v1.PodResourceClaimStatus{{Name: "c1", ResourceClaimName: new("bad")}}
 		},
-		"results[0].skipNodeOperations is not supported": func(_ *rig, _ *v1.Pod, c *resourcev1.ResourceClaim) {
-			c.Status.Allocation.Devices.Results[0].SkipNodeOperations = []resourcev1.SkipNodeOperation{"Later", "*"}
-		},
 		"recording claims": func(r *rig, _ *v1.Pod, _ *resourcev1.ResourceClaim) {
 			check.Must(t, os.MkdirAll(filepath.Join(r.root, "dra_manager_state", "in the way"), 0o700))
 		},
@@ -194,9 +191,9 @@ func TestUnsupportedPodsAreRefused(t *testing.T) {
 	}
 	check.Must(t, admit(func(*v1.Pod) {}))
 	fails(t, admit(func(p *v1.Pod) { p.Spec.ResourceClaims[0].ResourceClaimName = nil }), "spec.resourceClaims[0]")
-	fails(t, admit(func(p *v1.Pod) {
+	check.Must(t, admit(func(p *v1.Pod) {
 		p.Status.NodeAllocatableResourceClaimStatuses = make([]v1.NodeAllocatableResourceClaimStatus, 1)
-	}), "status.nodeAllocatableResourceClaimStatuses")
+	}))
 	r.get = nil
 	fails(t, admit(func(*v1.Pod) {}), "no API server")
 	check.Must(t, admit(func(p *v1.Pod) { p.Spec.ResourceClaims = nil }))
@@ -204,7 +201,7 @@ func TestUnsupportedPodsAreRefused(t *testing.T) {
 
 func TestCheckFindsWhatIsNotSupportedAndChangesNothing(t *testing.T) {
 	r := newRig(t)
-	claim := r.claim("x", "gpu:g0:a")
+	r.claim("x", "gpu:g0:a")
 	pod := r.newPod("pod", "x")
 	check.Must(t, r.Check(t.Context(), pod))
 	r.expectCalls()
@@ -214,8 +211,4 @@ func TestCheckFindsWhatIsNotSupportedAndChangesNothing(t *testing.T) {
 	r.restart()
 	r.opts.CheckCDI = func(context.Context) error { return errors.New("too old") }
 	fails(t, r.Check(t.Context(), pod), "cdi=g0: too old")
-	claim.Status.Allocation.Devices.Results[0].SkipNodeOperations = []resourcev1.SkipNodeOperation{"*"}
-	fails(t, r.Check(t.Context(), pod), "skipNodeOperations")
-	pod.Status.NodeAllocatableResourceClaimStatuses = make([]v1.NodeAllocatableResourceClaimStatus, 1)
-	fails(t, r.Check(t.Context(), pod), "nodeAllocatableResourceClaimStatuses")
 }

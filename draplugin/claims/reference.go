@@ -51,7 +51,7 @@ func (ref podReference) check(pod *v1.Pod, claim *resourcev1.ResourceClaim) erro
 	case !resourceclaim.IsReservedForPod(pod, claim, true):
 		return fmt.Errorf("ResourceClaim %s is not reserved for this pod", claim.Name)
 	}
-	return checkSupport(claim)
+	return nil
 }
 
 // containerReference is a container's reference to some of a claim's devices.

@@ -35,7 +35,7 @@ func (m *Manager) ReleasePod(ctx context.Context, args nodekit.EndArgs) error {
 	var err error
 	for parts := m.leaveSettled(args.UID); len(parts) > 0 && err == nil; parts = m.leaveSettled(args.UID) {
 		err = m.callDrivers(ctx, parts, operation{
-			needed: func(p *part) bool { return len(p.claim.users) == 1 && p.state != unprepared },
+			needed: func(p *part) bool { return len(p.claim.users) == 1 && p.needsUnprepare() },
 			call:   callUnprepare,
 			result: unprepared,
 		})
@@ -117,14 +117,16 @@ func (c *claim) doubt() {
 	}
 }
 
-// leaveSettled takes the pod off the claims that have other users or are
-// unprepared, and returns the parts of the rest.
+// leaveSettled takes the pod off the claims that have other users or need no further
+// call, and returns the parts of the rest.
 func (m *Manager) leaveSettled(uid types.UID) []*part {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	// A claim outlives a call under way, or the next pod's call could overlap that one.
+	unsettled := func(p *part) bool { return p.needsUnprepare() || p.call != nil }
 	var parts []*part
 	for _, c := range slices.Clone(m.pod(uid).claims) {
-		if len(c.users) == 1 && slices.ContainsFunc(c.parts, func(p *part) bool { return p.state != unprepared }) {
+		if len(c.users) == 1 && slices.ContainsFunc(c.parts, unsettled) {
 			parts = append(parts, c.parts...)
 		} else {
 			m.leave(uid, c)

@@ -15,8 +15,10 @@ import (
 	"sync"
 
 	"github.com/go-logr/logr"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/nodekit/nodekit/draplugin/internal/calls"
 	"github.com/nodekit/nodekit/internal/statefile"
 )
 
@@ -46,6 +48,8 @@ type (
 	}
 	driverRecord struct {
 		Devices []device
+		// SkipNodeOperations is unknown to kubelet 1.34, which ignores it.
+		SkipNodeOperations []resourcev1.SkipNodeOperation `json:",omitempty"`
 	}
 	device struct {
 		PoolName     string
@@ -155,7 +159,10 @@ func (m *Manager) Reload() error {
 	for _, r := range records {
 		c := &claim{name: types.NamespacedName{Namespace: r.Namespace, Name: r.ClaimName}, uid: r.ClaimUID, users: map[types.UID]bool{}}
 		for _, driver := range slices.Sorted(maps.Keys(r.DriverState)) {
-			c.parts = append(c.parts, &part{claim: c, driver: driver, devices: r.DriverState[driver].Devices})
+			recorded := r.DriverState[driver]
+			if need := calls.Left(recorded.SkipNodeOperations); need != calls.None {
+				c.parts = append(c.parts, &part{claim: c, driver: driver, devices: recorded.Devices, skipsUnprepare: need == calls.PrepareOnly})
+			}
 		}
 		for uid := range r.PodUIDs {
 			m.join(uid, c)
@@ -209,7 +216,11 @@ func (m *Manager) recordsAfter(revision uint64) ([]claimRecord, uint64) {
 			r.PodUIDs[uid] = struct{}{}
 		}
 		for _, p := range c.parts {
-			r.DriverState[p.driver] = driverRecord{p.devices}
+			recorded := driverRecord{Devices: p.devices}
+			if p.skipsUnprepare {
+				recorded.SkipNodeOperations = []resourcev1.SkipNodeOperation{resourcev1.SkipNodeOperationNodeUnprepareResources}
+			}
+			r.DriverState[p.driver] = recorded
 		}
 		records = append(records, r)
 	}

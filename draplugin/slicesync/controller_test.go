@@ -10,8 +10,10 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	v1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
@@ -348,6 +350,9 @@ func TestEveryFieldIsPublishedAndRepaired(t *testing.T) {
 			SkipNodeOperations:     []resourcev1.SkipNodeOperation{resourcev1.SkipNodeOperationAll},
 		}
 		spec.Devices[1].Attributes = attribute(new(int64(7)))
+		spec.Devices[1].NodeAllocatableResources = map[v1.ResourceName]resourcev1.NodeAllocatableResource{
+			v1.ResourceCPU: {Mapping: &resourcev1.NodeAllocatableMapping{DeviceMultiplier: new(resource.MustParse("8"))}},
+		}
 		r.must(r.Publish(t.Context(), gpu, inventory.Pool{Name: "pool", Slices: []resourcev1.ResourceSliceSpec{spec}}))
 		r.after(5*time.Second, counts{"dry run": 1, "create": 1})
 

@@ -23,6 +23,7 @@
 // A driver's slices are deleted once it has been away for the grace period,
 // whoever published them. The start of the agent counts as the departure of every
 // driver. So, unlike the kubelet, a restart never removes a live driver's slices.
+// A pool stays if all of its devices skip both node operations: it needs no driver here.
 //
 // Without a driver, the controller makes one request, to list the node's slices
 // when the first grace period ends. It watches only those that it publishes.

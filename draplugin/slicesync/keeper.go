@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // keep directs all the writing for one driver, so a removal never overlaps a
@@ -29,8 +28,9 @@ func (c *Controller) keep(ctx context.Context, d *driver) {
 			publishing.Wait()
 		}
 		if overdue {
-			err := c.remove(ctx, d.name)
+			err := c.slices.remove(ctx, d.name)
 			if err == nil && c.forget(d, removeAt) {
+				logr.FromContextOrDiscard(ctx).V(2).Info("Removed the ResourceSlices that need an absent driver")
 				return
 			}
 			if err != nil && retries.Fresh() && ctx.Err() == nil {
@@ -69,15 +69,6 @@ func (c *Controller) startPublisher(ctx context.Context, d *driver, running *syn
 	ctx, d.stopPublishing = context.WithCancel(ctx)
 	d.publisher = p
 	running.Go(func() { p.run(ctx) })
-}
-
-func (c *Controller) remove(ctx context.Context, driver string) error {
-	err := c.slices.api.DeleteCollection(ctx, metav1.DeleteOptions{}, c.slices.selectDriver(driver))
-	if err != nil {
-		return err
-	}
-	logr.FromContextOrDiscard(ctx).V(2).Info("Removed the ResourceSlices of an absent driver")
-	return nil
 }
 
 // forget drops a driver, unless it has come back since that removal time was set.
