@@ -184,11 +184,11 @@ func TestTheAttachLimit(t *testing.T) {
 		}
 		b.spec.NodeAllocatableUpdatePeriodSeconds = period
 		b.driver.info.MaxVolumesPerNode = 8
-		b.start()
 		b.client.PrependReactor("update", "csinodes", func(action clienttesting.Action) (bool, runtime.Object, error) {
 			b.equal("entries in an update", len(action.(clienttesting.UpdateAction).GetObject().(*storagev1.CSINode).Spec.Drivers), 1)
 			return false, nil, nil
 		})
+		b.start()
 		// lower checks what comes of a new limit once cause has happened.
 		lower := func(limit int32, cause func()) {
 			b.driver.edit(func() {
