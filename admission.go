@@ -12,7 +12,7 @@ import (
 // Admitter decides whether a new pod may run. Admission has these steps:
 //
 //   - Propose. Every [Proposer] says whether the pod fits, and takes nothing.
-//     Hooks that must agree, as on NUMA nodes, do so here, through a Proposer that asks them all.
+//     Hooks that must agree, as on NUMA nodes, do so here: see [NUMAHinter].
 //   - Commit. If it fits, every Admitter is called, and takes what the pod needs.
 //   - Check. If it doesn't fit, or is refused while other pods are stopping, all
 //     hooks are asked about the node as it will be without those pods, and without

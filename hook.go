@@ -12,6 +12,7 @@ import (
 // implements one or more of the following, listed in the order of their calls:
 //
 //	[Proposer]                the pod is new: would it fit?
+//	[NUMAHinter]              on which NUMA nodes could it have its resources?
 //	[Admitter] or [Restorer]  the pod is new, or was already on the node
 //	[Preemptor]               a critical pod lacks room, and nothing else
 //	[Preparer]                before anything of the pod is started

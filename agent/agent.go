@@ -34,7 +34,10 @@ type Options struct {
 	// NoLocalSockets leaves out the Pods API, the pod resources API and the registration
 	// of plugins. With Dial, it lets an agent run under testing/synctest.
 	NoLocalSockets bool
-	// Dial connects to the container runtime and to CSI drivers, in place of [net.Dialer].
+	// DevicePluginDir is where device plugins register. The default is the kubelet's
+	// /var/lib/kubelet/device-plugins or, if Unprivileged, device-plugins in the root directory.
+	DevicePluginDir string
+	// Dial connects to the container runtime, CSI drivers and device plugins, in place of [net.Dialer].
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
 	// Name and Version are the program's, for --version and the user agent. The defaults

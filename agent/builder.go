@@ -9,7 +9,9 @@ import (
 	"github.com/nodekit/nodekit/cpumanager"
 	"github.com/nodekit/nodekit/criclient"
 	"github.com/nodekit/nodekit/csi"
+	"github.com/nodekit/nodekit/deviceplugin"
 	"github.com/nodekit/nodekit/draplugin/claims"
+	"github.com/nodekit/nodekit/memorymanager"
 	"github.com/nodekit/nodekit/node/cgroup"
 	"github.com/nodekit/nodekit/node/config"
 	"github.com/nodekit/nodekit/node/daemon"
@@ -18,22 +20,26 @@ import (
 	"github.com/nodekit/nodekit/pod/compat"
 	"github.com/nodekit/nodekit/pod/criruntime"
 	"github.com/nodekit/nodekit/registration"
+	"github.com/nodekit/nodekit/topologymanager"
 )
 
 // The names of the built-in hooks, in their order. The package guide says what each does.
 const (
-	AllocationHook = core.AllocationHook
-	RuntimeHook    = "criruntime"
-	ObjectsHook    = core.ObjectsHook
-	ImageHook      = "image"
-	EnvHook        = core.EnvHook
-	VolumeHook     = core.VolumeHook
-	CgroupHook     = "cgroup"
-	ClaimsHook     = "claims"
-	CPUManagerHook = "cpumanager"
-	MemoryQoSHook  = "memoryqos"
-	EvictionHook   = "eviction"
-	CompatHook     = core.CompatHook
+	TopologyManagerHook = "topologymanager"
+	DevicePluginHook    = "deviceplugin"
+	MemoryManagerHook   = "memorymanager"
+	AllocationHook      = core.AllocationHook
+	RuntimeHook         = "criruntime"
+	ObjectsHook         = core.ObjectsHook
+	ImageHook           = "image"
+	EnvHook             = core.EnvHook
+	VolumeHook          = core.VolumeHook
+	CgroupHook          = "cgroup"
+	ClaimsHook          = "claims"
+	CPUManagerHook      = "cpumanager"
+	MemoryQoSHook       = "memoryqos"
+	EvictionHook        = "eviction"
+	CompatHook          = core.CompatHook
 )
 
 // A Builder holds the parts of a node that has not started: the core's, and those for a
@@ -41,11 +47,14 @@ const (
 type Builder struct {
 	*core.Builder
 
-	CRI     *criclient.Client
-	Runtime *criruntime.Runtime
-	Cgroups *cgroup.Manager
-	CPUs    *cpumanager.Manager
-	Stats   *stats.Provider
+	CRI      *criclient.Client
+	Runtime  *criruntime.Runtime
+	Cgroups  *cgroup.Manager
+	CPUs     *cpumanager.Manager
+	Memory   *memorymanager.Manager
+	Devices  *deviceplugin.Manager
+	Topology *topologymanager.Manager
+	Stats    *stats.Provider
 	// CSI is nil without an API server.
 	CSI *csi.Manager
 	// PluginHandlers take in the plugins that register on the node. Setup may add to the map.
@@ -74,20 +83,19 @@ func (b *Builder) assemble(ctx context.Context, cfg *config.Config, api *rest.Co
 		KubeletVersion: b.opts.KubeletVersion,
 	}
 	if !b.opts.Unprivileged {
-		options.Unavailable = compat.DevicePluginResources(compat.KubeletDeviceCheckpoint)
 		options.Claim = daemon.ClaimOptions{FailSwapOn: *cfg.FailSwapOn, ShareMounts: true}
 	}
 	if b.Builder, err = core.NewBuilder(cfg, api, runtime, options); err != nil {
 		return nil, err
 	}
 
-	b.AddHook(b.Runtime)
-	b.AddHook(b.Objects)
 	b.PluginHandlers = map[registration.Type]registration.Handler{}
 	for _, add := range []func(context.Context) error{
 		b.addHost,
+		// Where a pod goes. As with the kubelet, their reasons to refuse it come first.
+		b.addTopologyManager, b.addDevicePlugins, b.addMemoryManager,
 		// What each pod needs.
-		b.addImages, b.addEnv, b.addCSI, b.addVolumes,
+		b.addRuntime, b.addObjects, b.addImages, b.addEnv, b.addCSI, b.addVolumes,
 		// The node's resources.
 		b.addCgroups, b.addClaims, b.addCPUManager, b.addMemoryQoS, b.addAllocation, b.addStats, b.addEviction,
 		b.addCompat,
@@ -99,6 +107,10 @@ func (b *Builder) assemble(ctx context.Context, cfg *config.Config, api *rest.Co
 		}
 	}
 
+	for _, aligned := range []string{DevicePluginHook, MemoryManagerHook, CPUManagerHook} {
+		b.RequireOrder(TopologyManagerHook, aligned, "it chooses the NUMA nodes")
+	}
+	b.RequireOrder(DevicePluginHook, AllocationHook, "a pod waits for its plugin before it is refused for lack of devices")
 	b.RequireHook(ObjectsHook, ImageHook, "pull secrets are among the objects that it follows")
 	b.RequireHook(CgroupHook, MemoryQoSHook, "it makes the pod's cgroup")
 	b.RequireOrder(CgroupHook, CPUManagerHook, "it sets the quota that exclusive CPUs lift")
@@ -114,8 +126,11 @@ func (b *Builder) setUp(ctx context.Context, _ *core.Builder) error {
 			return err
 		}
 	}
-	if err := b.refuseClaimsIfDropped(); err != nil || b.opts.NoLocalSockets {
+	if err := b.refuseDevicesIfDropped(); err != nil || b.opts.NoLocalSockets {
 		return err
+	}
+	if devices, ok := b.Hook(DevicePluginHook).(registration.Handler); ok && b.PluginHandlers[registration.DevicePlugin] == nil {
+		b.PluginHandlers[registration.DevicePlugin] = devices
 	}
 	plugins, err := registration.New(b.Config.RootDir, b.PluginHandlers, registration.Options{})
 	if err != nil {

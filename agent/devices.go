@@ -2,17 +2,57 @@ package agent
 
 import (
 	"context"
+	"path/filepath"
 
+	v1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourcev1 "k8s.io/client-go/kubernetes/typed/resource/v1"
 
+	"github.com/nodekit/nodekit/deviceplugin"
 	"github.com/nodekit/nodekit/draplugin"
 	"github.com/nodekit/nodekit/draplugin/claims"
 	"github.com/nodekit/nodekit/draplugin/slicesync"
 	"github.com/nodekit/nodekit/node/podresources"
 	"github.com/nodekit/nodekit/registration"
 )
+
+// addDevicePlugins gives pods the devices that they ask for as extended resources.
+func (b *Builder) addDevicePlugins(context.Context) (err error) {
+	options := deviceplugin.Options{
+		Dir:      b.opts.DevicePluginDir,
+		NoSocket: b.opts.NoLocalSockets,
+		RootDir:  b.Config.RootDir,
+		Runtime:  b.CRI,
+		Affinity: b.affinity,
+
+		NodeChanged: b.Node.Wake,
+		Wake:        b.Control.Wake,
+		EndPod:      b.Control.EndPod,
+		Recorder:    b.Recorder,
+		Dial:        b.opts.Dial,
+	}
+	if options.Dir == "" && b.opts.Unprivileged {
+		options.Dir = filepath.Join(b.Config.RootDir, "device-plugins")
+	}
+	if b.Devices, err = deviceplugin.New(options); err != nil {
+		return err
+	}
+	b.AddHook(b.Devices)
+	b.OnStart(func(ctx context.Context) error {
+		type manager interface {
+			AmendNode(*v1.Node)
+			Load(context.Context) error
+		}
+		devices, ok := b.Hook(DevicePluginHook).(manager)
+		if !ok {
+			return nil
+		}
+		b.Node.Amend(devices.AmendNode)
+		return devices.Load(ctx)
+	})
+	return nil
+}
 
 // addClaims finds DRA drivers, publishes their devices and prepares pods' claims.
 func (b *Builder) addClaims(context.Context) error {
@@ -54,12 +94,14 @@ func (b *Builder) addClaims(context.Context) error {
 	return nil
 }
 
-// addPodResources tells local agents which CPUs and devices each pod has.
+// addPodResources tells local agents which CPUs, memory and devices each pod has.
 func (b *Builder) addPodResources(context.Context) error {
 	if b.opts.NoLocalSockets {
 		return nil
 	}
-	server, err := podresources.New(podresources.SocketPath(b.Config.RootDir), b.Pods, podresources.Options{CPUs: b.CPUs, Claims: b.claims})
+	server, err := podresources.New(podresources.SocketPath(b.Config.RootDir), b.Pods, podresources.Options{
+		CPUs: b.CPUs, Memory: b.Memory, Devices: b.Devices, Claims: b.claims,
+	})
 	if err != nil {
 		return err
 	}

@@ -13,32 +13,36 @@
 //
 // That parses no flag, handles no signal, never exits, and logs to the context's logger.
 // Several agents can run in one process, each with a root directory, ports, a cgroup
-// root and a container runtime of its own.
+// root, a directory for device plugins and a container runtime of its own.
 //
 // # Hooks
 //
 // A [nodekit.Hook] takes part in the life of every pod. The built-in ones are, in order:
 //
-//	allocation   admission by resources and labels; preemption; resizes
-//	criruntime   refuses security settings that the host can't enforce
-//	objects      follows ConfigMaps, Secrets, Services and RuntimeClasses
-//	image        pulls and removes images
-//	env          host names, DNS, variables and command lines
-//	volume       volumes, with those of CSI drivers
-//	cgroup       pods' cgroups, and containers' requests and limits
-//	claims       dynamic resource allocation
-//	cpumanager   exclusive CPUs
-//	memoryqos    memory protection and throttling
-//	eviction     refuses and ends pods when the node runs short
-//	compat       refuses what no other hook provides
+//	topologymanager   chooses NUMA nodes, from every hook that is a nodekit.NUMAHinter
+//	deviceplugin      device plugins' devices
+//	memorymanager     pinned memory and huge pages
+//	allocation        admission by resources and labels; preemption; resizes
+//	criruntime        refuses security settings that the host can't enforce
+//	objects           follows ConfigMaps, Secrets, Services and RuntimeClasses
+//	image             pulls and removes images
+//	env               host names, DNS, variables and command lines
+//	volume            volumes, with those of CSI drivers
+//	cgroup            pods' cgroups, and containers' requests and limits
+//	claims            dynamic resource allocation
+//	cpumanager        exclusive CPUs
+//	memoryqos         memory protection and throttling
+//	eviction          refuses and ends pods when the node runs short
+//	compat            refuses what no other hook provides
 //
 // [Options.Hooks] go just before compat. An order that can't work is an error from
 // New, which names both hooks. Add rules for your own with b.RequireOrder and b.RequireHook.
 //
-// Each built-in hook has a constant: [AllocationHook], [RuntimeHook], [ObjectsHook],
-// [ImageHook], [EnvHook], [VolumeHook], [CgroupHook], [ClaimsHook], [CPUManagerHook],
-// [MemoryQoSHook], [EvictionHook] and [CompatHook]. What a dropped hook did is then yours
-// to do: without cgroup, say, nothing enforces limits.
+// Each built-in hook has a constant: [TopologyManagerHook], [DevicePluginHook],
+// [MemoryManagerHook], [AllocationHook], [RuntimeHook], [ObjectsHook], [ImageHook], [EnvHook],
+// [VolumeHook], [CgroupHook], [ClaimsHook], [CPUManagerHook], [MemoryQoSHook], [EvictionHook]
+// and [CompatHook]. What a dropped hook did is then yours to do: without cgroup, say,
+// nothing enforces limits.
 //
 // The flag --check asks the hooks that are a [core.Checker] about each pod.
 //
@@ -49,6 +53,7 @@
 //	place, replace or drop a hook    b.AddHookBefore, AddHookAfter, ReplaceHook, DropHook
 //	add a source of pods             b.Sources.NewFeed
 //	add a route or a collector       b.Server.Handle, b.Server.Register
+//	find a container's NUMA nodes    b.Topology.Affinity
 //	amend the Node                   b.Node.Amend
 //	take in another kind of plugin   b.PluginHandlers
 //	run something beside the agent   b.AddComponent, b.OnStart

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nodekit/nodekit/cpumanager"
 	"github.com/nodekit/nodekit/criclient"
+	"github.com/nodekit/nodekit/memorymanager"
 	"github.com/nodekit/nodekit/memoryqos"
 	"github.com/nodekit/nodekit/node/cgroup"
 	"github.com/nodekit/nodekit/node/host"
@@ -96,7 +97,7 @@ func (b *Builder) addCPUManager(context.Context) error {
 	if b.opts.CPUPolicy != nil {
 		policy = b.opts.CPUPolicy(policy)
 	}
-	options := cpumanager.Options{RootDir: cfg.RootDir, ReconcilePeriod: cfg.CPUManagerReconcilePeriod.Duration, Recorder: b.Recorder}
+	options := cpumanager.Options{RootDir: cfg.RootDir, ReconcilePeriod: cfg.CPUManagerReconcilePeriod.Duration, Affinity: b.affinity, Recorder: b.Recorder}
 	if *cfg.CPUCFSQuota {
 		options.QuotaPeriod = cfg.CPUCFSQuotaPeriod.Duration
 	}
@@ -135,10 +136,11 @@ func (b *Builder) addMemoryQoS(ctx context.Context) error {
 	return nil
 }
 
-// addAllocation admits and resizes pods. Its hook goes first, so that a pod which doesn't
-// fit the node is refused for that, as by the kubelet.
+// addAllocation admits and resizes pods. Its hook goes before those that provide for a
+// pod, so that one which doesn't fit the node is refused for that, as by the kubelet.
 func (b *Builder) addAllocation(context.Context) error {
-	options := allocation.Options{Cgroups: b.Cgroups, PinGuaranteed: b.pinsCPUs, RootDir: b.Config.RootDir, Recorder: b.Recorder}
+	pinned := b.pinsCPUs || b.Config.MemoryManagerPolicy == string(memorymanager.Static)
+	options := allocation.Options{Cgroups: b.Cgroups, PinGuaranteed: pinned, RootDir: b.Config.RootDir, Recorder: b.Recorder}
 	if b.Config.Enabled("InPlacePodVerticalScaling") {
 		options.Containers = b.Runtime
 	}

@@ -51,6 +51,11 @@ func (b *Builder) connectRuntime(ctx context.Context, cfg *config.Config) (*criR
 	return &criRuntime{b.Runtime, cristatus.Runtime(b.CRI).(runtimeStatus), reader, b.CRI}, nil
 }
 
+func (b *Builder) addRuntime(context.Context) error {
+	b.AddHook(b.Runtime)
+	return nil
+}
+
 func (b *Builder) addLogRotation(context.Context) error {
 	cfg := b.Config
 	rotator, err := logs.NewRotator(b.CRI, b.Pods, logs.RotatorOptions{

@@ -12,6 +12,11 @@ import (
 	"github.com/nodekit/nodekit/pod/volume"
 )
 
+func (b *Builder) addObjects(context.Context) error {
+	b.AddHook(b.Objects)
+	return nil
+}
+
 // addImages pulls images, and removes those that are unused.
 func (b *Builder) addImages(context.Context) error {
 	cfg := b.Config
@@ -86,10 +91,10 @@ func (b *Builder) addCompat(context.Context) (err error) {
 	return nil
 }
 
-// refuseClaimsIfDropped keeps pods from running without their devices.
-func (b *Builder) refuseClaimsIfDropped() error {
+// refuseDevicesIfDropped keeps pods from running without their devices.
+func (b *Builder) refuseDevicesIfDropped() error {
 	current, _ := b.Hook(CompatHook).(*compat.Guard)
-	if b.Hook(ClaimsHook) != nil || current != b.guard {
+	if b.Hook(ClaimsHook) != nil && b.Hook(DevicePluginHook) != nil || current != b.guard {
 		return nil
 	}
 	guard, err := b.newGuard()
@@ -105,7 +110,7 @@ func (b *Builder) newGuard() (*compat.Guard, error) {
 		ResourceClaims: b.Hook(ClaimsHook) != nil,
 		Recorder:       b.Recorder,
 	}
-	if !b.opts.Unprivileged {
+	if b.Hook(DevicePluginHook) == nil && !b.opts.Unprivileged {
 		options.DeviceCheckpoint = compat.KubeletDeviceCheckpoint
 	}
 	return compat.New(options)

@@ -28,6 +28,11 @@
 // more than the scheduler charged for it. Other containers have left a CPU before its
 // owner starts. If one can't be moved, the owner does not start.
 //
+// # NUMA nodes
+//
+// The manager is a [nodekit.NUMAHinter], and takes CPUs where [Options.Affinity] says. So
+// package topologymanager can align them with memory and devices, under any [Policy].
+//
 // # Restarts and hotplug
 //
 // The state file has the format of kubelet 1.34, so either agent can take over from

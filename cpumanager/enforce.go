@@ -87,7 +87,8 @@ func (m *Manager) target(c *instance) target {
 		t.quota = m.quota(1000 * int64(a.revoked[c.Name].Size()))
 	case a.demoted[c.Name] || !a.revoked[c.Name].IsEmpty():
 		if spec, ok := podspec.Find(a.pod, c.Name); ok {
-			t.quota = m.quota(spec.Resources.Limits.Cpu().MilliValue())
+			limits := podspec.Limits(a.pod, spec.Container)
+			t.quota = m.quota(limits.Cpu().MilliValue())
 		}
 	}
 	return t

@@ -16,6 +16,8 @@ import (
 type ledger struct {
 	policy   Policy
 	topology *Topology
+	// affinity may be nil.
+	affinity func(types.UID, string) nodekit.NUMAAffinity
 	pools    Pools
 	pods     map[types.UID]*account
 	// held is the union of all assignments, and shared is pools.Shared without it.
@@ -102,13 +104,22 @@ func (l *ledger) propose(pod *v1.Pod) (assignment, *nodekit.RefusalError) {
 	if a := l.pods[pod.UID]; a != nil {
 		current = a.assigned
 	}
-	p := placement{policy: l.policy, topology: l.topology, pod: pod}
-	if l.wants(pod) {
-		own := current.all()
-		p.pools = Pools{Shared: union(l.shared, own.Intersection(l.pools.Shared)), Assignable: union(minus(l.pools.Assignable, l.held), own)}
-		p.place(current)
+	if !l.wants(pod) {
+		return nil, nil
 	}
+	p := l.placementOf(pod)
+	p.place(current)
 	return p.assigned, p.refusal
+}
+
+// placementOf begins to place a pod on what the others leave.
+func (l *ledger) placementOf(pod *v1.Pod) *placement {
+	var own cpuset.CPUSet
+	if a := l.pods[pod.UID]; a != nil {
+		own = a.assigned.all()
+	}
+	pools := Pools{Shared: union(l.shared, own.Intersection(l.pools.Shared)), Assignable: union(minus(l.pools.Assignable, l.held), own)}
+	return &placement{policy: l.policy, topology: l.topology, affinity: l.affinity, pools: pools, pod: pod}
 }
 
 // wants reports whether the policy has exclusive CPUs for any of a pod's containers.

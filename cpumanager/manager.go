@@ -33,6 +33,9 @@ type Options struct {
 	// QuotaPeriod is the CFS period of the node, or zero if CPU limits are not enforced.
 	// A running container that loses its exclusive CPUs gets its quota back with it.
 	QuotaPeriod time.Duration
+	// Affinity returns the NUMA nodes from which a container's CPUs are taken as far as they
+	// can be. That of package topologymanager's Manager is one. It must not block.
+	Affinity func(pod types.UID, container string) nodekit.NUMAAffinity
 	// Recorder gets an event when a running container's exclusive CPUs change.
 	Recorder nodekit.EventRecorder
 }
@@ -78,7 +81,7 @@ func New(policy Policy, containers nodekit.ContainerUpdater, opts Options) (*Man
 	}
 	m := &Manager{
 		containers: containers, opts: opts, wake: make(chan struct{}, 1),
-		ledger:    ledger{policy: policy, pods: map[types.UID]*account{}},
+		ledger:    ledger{policy: policy, affinity: opts.Affinity, pods: map[types.UID]*account{}},
 		instances: map[nodekit.ContainerID]*instance{},
 	}
 	topology, err := m.readTopology()

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/cpuset"
 
 	"github.com/nodekit/nodekit"
@@ -30,6 +31,7 @@ func (a assignment) all() cpuset.CPUSet {
 type placement struct {
 	policy   Policy
 	topology *Topology
+	affinity func(types.UID, string) nodekit.NUMAAffinity
 	// pools are what the other pods leave.
 	pools Pools
 	pod   *v1.Pod
@@ -97,7 +99,11 @@ func (p *placement) serve(c podspec.Container, borrowable cpuset.CPUSet) {
 	if count <= 0 {
 		free, count, borrowed = borrowable, demand, cpuset.New()
 	}
-	cpus, err := p.pick(c, free, count)
+	var nodes nodekit.NUMANodes
+	if p.affinity != nil {
+		nodes = p.affinity(p.pod.UID, c.Name).Nodes
+	}
+	cpus, err := p.pickNear(nodes, c, free, count)
 	if err == nil && p.pools.Shared.IsSubsetOf(union(held, cpus)) {
 		err = errLastShared
 	}
@@ -105,13 +111,17 @@ func (p *placement) serve(c podspec.Container, borrowable cpuset.CPUSet) {
 		p.assigned[c.Name] = union(cpus, borrowed)
 		return
 	}
+	p.refusal = cmp.Or(p.refusal, p.refuse(c, free.Union(borrowed), err))
+}
+
+func (p *placement) refuse(c podspec.Container, free cpuset.CPUSet, err error) *nodekit.RefusalError {
 	reason := "UnexpectedAdmissionError" // The kubelet's word for a shortage of CPUs.
 	if refusal, ok := errors.AsType[*nodekit.RefusalError](err); ok {
 		reason = refusal.Reason
 	}
-	p.refusal = cmp.Or(p.refusal, &nodekit.RefusalError{Reason: reason, Message: fmt.Sprintf(
+	return &nodekit.RefusalError{Reason: reason, Message: fmt.Sprintf(
 		"spec.%s[%d] (%s) asks for %s of its own, but %v. Free: %s",
-		c.Kind.Field(), c.Index, c.Name, countCPUs(demand), err, describe(free.Union(borrowed)))})
+		c.Kind.Field(), c.Index, c.Name, countCPUs(p.demand(c)), err, describe(free))}
 }
 
 // pick asks the policy, and checks its answer.

@@ -44,7 +44,8 @@ type Request struct {
 	// demand if an init container borrows the rest from its pod.
 	Count int
 	// Free are the CPUs to choose from. For an init container they may be those of
-	// the containers that start after it.
+	// the containers that start after it. If the container has a NUMA affinity, they are
+	// on its nodes, unless those are full.
 	Free cpuset.CPUSet
 }
 

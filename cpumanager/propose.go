@@ -92,12 +92,17 @@ func (l *ledger) proposeNew(pod *v1.Pod) (assignment, error) {
 	if refusal == nil {
 		return assigned, nil
 	}
+	return nil, l.unlessUnclaimed(pod, refusal)
+}
+
+// unlessUnclaimed puts a refusal off while a pod that may turn out to be unwanted holds CPUs.
+func (l *ledger) unlessUnclaimed(pod *v1.Pod, refusal *nodekit.RefusalError) error {
 	for _, uid := range l.find((*account).isUnclaimed) {
 		if uid != pod.UID {
-			return nil, fmt.Errorf("waiting for pod %s, which still runs, to be restored or released: %s", uid, refusal.Message)
+			return fmt.Errorf("waiting for pod %s, which still runs, to be restored or released: %s", uid, refusal.Message)
 		}
 	}
-	return nil, refusal
+	return refusal
 }
 
 // forecast returns the ledger as args describe it. The result is only for reading.

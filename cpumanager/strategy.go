@@ -17,18 +17,23 @@ type strategy struct {
 
 // pick reports false only if no choice of count CPUs exists.
 func (s strategy) pick(t *Topology, free cpuset.CPUSet, count int) (cpuset.CPUSet, bool) {
-	candidates := make(mask, len(t.cpus))
-	for i, cpu := range t.cpus {
-		candidates[i] = free.Contains(cpu.ID)
-	}
-	if s.wholeCores {
-		candidates = candidates.within(t.cores, candidates.wholeGroups(t.cores)...)
-	}
-	chosen := s.inFewestSockets(t, candidates, count)
+	chosen := s.inFewestSockets(t, s.usable(t, free), count)
 	for i, cpu := range chosen {
 		chosen[i] = t.cpus[cpu].ID
 	}
 	return cpuset.New(chosen...), chosen != nil
+}
+
+// usable marks the free CPUs that may be picked.
+func (s strategy) usable(t *Topology, free cpuset.CPUSet) mask {
+	marks := make(mask, len(t.cpus))
+	for i, cpu := range t.cpus {
+		marks[i] = free.Contains(cpu.ID)
+	}
+	if s.wholeCores {
+		return marks.within(t.cores, marks.wholeGroups(t.cores)...)
+	}
+	return marks
 }
 
 // inFewestSockets tries the fullest socket that has room, and then ever more of

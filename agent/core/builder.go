@@ -152,7 +152,6 @@ func (b *Builder) joinCluster(api *rest.Config) error {
 		StorageDir:  cfg.EphemeralStorageDir,
 		Capacity:    b.opts.Capacity,
 		Reserved:    cfg.Reserved,
-		Unavailable: b.opts.Unavailable,
 		MaxImages:   *cfg.NodeStatusMaxImages,
 
 		UpdateInterval: cfg.NodeStatusUpdateFrequency.Duration,

@@ -70,6 +70,9 @@ func (b *Builder) Hook(name string) nodekit.Hook {
 	return nil
 }
 
+// Hooks returns all the hooks, in their order.
+func (b *Builder) Hooks() []nodekit.Hook { return b.hooks.all() }
+
 // AddHook adds a hook after all others but compat. It sees their work, and can change it.
 func (b *Builder) AddHook(hook nodekit.Hook) {
 	place := b.hooks.index(CompatHook)

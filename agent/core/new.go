@@ -34,8 +34,6 @@ type Options struct {
 
 	// Capacity is laid over what is measured on this host.
 	Capacity v1.ResourceList
-	// Unavailable are resources of which none is allocatable, whatever capacity the Node has.
-	Unavailable []v1.ResourceName
 	// NoLocalSockets leaves out the Pods API.
 	NoLocalSockets bool
 	// Claim says what else to do to the host when the root directory is taken.

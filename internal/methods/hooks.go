@@ -6,6 +6,7 @@ import "github.com/nodekit/nodekit"
 func OfHooks() []Optional {
 	return []Optional{
 		Of[nodekit.Proposer](),
+		Of[nodekit.NUMAHinter](),
 		Of[nodekit.Admitter](),
 		Of[nodekit.Preemptor](),
 		Of[nodekit.Restorer](),

@@ -22,7 +22,7 @@ var (
 	errNotAnObject = errors.New("the answer is not the object that was asked for, and may be a proxy's")
 
 	// objectPath matches the requests for objects that the node's own parts make.
-	objectPath = regexp.MustCompile(`/(api|apis/(authentication|authorization|coordination|node|resource)\.k8s\.io)/v1/` +
+	objectPath = regexp.MustCompile(`/(api|apis/(authentication|authorization|coordination|node|resource|storage)\.k8s\.io)/v1/` +
 		`(namespaces/[^/]+/)?[a-z]+(/[^/]+(/status|/token)?)?$`)
 )
 

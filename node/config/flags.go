@@ -38,7 +38,7 @@ var (
 		"global-housekeeping-interval", "housekeeping-interval", "log-flush-frequency",
 		"log-json-info-buffer-size", "log-text-info-buffer-size", "machine-id-file", "manifest-url-header",
 		"maximum-dead-containers", "maximum-dead-containers-per-container", "minimum-container-ttl-duration",
-		"reserved-memory", "storage-driver-buffer-duration", "storage-driver-db",
+		"storage-driver-buffer-duration", "storage-driver-db",
 		"storage-driver-host", "storage-driver-password", "storage-driver-table", "storage-driver-user", "vmodule",
 	}
 )

@@ -9,7 +9,9 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/kubelet/config/v1beta1"
 )
 
 // value is a pflag.Value that parses, in the kubelet's syntax, whatever type its
@@ -47,6 +49,9 @@ func (v *value) Type() string {
 
 func (v *value) Set(text string) error {
 	v.text = text
+	if reservations, ok := v.target.Addr().Interface().(*[]v1beta1.MemoryReservation); ok {
+		return addReservations(reservations, text)
+	}
 	kind := v.target.Kind()
 	if kind != reflect.Slice && kind != reflect.Map {
 		return parseScalar(v.target, text)
@@ -134,4 +139,24 @@ func parseTaint(text string) (v1.Taint, error) {
 	}
 	key, value, _ := strings.Cut(pair, "=")
 	return v1.Taint{Key: key, Value: value, Effect: v1.TaintEffect(effect)}, nil
+}
+
+// addReservations parses NUMA nodes' reserved memory, such as 0:memory=1Gi,hugepages-2Mi=4Mi;1:memory=2Gi.
+func addReservations(reservations *[]v1beta1.MemoryReservation, text string) error {
+	for item := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ';' }) {
+		number, limits, _ := strings.Cut(item, ":")
+		node, err := strconv.ParseInt(strings.TrimSpace(number), 10, 32)
+		if err != nil {
+			return fmt.Errorf("%q is not of the form 0:memory=1Gi", item)
+		}
+		reservation := v1beta1.MemoryReservation{NumaNode: int32(node), Limits: v1.ResourceList{}}
+		for limit := range strings.SplitSeq(limits, ",") {
+			name, amount, _ := strings.Cut(limit, "=")
+			if reservation.Limits[v1.ResourceName(strings.TrimSpace(name))], err = resource.ParseQuantity(strings.TrimSpace(amount)); err != nil {
+				return fmt.Errorf("%q is not of the form memory=1Gi", limit)
+			}
+		}
+		*reservations = append(*reservations, reservation)
+	}
+	return nil
 }

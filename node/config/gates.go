@@ -37,6 +37,7 @@ var gatesAlwaysOn = []Gate{
 	"DRAExtendedResource", "DynamicResourceAllocation", "KubeletPodResourcesDynamicResources", "ResourceHealthStatus",
 	"ContainerStopSignals", "KubeletServiceAccountTokenForCredentialProviders", "PodsAPI", "SystemdWatchdog",
 	"MutableCSINodeAllocatableCount", "SELinuxChangePolicy", "SELinuxMountReadWriteOncePod",
+	"MemoryManager", "TopologyManagerPolicyAlphaOptions", "TopologyManagerPolicyBetaOptions", "TopologyManagerPolicyOptions",
 }
 
 // gatesAlwaysOff stand for behaviour that nodekit doesn't have.
@@ -49,10 +50,9 @@ var gatesAlwaysOff = []Gate{
 	"InPlacePodVerticalScalingExclusiveMemory", "KubeletInUserNamespace",
 	"KubeletPSI", "KubeletSeparateDiskGC",
 	"KubeletTracing",
-	"LocalStorageCapacityIsolationFSQuotaMonitoring", "LoggingAlphaOptions", "LoggingBetaOptions", "MemoryManager",
+	"LocalStorageCapacityIsolationFSQuotaMonitoring", "LoggingAlphaOptions", "LoggingBetaOptions",
 	"NodeLogQuery", "PodCertificateRequest",
 	"PodLogsQuerySplitStreams", "QOSReserved", "RuntimeClassInImageCriApi",
-	"TopologyManagerPolicyAlphaOptions", "TopologyManagerPolicyBetaOptions", "TopologyManagerPolicyOptions",
 	"UserNamespacesSupport",
 }
 

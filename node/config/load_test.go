@@ -266,3 +266,12 @@ func TestVersionRequested(t *testing.T) {
 		}
 	}
 }
+
+func TestReservedMemoryFlag(t *testing.T) {
+	cfg := mustLoad(t, nil, "--reserved-memory=0:memory=1Gi,hugepages-2Mi=4Mi;1:memory=2Gi", "--reserved-memory", "3:memory=1M")
+	var got []string
+	for _, r := range cfg.ReservedMemory {
+		got = append(got, fmt.Sprint(r.NumaNode, " ", r.Limits.Memory(), " ", len(r.Limits)))
+	}
+	equal(t, "reservations", got, []string{"0 1Gi 2", "1 2Gi 1", "3 1M 1"})
+}

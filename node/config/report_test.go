@@ -117,14 +117,14 @@ authentication: {anonymus: {enabled: true}}
 registerWithTaints: [{key: a, effect: NoSchedule, vaule: b}]
 zzz: 1
 configMapAndSecretChangeDetectionStrategy: Get
-topologyManagerPolicy: none
+enableSystemLogQuery: false
 syncFrequency: 5s
 featureGates: {MemoryQos: true, QOSReserved: true, SidecarContainers: true, NodeLogQuery: false, WatchList: false,
   SystemdWatchdog: true, ContainerStopSignals: true, KubeletServiceAccountTokenForCredentialProviders: true, PodsAPI: true}
 ---
 port: 1
 `,
-		"d/a.conf": header + "memoryManagerPolicy: Static",
+		"d/a.conf": header + "qosReserved: {memory: 50%}",
 		"d/b.yaml": header,
 	}, "--experimental-mounter-path=/x", "--feature-gates=ImageVolume=false")
 	if err != nil {
@@ -139,7 +139,7 @@ port: 1
 		`main: unknown field "zzz" is ignored`,
 		`d/b.yaml: is not read, because a drop-in's name must end in .conf`,
 		`main: unknown feature gate "MemoryQos"; did you mean "MemoryQoS"?`,
-		`set, but not acted on: configMapAndSecretChangeDetectionStrategy (main), memoryManagerPolicy (d/a.conf), featureGates.ImageVolume (--feature-gates), ` +
+		`set, but not acted on: configMapAndSecretChangeDetectionStrategy (main), qosReserved (d/a.conf), featureGates.ImageVolume (--feature-gates), ` +
 			`featureGates.QOSReserved (main), --experimental-mounter-path`,
 	})
 	equal(t, "mis-cased, repeated and lost keys", []int32{cfg.MaxPods, cfg.PodsPerCore, cfg.Port}, []int32{110, 2, 10250})

@@ -6,9 +6,9 @@
 //	go server.Run(ctx)
 //
 // Clients use k8s.io/kubelet/pkg/apis/podresources/v1. List and Get show the sidecars
-// and app containers of the pods that have not finished, with their exclusive CPUs and
-// DRA claims. GetAllocatableResources shows the CPUs that may be exclusive. There are
-// no device plugins or memory manager, so those fields are empty.
+// and app containers of the pods that have not finished, with their exclusive CPUs, pinned
+// memory, devices and DRA claims. GetAllocatableResources shows the CPUs that may be
+// exclusive, each NUMA node's memory and the healthy devices, whether or not they are in use.
 //
 // Only the agent's own user can open the socket. As with the kubelet, calls beyond
 // 100 a second, in bursts of 10, fail with ResourceExhausted.

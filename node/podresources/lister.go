@@ -52,6 +52,12 @@ func (l *lister) GetAllocatableResources(context.Context, *podresourcesapi.Alloc
 	if l.opts.CPUs != nil {
 		response.CpuIds = cpuIDs(l.opts.CPUs.AllocatableCPUs())
 	}
+	if l.opts.Devices != nil {
+		response.Devices = devicesOf(l.opts.Devices.AllocatableDevices())
+	}
+	if l.opts.Memory != nil {
+		response.Memory = memoryOf(l.opts.Memory.AllocatableMemory())
+	}
 	return response, nil
 }
 
@@ -67,6 +73,12 @@ func (l *lister) describe(pod *v1.Pod) *podresourcesapi.PodResources {
 		}
 		if l.opts.Claims != nil {
 			container.DynamicResources = l.opts.Claims.DynamicResources(pod, c.Container)
+		}
+		if l.opts.Devices != nil {
+			container.Devices = devicesOf(l.opts.Devices.AllocatedDevices(pod, c.Container))
+		}
+		if l.opts.Memory != nil {
+			container.Memory = memoryOf(l.opts.Memory.PinnedMemory(pod, c.Container))
 		}
 		described.Containers = append(described.Containers, container)
 	}
@@ -84,4 +96,30 @@ func cpuIDs(cpus cpuset.CPUSet) []int64 {
 		ids = append(ids, int64(id))
 	}
 	return ids
+}
+
+// devicesOf has an entry for each device, and all its NUMA nodes in that.
+func devicesOf(devices []nodekit.PluginDevice) (entries []*podresourcesapi.ContainerDevices) {
+	for _, d := range devices {
+		entries = append(entries, &podresourcesapi.ContainerDevices{ResourceName: string(d.Resource), DeviceIds: []string{d.ID}, Topology: topologyOf(d.Nodes)})
+	}
+	return entries
+}
+
+func memoryOf(blocks []nodekit.MemoryBlock) (entries []*podresourcesapi.ContainerMemory) {
+	for _, b := range blocks {
+		entries = append(entries, &podresourcesapi.ContainerMemory{MemoryType: string(b.Type), Size: uint64(b.Bytes), Topology: topologyOf(b.Nodes)})
+	}
+	return entries
+}
+
+func topologyOf(nodes nodekit.NUMANodes) *podresourcesapi.TopologyInfo {
+	if nodes == 0 {
+		return nil
+	}
+	topology := &podresourcesapi.TopologyInfo{}
+	for id := range nodes.All() {
+		topology.Nodes = append(topology.Nodes, &podresourcesapi.NUMANode{ID: int64(id)})
+	}
+	return topology
 }

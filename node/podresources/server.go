@@ -45,10 +45,24 @@ type Claims interface {
 	DynamicResources(pod *v1.Pod, container *v1.Container) []*podresourcesapi.DynamicResource
 }
 
+// Devices tells of device plugins' devices. A *deviceplugin.Manager is one, and documents the methods.
+type Devices interface {
+	AllocatedDevices(pod *v1.Pod, container *v1.Container) []nodekit.PluginDevice
+	AllocatableDevices() []nodekit.PluginDevice
+}
+
+// Memory tells of pinned memory. A *memorymanager.Manager is one, and documents the methods.
+type Memory interface {
+	PinnedMemory(pod *v1.Pod, container *v1.Container) []nodekit.MemoryBlock
+	AllocatableMemory() []nodekit.MemoryBlock
+}
+
 // Options configure a [Server]. What is nil is left out of the answers.
 type Options struct {
-	CPUs   CPUs
-	Claims Claims
+	CPUs    CPUs
+	Claims  Claims
+	Devices Devices
+	Memory  Memory
 }
 
 // Server serves the API on a Unix socket.

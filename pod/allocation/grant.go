@@ -196,7 +196,7 @@ func (m *Manager) checkFeasible(e *entry) error {
 	case !e.coversPodLevel(pod):
 		return errors.New("spec.resources can't be resized on this node")
 	case m.opts.PinGuaranteed && nodekit.QOSClass(pod) == v1.PodQOSGuaranteed:
-		return errors.New("a Guaranteed pod can't be resized under the node's CPU policy")
+		return errors.New("a Guaranteed pod can't be resized under the node's CPU or memory policy")
 	}
 	if short := shortages(increases(e), m.node().Status.Allocatable, nil); len(short) > 0 {
 		return fmt.Errorf("Node didn't have enough capacity: %s, requested: %d, capacity: %d", //nolint:staticcheck // The kubelet's words.

@@ -38,7 +38,7 @@ type Options struct {
 	// limit with the usage.
 	Cgroups PodCgroups
 	// PinGuaranteed makes the resize of a Guaranteed pod infeasible, as a policy that
-	// gives out exclusive CPUs needs.
+	// gives out exclusive CPUs or pins memory needs.
 	PinGuaranteed bool
 	// RootDir is the agent's directory. Without it, nothing is saved.
 	RootDir string

@@ -57,7 +57,7 @@ func sortHooks(all []nodekit.Hook, observer nodekit.Observer) (hooks, error) {
 }
 
 func addHook(chains []anyChain, hook nodekit.Hook, observer nodekit.Observer) error {
-	used := false
+	_, used := hook.(nodekit.NUMAHinter) // Another hook calls that one.
 	for _, chain := range chains {
 		if chain.add(hook, observer) {
 			used = true

@@ -11,7 +11,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/sets"
-	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit/internal/exactmode"
@@ -122,14 +121,14 @@ func podMemoryLimit(pod *v1.Pod) int64 {
 			}
 		}
 	}
-	limits := resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{})
+	limits := podspec.PodLimits(pod)
 	return limits.Memory().Value()
 }
 
 // hugePageSize finds the one size, of those that the pod requests, that fits the medium.
 func hugePageSize(pod *v1.Pod, medium string) (int64, error) {
 	sizes := sets.New[int64]()
-	for name := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}) {
+	for name := range podspec.PodRequests(pod) {
 		if text, ok := strings.CutPrefix(string(name), v1.ResourceHugePagesPrefix); ok {
 			if size, err := resource.ParseQuantity(text); err == nil {
 				sizes.Insert(size.Value())

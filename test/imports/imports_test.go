@@ -16,6 +16,7 @@ const module = "github.com/nodekit/nodekit"
 // import the root package, internal/, and the packages of its own directory tree.
 var allowed = map[string][]string{
 	"csi":            {"registration"},
+	"deviceplugin":   {"registration"},
 	"draplugin":      {"registration"},
 	"node/config":    {"node/eviction"},
 	"node/stats":     {"prober"},
@@ -33,15 +34,18 @@ const (
 
 // neverLinked is what a package must not pull in, even indirectly.
 var neverLinked = map[string][]string{
-	".":             {clientGo, cri, ebpf, grpc},
-	"cpumanager":    {clientGo, cri, ebpf, grpc},
-	"memoryqos":     {clientGo, cri, ebpf, grpc},
-	"csi":           {cri, ebpf},
-	"prober":        {clientGo, cri, ebpf},
-	"podwatch":      {clientGo, cri, ebpf},
-	"status":        {cri, ebpf, grpc},
-	"pod/env":       {cri, ebpf, grpc},
-	"pod/lifecycle": {cri, ebpf},
+	".":               {clientGo, cri, ebpf, grpc},
+	"cpumanager":      {clientGo, cri, ebpf, grpc},
+	"memorymanager":   {clientGo, cri, ebpf, grpc},
+	"topologymanager": {clientGo, cri, ebpf, grpc},
+	"deviceplugin":    {clientGo, ebpf},
+	"memoryqos":       {clientGo, cri, ebpf, grpc},
+	"csi":             {cri, ebpf},
+	"prober":          {clientGo, cri, ebpf},
+	"podwatch":        {clientGo, cri, ebpf},
+	"status":          {cri, ebpf, grpc},
+	"pod/env":         {cri, ebpf, grpc},
+	"pod/lifecycle":   {cri, ebpf},
 
 	"node/server": {cri, ebpf},
 	"agent/core":  {cri, ebpf},

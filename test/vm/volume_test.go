@@ -57,9 +57,9 @@ func testNFS(t *testing.T, node *testbed.Node) {
 	testbed.WriteFile(t, filepath.Join(exported, "inline/file"), "served")
 	pv := binddriver.Claim(t, node.Cluster, "", "claimed", func(pv *v1.PersistentVolume) {
 		pv.Spec.CSI, pv.Spec.NFS = nil, &v1.NFSVolumeSource{Server: "127.0.0.1", Path: "/"}
-		pv.Spec.MountOptions = []string{"vers=4.2", "noexec"}
+		pv.Spec.MountOptions = []string{"vers=4.1"}
 	})
-	spec := testbed.NewPod("nfs", testbed.Shell("main", "cp /inline/file /claimed/copy; touch /inline/new; grep -c ' /claimed nfs4 .*noexec' /proc/mounts >/claimed/done"))
+	spec := testbed.NewPod("nfs", testbed.Shell("main", "cp /inline/file /claimed/copy; touch /inline/new; grep ' /claimed nfs4 .*vers=4.1' /proc/mounts"))
 	spec.Spec.RestartPolicy = v1.RestartPolicyNever
 	binddriver.Mount(binddriver.Mount(spec, "claimed"), "inline")
 	spec.Spec.Volumes[1].VolumeSource = v1.VolumeSource{NFS: &v1.NFSVolumeSource{Server: "127.0.0.1", Path: "/inline", ReadOnly: true}}
@@ -105,4 +105,10 @@ func testExpansion(t *testing.T, node *testbed.Node) {
 	}
 	pod.Delete(t)
 	pod.WaitGone(t)
+	testbed.Eventually(t, "the volume to be unstaged", func(context.Context) error {
+		if staged, _ := filepath.Glob(filepath.Join(node.RootDir, "plugins/kubernetes.io/csi/*/*/globalmount")); len(staged) > 0 {
+			return fmt.Errorf("%s is still there", staged[0])
+		}
+		return nil
+	})
 }
