@@ -45,7 +45,14 @@ func (m *Manager) ifDemanding(ctx context.Context, pod *v1.Pod, f func() error) 
 // NUMAHints says where a container's devices could be. Those that it has already stay.
 func (m *Manager) NUMAHints(ctx context.Context, args nodekit.NUMAArgs) (hints []nodekit.NUMAHint, err error) {
 	err = m.ifDemanding(ctx, args.Pod, func() error {
-		p := m.placementOf(m.forecast(args.ProposeArgs), args.Pod)
+		future := m.forecast(args.ProposeArgs)
+		// A hint that can't be met would have the pod refused, when it should wait.
+		if m.unclaimed(args.Pod.UID) != "" {
+			if _, err := m.place(future, args.Pod); err != nil {
+				return err
+			}
+		}
+		p := m.placementOf(future, args.Pod)
 		if err := m.checkOffers(args.Pod.UID, p); err != nil {
 			return err
 		}
@@ -84,7 +91,10 @@ func (m *Manager) checkOffers(uid types.UID, p *placement) error {
 		if err := m.awaitPlugin(uid, d.resource); err != nil {
 			return err
 		}
-		if err := m.awaitAccount(uid, d.resource); err != nil && !served {
+		if served {
+			continue
+		}
+		if err := m.awaitAccount(uid, d.resource); err != nil {
 			return err
 		}
 	}
@@ -103,12 +113,20 @@ func (m *Manager) unlessUnclaimed(uid types.UID, refusal *nodekit.RefusalError) 
 	if refusal == nil {
 		return nil
 	}
-	for holder := range m.ledger {
-		if holder != uid && m.pods[holder] == nil {
-			return m.wait(uid, "waiting for pod %s, from before the restart, to be restored or released: %s", holder, refusal.Message)
-		}
+	if holder := m.unclaimed(uid); holder != "" {
+		return m.wait(uid, "waiting for pod %s, from before the restart, to be restored or released: %s", holder, refusal.Message)
 	}
 	return refusal
+}
+
+// unclaimed returns another pod that holds devices and has not been restored, or "".
+func (m *Manager) unclaimed(except types.UID) types.UID {
+	for holder := range m.ledger {
+		if holder != except && m.pods[holder] == nil {
+			return holder
+		}
+	}
+	return ""
 }
 
 // place returns the grants that a new pod can have.
@@ -193,5 +211,8 @@ func (m *Manager) ListLeftovers(ctx context.Context) ([]types.UID, error) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.sourcesSynced = true
+	m.withdrawUnused()
+	m.markChanged()
 	return sets.List(sets.KeySet(m.ledger).Insert(slices.Collect(maps.Keys(m.recovery.doubted))...)), nil
 }

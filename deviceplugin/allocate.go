@@ -64,7 +64,10 @@ func (m *Manager) dueBeforeSandbox(spec *v1.Pod) ([]demand, error) {
 	if p == nil || p.released {
 		return nil, errors.New("the pod has not been admitted")
 	}
-	if p.prepared = p.prepared || m.recovery.running.Has(spec.UID); p.prepared {
+	if m.recovery.running.Has(spec.UID) {
+		p.prepared = true
+	}
+	if p.prepared {
 		return nil, nil
 	}
 	placement := m.placementOf(m.ledger, spec)
@@ -73,11 +76,16 @@ func (m *Manager) dueBeforeSandbox(spec *v1.Pod) ([]demand, error) {
 			return nil, err
 		}
 	}
+	// With no runtime to ask, a restored pod may be using its devices.
+	if p.restored && m.opts.Runtime == nil {
+		return placement.demands, nil
+	}
 	// Devices fail, and after a reboot they may have other IDs.
 	for s, g := range placement.grants {
 		if inv := m.offers[s.resource].inventory(); !inv.isHealthy(g.devices) {
 			maps.DeleteFunc(m.ledger[spec.UID], func(other slot, _ grant) bool { return other.resource == s.resource })
 			m.markChanged()
+			m.wakeWaitingSoon()
 		}
 	}
 	return placement.demands, nil
@@ -222,14 +230,22 @@ func (m *Manager) failIfNew(uid types.UID, err error) {
 func (m *Manager) ConfigureContainer(ctx context.Context, args nodekit.ContainerArgs) error {
 	uid := args.Pod.UID
 	var demands []demand
-	if err := m.ifDemanding(ctx, args.Pod, func() error {
+	err := m.ifDemanding(ctx, args.Pod, func() error {
 		m.noteEnded(uid, args.Container.Name)
 		if c, ok := podspec.Find(args.Pod, args.Container.Name); ok {
 			demands = slices.DeleteFunc(demandsOfContainer(args.Pod, c), func(d demand) bool { return m.offers[d.resource] == nil })
 		}
 		return nil
-	}); err != nil || len(demands) == 0 {
+	})
+	if err != nil {
 		return err
+	}
+	// An init container that was in doubt may have finished since.
+	if err := m.traceDevices(ctx, uid); err != nil {
+		return err
+	}
+	if len(demands) == 0 {
+		return nil
 	}
 	if err := m.provide(ctx, args.Pod, demands); err != nil {
 		return err

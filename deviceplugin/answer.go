@@ -1,6 +1,7 @@
 package deviceplugin
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -60,7 +61,7 @@ func apply(answer *pluginapi.ContainerAllocateResponse, options *nodekit.Contain
 
 	var nodes []nodekit.Device
 	for _, d := range answer.GetDevices() {
-		nodes = append(nodes, nodekit.Device{ContainerPath: d.ContainerPath, HostPath: d.HostPath, Permissions: d.Permissions})
+		nodes = append(nodes, nodekit.Device{ContainerPath: cmp.Or(d.ContainerPath, d.HostPath), HostPath: d.HostPath, Permissions: d.Permissions})
 	}
 	options.Devices = appendNew(options.Devices, nodes, func(d nodekit.Device) string { return d.ContainerPath })
 

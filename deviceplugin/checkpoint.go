@@ -92,7 +92,8 @@ func (e entry) grant() grant {
 			g.devices[id] |= nodekit.NUMANode(int(node))
 		}
 	}
-	if answer := new(pluginapi.ContainerAllocateResponse); len(e.AllocResp) > 0 && proto.Unmarshal(e.AllocResp, answer) == nil {
+	// An empty answer is stored as "", and a lost one as null.
+	if answer := new(pluginapi.ContainerAllocateResponse); e.AllocResp != nil && proto.Unmarshal(e.AllocResp, answer) == nil {
 		g.progress, g.answer = allocated, answer
 	}
 	return g

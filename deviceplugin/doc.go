@@ -28,9 +28,10 @@
 // # Plugins that go away
 //
 // Their devices are not allocatable from then on, and running containers keep theirs. New
-// pods wait. After five minutes the capacity is zero too, and new pods are refused. A pod
-// that was admitted before waits for as long as it takes, as after a reboot. If its devices
-// have not come back with the plugin, it gets others.
+// pods wait. After five minutes the capacity is zero too, and new pods are refused. Once no
+// pod needs the resource the manager forgets it, and leaves that to the check of allocatable.
+// A pod that was admitted before waits for as long as it takes, as after a reboot. If its
+// devices have not come back with the plugin, it gets others.
 //
 // # Restarts
 //

@@ -86,7 +86,8 @@ func (m *Manager) Load(ctx context.Context) error {
 func (m *Manager) takeIn(stored content, intact bool, n notes) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.changed, m.recovery.checkpointLost = !intact, !intact
+	m.recovery.checkpointLost = !intact
+	m.changed = true // Pods may have been released already.
 	for _, name := range n.Resources {
 		m.expect(name)
 	}

@@ -70,12 +70,16 @@ func (l ledger) taken(resource v1.ResourceName, atLeast progress) sets.Set[strin
 	return ids
 }
 
-// nearOf returns, for each device that is merely reserved, the NUMA nodes that it was placed for.
-func (l ledger) nearOf(resource v1.ResourceName, except types.UID) map[string]nodekit.NUMANodes {
+// reservations returns the devices of a slot's resource that other slots have merely reserved,
+// each with the NUMA nodes that it was placed for.
+func (l ledger) reservations(ownPod types.UID, own slot) map[string]nodekit.NUMANodes {
 	near := map[string]nodekit.NUMANodes{}
 	for uid, pod := range l {
 		for s, g := range pod {
-			if uid != except && s.resource == resource && g.progress == reserved {
+			if uid == ownPod && s == own {
+				continue
+			}
+			if s.resource == own.resource && g.progress == reserved {
 				for id := range g.devices {
 					near[id] |= g.near
 				}
@@ -88,6 +92,9 @@ func (l ledger) nearOf(resource v1.ResourceName, except types.UID) map[string]no
 // exchange renames devices in every grant that is merely reserved. Since swaps has each
 // pair both ways, no device gains a second pod, and init containers still share theirs.
 func (l ledger) exchange(resource v1.ResourceName, swaps map[string]string, inv inventory) {
+	if len(swaps) == 0 {
+		return
+	}
 	for _, pod := range l {
 		for s, g := range pod {
 			if s.resource != resource || g.progress != reserved {

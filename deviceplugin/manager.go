@@ -34,7 +34,8 @@ type Options struct {
 	// RootDir holds nodekit/devices.json, which names the plugins' resources in case the
 	// checkpoint is lost.
 	RootDir string
-	// Runtime shows what runs. Without it, a lost checkpoint can't be rebuilt.
+	// Runtime shows what runs. Without it, a lost checkpoint can't be rebuilt, and a restored
+	// pod keeps its devices even if they have gone.
 	Runtime Runtime
 	// Affinity returns the NUMA nodes that a container's devices should be on. That of
 	// package topologymanager's Manager is one. It must not block.
@@ -74,6 +75,10 @@ type Manager struct {
 	withdrawn sets.Set[v1.ResourceName]
 	// newMachine means that whatever an existing Node offers is of an earlier machine.
 	newMachine bool
+	// amendedByOthers are the resources that this machine offers without a plugin.
+	amendedByOthers sets.Set[v1.ResourceName]
+	// sourcesSynced means that ListLeftovers has been called, so every wanted pod is known.
+	sourcesSynced bool
 	// changed means that the files may be out of date.
 	changed  bool
 	recovery recovery
@@ -188,6 +193,11 @@ func (m *Manager) wakeWaiting() {
 	for _, uid := range waiting {
 		m.opts.Wake(uid)
 	}
+}
+
+// wakeWaitingSoon is wakeWaiting for a caller that holds the lock.
+func (m *Manager) wakeWaitingSoon() {
+	m.tasks.Go(func(context.Context) { m.wakeWaiting() })
 }
 
 // wait returns the error of a pod that is to be woken. The caller holds the lock.

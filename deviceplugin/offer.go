@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // pluginGrace is how long a plugin may be away before its devices count as gone.
@@ -124,12 +125,13 @@ func (m *Manager) changeOffer(name v1.ResourceName, change func(*offer)) {
 	m.withdrawUnused()
 	m.markChanged()
 	holders := m.holdersOf(name)
+	isArriving := o.presence == arriving
 	m.mu.Unlock()
 
 	// Were a pod let through first, a later hook would find no such resource on the Node.
 	m.opts.NodeChanged()
 	m.mu.Lock()
-	if o.presence == arriving {
+	if isArriving && o.presence == arriving {
 		o.presence = present
 	}
 	m.mu.Unlock()
@@ -157,6 +159,10 @@ func (m *Manager) holdersOf(name v1.ResourceName) (holders []types.UID) {
 // withdrawUnused gives up on the overdue resources that no pod needs. Their names are then
 // free for other uses.
 func (m *Manager) withdrawUnused() {
+	// A pod that has yet to be restored may need one, and would start without its devices.
+	if !m.sourcesSynced {
+		return
+	}
 	for name, o := range m.offers {
 		if o.presence == overdue && len(m.holdersOf(name)) == 0 {
 			delete(m.offers, name)
@@ -174,13 +180,8 @@ func (m *Manager) AmendNode(node *v1.Node) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	status := &node.Status
-	if m.newMachine && node.UID != "" {
-		m.newMachine = false
-		for name := range status.Capacity {
-			if isExtended(name) && m.offers[name] == nil {
-				m.withdrawn.Insert(name)
-			}
-		}
+	if m.newMachine {
+		m.withdrawInherited(node)
 	}
 	for name := range m.withdrawn {
 		if !status.Capacity.Name(name, resource.DecimalSI).IsZero() {
@@ -200,7 +201,22 @@ func (m *Manager) AmendNode(node *v1.Node) {
 		case status.Capacity.Name(name, resource.DecimalSI).IsZero():
 			setCount(&status.Capacity, name, len(o.recorded))
 		}
-		setCount(&status.Allocatable, name, len(o.inventory().healthy()))
+		setCount(&status.Allocatable, name, o.inventory().healthyCount)
+	}
+}
+
+// withdrawInherited gives up on the extended resources that an earlier machine left on the Node.
+func (m *Manager) withdrawInherited(node *v1.Node) {
+	// Until the API server's Node is known, any that it has come from other amenders.
+	if node.UID == "" {
+		m.amendedByOthers = sets.KeySet(node.Status.Capacity)
+		return
+	}
+	m.newMachine = false
+	for name := range node.Status.Capacity {
+		if isExtended(name) && m.offers[name] == nil && !m.amendedByOthers.Has(name) {
+			m.withdrawn.Insert(name)
+		}
 	}
 }
 

@@ -41,30 +41,36 @@ func (p *placement) free(resource v1.ResourceName) []string {
 // reusable returns the healthy devices that init containers will have finished with when a
 // slot's container starts, and that no container which lasts has taken over.
 func (p *placement) reusable(s slot) []string {
-	lent, kept, isEarlier := sets.New[string](), sets.New[string](), true
-	for _, d := range p.demands {
-		isEarlier = isEarlier && d.slot != s
-		switch ids := sets.KeySet(p.grants[d.slot].devices); {
-		case d.resource != s.resource:
-		case d.of.Kind != podspec.Init:
-			kept = kept.Union(ids)
-		case isEarlier:
-			lent = lent.Union(ids)
+	lent, kept := sets.New[string](), sets.New[string]()
+	own := p.indexOf(s)
+	for i, d := range p.demands {
+		if d.resource != s.resource {
+			continue
+		}
+		for id := range p.grants[d.slot].devices {
+			if d.of.Kind != podspec.Init {
+				kept.Insert(id)
+			} else if i < own {
+				lent.Insert(id)
+			}
 		}
 	}
 	inv := p.offers[s.resource].inventory()
 	return slices.DeleteFunc(sets.List(lent.Difference(kept)), func(id string) bool { return !inv.devices[id].healthy })
 }
 
-// borrowable returns the devices of the app containers that come after an init container.
+// borrowable returns the devices of the containers that come after an init container.
 // It can use those if it has to run again, as in a new sandbox, and has lost its own.
 func (p *placement) borrowable(d demand) (ids []string) {
-	inv := p.offers[d.resource].inventory()
-	for _, later := range p.demands {
-		if d.of.Kind == podspec.Init && later.of.Kind == podspec.App && later.resource == d.resource {
-			ids = append(ids, slices.Sorted(maps.Keys(p.grants[later.slot].devices))...)
+	if d.of.Kind != podspec.Init {
+		return nil
+	}
+	for _, later := range p.demands[p.indexOf(d.slot)+1:] {
+		if later.resource == d.resource {
+			ids = append(ids, p.grants[later.slot].devices.ids()...)
 		}
 	}
+	inv := p.offers[d.resource].inventory()
 	return slices.DeleteFunc(ids, func(id string) bool { return !inv.devices[id].healthy })
 }
 
@@ -104,7 +110,7 @@ func (p *placement) serve(d demand, near nodekit.NUMANodes) *nodekit.RefusalErro
 		picked[id] = inv.devices[id].nodes
 	}
 	if len(picked) < d.count {
-		return refuse(d, fmt.Sprintf("%d are free: the plugin lists %d, of which %d are healthy", len(picked), len(inv.ids), len(inv.healthy())))
+		return refuse(d, fmt.Sprintf("%d are free: the plugin lists %d, of which %d are healthy", len(picked), len(inv.ids), inv.healthyCount))
 	}
 	p.grants[d.slot] = grant{devices: picked, near: near}
 	return nil
@@ -120,7 +126,10 @@ func refuse(d demand, why string) *nodekit.RefusalError {
 func (p *placement) hints(pod *v1.Pod, container *v1.Container) (hints []nodekit.NUMAHint) {
 	done := sets.New[v1.ResourceName]()
 	for _, d := range p.demands {
-		if done.Has(d.resource) || container != nil && d.container != container.Name {
+		if container != nil && d.container != container.Name {
+			continue
+		}
+		if done.Has(d.resource) {
 			continue
 		}
 		done.Insert(d.resource)
@@ -143,8 +152,12 @@ func (p *placement) hints(pod *v1.Pod, container *v1.Container) (hints []nodekit
 	return hints
 }
 
+func (p *placement) indexOf(s slot) int {
+	return slices.IndexFunc(p.demands, func(d demand) bool { return d.slot == s })
+}
+
 func (p *placement) countOf(s slot) int64 {
-	if i := slices.IndexFunc(p.demands, func(d demand) bool { return d.slot == s }); i >= 0 {
+	if i := p.indexOf(s); i >= 0 {
 		return int64(p.demands[i].count)
 	}
 	return 0

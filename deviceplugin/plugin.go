@@ -16,7 +16,11 @@ import (
 	"github.com/nodekit/nodekit/internal/unixsocket"
 )
 
-const connectTimeout = 10 * time.Second
+const (
+	connectTimeout = 10 * time.Second
+	// maxListBytes replaces gRPC's 4 MiB, which 100,000 devices with UUIDs exceed.
+	maxListBytes = 64 << 20
+)
 
 // endpoint is where a plugin serves a resource.
 type endpoint struct {
@@ -85,7 +89,7 @@ func (m *Manager) follow(ctx context.Context, p *plugin, isThere func() bool) {
 }
 
 func (m *Manager) watch(ctx context.Context, p *plugin) error {
-	stream, err := p.client.ListAndWatch(ctx, &pluginapi.Empty{})
+	stream, err := p.client.ListAndWatch(ctx, &pluginapi.Empty{}, grpc.MaxCallRecvMsgSize(maxListBytes))
 	if err != nil {
 		return err
 	}
@@ -109,8 +113,9 @@ func (p *plugin) endReplaced() {
 // inventory is a plugin's list of devices. It is immutable.
 type inventory struct {
 	// ids are in the plugin's order.
-	ids     []string
-	devices map[string]device
+	ids          []string
+	devices      map[string]device
+	healthyCount int
 }
 
 type device struct {
@@ -132,11 +137,16 @@ func inventoryOf(list []*pluginapi.Device) inventory {
 		}
 		inv.devices[listed.GetID()] = d
 	}
+	for _, d := range inv.devices {
+		if d.healthy {
+			inv.healthyCount++
+		}
+	}
 	return inv
 }
 
 func (inv inventory) healthy() []string {
-	ids := make([]string, 0, len(inv.ids))
+	ids := make([]string, 0, inv.healthyCount)
 	for _, id := range inv.ids {
 		if inv.devices[id].healthy {
 			ids = append(ids, id)

@@ -63,13 +63,13 @@ func (m *Manager) open(ctx context.Context) error {
 	if err := m.Load(ctx); err != nil {
 		return err
 	}
-	found, err := m.survey(ctx)
+	found, podsUp, err := m.survey(ctx)
 	if err != nil {
 		return fmt.Errorf("looking for containers with devices: %w", err)
 	}
 	m.mu.Lock()
 	before := len(m.offers)
-	m.reconcile(found)
+	m.reconcile(found, podsUp)
 	grew := len(m.offers) > before
 	m.mu.Unlock()
 	if grew {
@@ -78,61 +78,126 @@ func (m *Manager) open(ctx context.Context) error {
 	return nil
 }
 
-// survey returns the containers that are live or in a sandbox that is up, the oldest first.
-func (m *Manager) survey(ctx context.Context) (found []*runtimeapi.Container, _ error) {
+// survey returns the containers that are live or in a sandbox that is up, the oldest first,
+// and the pods of those sandboxes.
+func (m *Manager) survey(ctx context.Context) (found []*runtimeapi.Container, podsUp sets.Set[types.UID], _ error) {
 	if m.opts.Runtime == nil {
-		return nil, nil
+		return nil, nil, nil
 	}
-	up := sets.New[string]()
+	up, podsUp := sets.New[string](), sets.New[types.UID]()
 	ready := &runtimeapi.PodSandboxStateValue{State: runtimeapi.PodSandboxState_SANDBOX_READY}
 	for sandbox, err := range m.opts.Runtime.Sandboxes(ctx, &runtimeapi.PodSandboxFilter{State: ready}) {
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		up.Insert(sandbox.Id)
+		podsUp.Insert(podOf(sandbox.Labels))
 	}
 	for c, err := range m.opts.Runtime.Containers(ctx, nil) {
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
-		if c.Labels[kubelettypes.KubernetesPodUIDLabel] != "" && (up.Has(c.PodSandboxId) || c.State == runtimeapi.ContainerState_CONTAINER_RUNNING) {
+		if podOf(c.Labels) == "" {
+			continue
+		}
+		if up.Has(c.PodSandboxId) || c.State == runtimeapi.ContainerState_CONTAINER_RUNNING {
 			found = append(found, c)
 		}
 	}
 	slices.SortStableFunc(found, func(a, b *runtimeapi.Container) int { return cmp.Compare(a.CreatedAt, b.CreatedAt) })
-	return found, nil
+	return found, podsUp, nil
+}
+
+func podOf(labels map[string]string) types.UID {
+	return types.UID(labels[kubelettypes.KubernetesPodUIDLabel])
+}
+
+// podContainer names a container across its restarts.
+type podContainer struct {
+	pod  types.UID
+	name string
 }
 
 // reconcile lets what runs overrule the checkpoint.
-func (m *Manager) reconcile(found []*runtimeapi.Container) {
+func (m *Manager) reconcile(found []*runtimeapi.Container, podsUp sets.Set[types.UID]) {
 	r := &m.recovery
+	r.running = podsUp.Difference(r.cleared)
+	live := sets.New[podContainer]()
 	for _, c := range found {
-		uid := types.UID(c.Labels[kubelettypes.KubernetesPodUIDLabel])
+		uid, name := podOf(c.Labels), c.GetMetadata().GetName()
 		if r.cleared.Has(uid) {
 			continue
 		}
 		r.running.Insert(uid)
 		isLive := c.State != runtimeapi.ContainerState_CONTAINER_EXITED
+		if isLive {
+			live.Insert(podContainer{uid, name})
+		}
 		var entries []entry
 		if json.Unmarshal([]byte(c.Annotations[devicesAnnotation]), &entries) == nil {
 			for _, e := range entries {
 				if _, recorded := m.ledger[uid][e.slot()]; isLive || !recorded {
 					m.ledger.set(uid, e.slot(), e.grant())
 					m.expect(e.slot().resource)
-					m.changed = true
 				}
 			}
-		} else if _, doubted := r.doubted[uid]; isLive && (doubted || r.checkpointLost) {
+			continue
+		}
+		if _, doubted := r.doubted[uid]; isLive && (doubted || r.checkpointLost) {
 			m.doubt(uid)
-			r.doubted[uid][c.GetMetadata().GetName()] = &suspect{id: c.Id}
+			r.doubted[uid][name] = &suspect{id: c.Id}
 		}
 	}
-	for uid, suspects := range r.doubted {
-		if len(suspects) == 0 {
-			m.clearOfDoubt(uid)
-		}
+	maps.DeleteFunc(r.doubted, func(_ types.UID, suspects map[string]*suspect) bool { return len(suspects) == 0 })
+	if m.opts.Runtime != nil {
+		m.dropClashes(live)
 	}
 	r.surveyed, r.cleared = true, nil
+	m.markChanged()
+}
+
+// dropClashes leaves each device to one pod, where a stale checkpoint has it in two. A live
+// container always keeps what it has. Any other that loses gets new devices when it starts.
+func (m *Manager) dropClashes(live sets.Set[podContainer]) {
+	type deviceKey struct {
+		resource v1.ResourceName
+		id       string
+	}
+	owners := map[deviceKey]types.UID{}
+	keep := func(uid types.UID, s slot, g grant) {
+		for id := range g.devices {
+			owners[deviceKey{s.resource, id}] = uid
+		}
+	}
+	clashes := func(uid types.UID, s slot, g grant) bool {
+		for id := range g.devices {
+			if owner, owned := owners[deviceKey{s.resource, id}]; owned && owner != uid {
+				return true
+			}
+		}
+		return false
+	}
+	for uid, pod := range m.ledger {
+		for s, g := range pod {
+			if live.Has(podContainer{uid, s.container}) {
+				keep(uid, s, g)
+			}
+		}
+	}
+	// A sandbox that is up may have its pod's devices, so those pods go first.
+	all, running := sets.KeySet(m.ledger), m.recovery.running
+	for _, uid := range slices.Concat(sets.List(all.Intersection(running)), sets.List(all.Difference(running))) {
+		for s, g := range m.ledger[uid] {
+			if live.Has(podContainer{uid, s.container}) {
+				continue
+			}
+			if clashes(uid, s, g) {
+				delete(m.ledger[uid], s)
+			} else {
+				keep(uid, s, g)
+			}
+		}
+	}
 }
 
 func (m *Manager) doubt(uid types.UID) {
@@ -156,7 +221,7 @@ func (m *Manager) clearOfDoubt(uid types.UID) bool {
 	return doubted
 }
 
-// noteEnded is for a container that is about to start, so that its old instance has ended.
+// noteEnded clears a container of doubt, because it has exited or is about to start again.
 func (m *Manager) noteEnded(uid types.UID, container string) {
 	suspects := m.recovery.doubted[uid]
 	if suspects[container] == nil {
@@ -166,7 +231,7 @@ func (m *Manager) noteEnded(uid types.UID, container string) {
 		delete(m.recovery.doubted, uid)
 		m.markChanged()
 	}
-	m.tasks.Go(func(context.Context) { m.wakeWaiting() })
+	m.wakeWaitingSoon()
 }
 
 // unaccounted yields the demands of a doubted pod's live containers that have no grant.
@@ -198,21 +263,29 @@ func (m *Manager) awaitAccount(uid types.UID, resource v1.ResourceName) error {
 	return nil
 }
 
-// traceDevices reads the environment of a pod's suspects, in which most plugins name the devices.
+// traceDevices reads the environment of a pod's suspects, in which most plugins name the
+// devices, and clears those that have ended.
 func (m *Manager) traceDevices(ctx context.Context, uid types.UID) error {
 	m.mu.Lock()
-	suspects := slices.Collect(maps.Values(m.recovery.doubted[uid]))
+	suspects := maps.Clone(m.recovery.doubted[uid])
 	m.mu.Unlock()
-	for _, s := range suspects {
+	for name, s := range suspects {
 		response, err := m.opts.Runtime.RuntimeService().ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: s.id, Verbose: true})
-		if err != nil && status.Code(err) != codes.NotFound {
+		isGone := status.Code(err) == codes.NotFound
+		if err != nil && !isGone {
 			return fmt.Errorf("looking for a container's devices: %w", err)
 		}
 		m.mu.Lock()
-		s.words = wordsOfEnvironment(response.GetInfo()["info"])
-		m.inferDevices()
+		// Pods are woken only by news, or one that waits would wake itself for ever.
+		if s.words == nil {
+			s.words = wordsOfEnvironment(response.GetInfo()["info"])
+			m.inferDevices()
+			m.wakeWaitingSoon()
+		}
+		if isGone || response.GetStatus().GetState() == runtimeapi.ContainerState_CONTAINER_EXITED {
+			m.noteEnded(uid, name)
+		}
 		m.mu.Unlock()
-		m.wakeWaiting()
 	}
 	return nil
 }
@@ -236,7 +309,8 @@ func wordsOfEnvironment(info string) sets.Set[string] {
 	return words
 }
 
-// inferDevices grants a suspect the devices that it names, if those are just as many as it asked for.
+// inferDevices grants a suspect the devices that it names, if those are just as many as it asked
+// for, and no other pod has one of them.
 func (m *Manager) inferDevices() {
 	for uid := range m.recovery.doubted {
 		p := m.pods[uid]
@@ -250,7 +324,10 @@ func (m *Manager) inferDevices() {
 					named[word] = device.nodes
 				}
 			}
-			if len(named) == d.count {
+			if len(named) != d.count {
+				continue
+			}
+			if others := m.ledger.without(sets.New(uid)); !others.taken(d.resource, reserved).HasAny(named.ids()...) {
 				m.ledger.set(uid, d.slot, grant{progress: inUse, devices: named})
 				m.markChanged()
 			}

@@ -114,6 +114,9 @@ func (m *Manager) registerOnSocket(ctx context.Context, request *pluginapi.Regis
 	if request.Version != pluginapi.Version {
 		return fmt.Errorf("version: %.63q is not supported, only %s", request.Version, pluginapi.Version)
 	}
+	if request.Endpoint == "" {
+		return errors.New("endpoint is empty")
+	}
 	// Some plugins put a slash in front.
 	if !filepath.IsLocal("./" + request.Endpoint) {
 		return fmt.Errorf("endpoint: %.255q is not in %s", request.Endpoint, m.opts.Dir)

@@ -48,7 +48,11 @@ func (m *Manager) healthOf(uid types.UID) map[string][]v1.ResourceStatus {
 	health := map[string][]v1.ResourceStatus{}
 	for s, g := range m.ledger[uid] {
 		o := m.offers[s.resource]
-		if g.progress < inUse || o == nil || o.leader == nil && o.presence == away {
+		if g.progress < inUse || o == nil {
+			continue
+		}
+		// The plugin has not been heard from since the restart.
+		if o.leader == nil && o.presence == away {
 			continue
 		}
 		status := v1.ResourceStatus{Name: s.resource}
