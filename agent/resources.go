@@ -144,7 +144,8 @@ func (b *Builder) addAllocation(context.Context) error {
 	if b.Config.Enabled("InPlacePodVerticalScaling") {
 		options.Containers = b.Runtime
 	}
-	manager, err := allocation.New(b.Node.Node, b.Control, options)
+	node := func() *v1.Node { return b.Devices.WithFailedDevices(b.Node.Node()) }
+	manager, err := allocation.New(node, b.Control, options)
 	if err != nil {
 		return err
 	}

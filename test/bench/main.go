@@ -18,12 +18,12 @@ import (
 )
 
 var (
-	repeats    = flag.Int("repeats", 100, "how often a single pod is timed; a job, or a pod with a volume, is timed a tenth as often")
+	repeats    = flag.Int("repeats", 100, "how often a single pod is timed; one with a device is timed a fifth as often, and a job or one with a volume a tenth")
 	crowdSize  = flag.Int("pods", 110, "how many pods start at once")
 	steadyTime = flag.Duration("steady", time.Minute, "how long their steady state is measured")
 	rounds     = flag.Int("rounds", 1, "how often the contenders take turns; the table has the medians")
 	agentOnly  = flag.Bool("agent-only", false, "measure neither the kubelet nor the floor")
-	parts      = flag.String("parts", "pods,volumes", "what to measure")
+	parts      = flag.String("parts", "pods,volumes,devices", "what to measure")
 	profileDir = flag.String("profile", "", "absolute `directory` for the agent's log and profiles, which cost it some speed")
 )
 
@@ -60,13 +60,16 @@ var (
 	volumeDeleteToDetached = measure{"Delete to detached", "ms", 0.25}
 	idleVolumesCPU         = measure{"CPU with 100 idle volumes", "millicores", 0}
 	idleVolumesCalls       = measure{"  calls to their driver, besides stats", "", 0}
+	deviceCreateToReady    = measure{"Create to Ready, with a device", "ms", 0}
+	deviceCost             = measure{"  as a share of that without, in turns", "%", 0}
 	binarySize             = measure{"Binary", "MiB", 0}
 	stolenCPU              = measure{"Noise: CPU kept back by the hypervisor", "millicores", 0}
 
 	rows = []measure{
 		createToReady, createToReadyP99, deleteToGone, deleteToGoneP99, initsAndJob, exitToStatus, requestsPerPod,
 		crowdToReady, crowdCPU, crowdRuntimeCPU, steadyCPU, steadyRuntimeCPU, steadyRSS, restartToReady, idleCPU, idleRSS,
-		volumeCreateToReady, volumeDeleteToDetached, idleVolumesCPU, idleVolumesCalls, binarySize, stolenCPU,
+		volumeCreateToReady, volumeDeleteToDetached, idleVolumesCPU, idleVolumesCalls, deviceCreateToReady, deviceCost,
+		binarySize, stolenCPU,
 	}
 )
 
@@ -145,6 +148,9 @@ func measureParts(name string, start func(*testbed.Node, testbed.TB), profileDir
 	if wants("volumes") {
 		all = append(all, inTurn(name+" with volumes", func(t *run) results { return measureVolumes(t, start) }))
 	}
+	if wants("devices") {
+		all = append(all, inTurn(name+" with devices", func(t *run) results { return measureDevices(t, start) }))
+	}
 	return all
 }
 
@@ -170,7 +176,7 @@ func inTurn(name string, work func(*run) results) results {
 	start, stolenBefore := time.Now(), stolenTime(t)
 	r := work(t)
 	r[stolenCPU] = milliseconds(stolenTime(t)-stolenBefore) / time.Since(start).Seconds()
-	t.Logf("  one pod in %.0f ms, with %.0f millicores stolen", cmp.Or(r[createToReady], r[volumeCreateToReady]), r[stolenCPU])
+	t.Logf("  one pod in %.0f ms, with %.0f millicores stolen", cmp.Or(r[createToReady], r[volumeCreateToReady], r[deviceCreateToReady]), r[stolenCPU])
 	for _, cleanup := range slices.Backward(t.cleanups) {
 		cleanup()
 	}

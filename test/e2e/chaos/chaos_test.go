@@ -21,6 +21,7 @@ import (
 
 	"github.com/nodekit/nodekit/test/testbed"
 	"github.com/nodekit/nodekit/test/testbed/check"
+	"github.com/nodekit/nodekit/test/zeroplugin"
 )
 
 var (
@@ -51,6 +52,7 @@ type world struct {
 	node            *testbed.Node
 	plugin          *plugin
 	storage         *storage
+	devices         devices
 	proxy           *proxy
 	// clockOffset is how far the clock is from the true time.
 	clockOffset time.Duration
@@ -89,6 +91,8 @@ func TestChaos(t *testing.T) {
 	w.dice, w.faultDice = rand.New(rand.NewPCG(*seed, 0)), rand.New(rand.NewPCG(*seed, 1))
 	w.scraper = node.HTTPClient(t, "admin", "system:masters")
 	w.startStorage()
+	w.startDevicePlugin()
+	zeroplugin.WaitOffered(t, node, deviceCount, deviceCount)
 
 	// Whatever the agent starts on first use belongs to its size at rest.
 	w.createOneOfEach()
@@ -161,11 +165,12 @@ const (
 	server   = "server"  // with a sidecar, probes and volumes; it gets resized
 	claimant = "claimant"
 	stateful = "stateful" // with a CSI volume
+	equipped = "equipped" // with a device
 	pinned   = "pinned"   // with an exclusive CPU
 )
 
 func (w *world) createOneOfEach() {
-	for _, kind := range []string{job, payment, server, claimant, stateful, pinned} {
+	for _, kind := range []string{job, payment, server, claimant, stateful, equipped, pinned} {
 		w.create(kind)
 	}
 }
@@ -195,6 +200,8 @@ func (w *world) create(kind string) {
 		spec.Spec.InitContainers = []v1.Container{testbed.Sidecar(testbed.Idle("sidecar"))}
 	case stateful:
 		w.useDisk(spec)
+	case equipped:
+		useDevice(spec)
 	case pinned:
 		*main = testbed.Sized(*main, "", "cpu=1,memory=64Mi")
 	}
@@ -221,7 +228,7 @@ func (w *world) churn() {
 		w.delete(w.dice.IntN(len(w.live)))
 	}
 	for range 2 {
-		w.create([]string{job, payment, server, server, claimant, stateful, stateful, pinned}[w.dice.IntN(8)])
+		w.create([]string{job, payment, server, server, claimant, stateful, stateful, equipped, equipped, pinned}[w.dice.IntN(10)])
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/nodekit/nodekit/test/testbed"
 	"github.com/nodekit/nodekit/test/testbed/check"
+	"github.com/nodekit/nodekit/test/zeroplugin"
 )
 
 // A fault begins, and returns what ends it.
@@ -110,13 +111,21 @@ var faults = []fault{
 		w.storage.Stop()
 		return func() { w.startDriver(w.storage.Options) }
 	}},
+	{"device plugin hung", "device plugin", func(w *world) func() {
+		w.devices.hung.Store(true)
+		return func() { w.devices.hung.Store(false) }
+	}},
+	{"device plugin away", "device plugin", func(w *world) func() {
+		w.devices.Stop()
+		return w.startDevicePlugin
+	}},
 	{"state truncated", "state", func(w *world) func() {
 		own, _ := filepath.Glob(filepath.Join(w.node.RootDir, "nodekit", "*.json"))
 		kubelets, _ := filepath.Glob(filepath.Join(w.node.RootDir, "*_state"))
 		checkpoints, _ := filepath.Glob(filepath.Join(w.node.RootDir, "nodekit", "pods", "*.json"))
 		published, _ := filepath.Glob(filepath.Join(w.node.RootDir, "pods/*/volumes/*/*/vol_data.json"))
 		staged, _ := filepath.Glob(filepath.Join(w.node.RootDir, "plugins/kubernetes.io/csi/*/*/vol_data.json"))
-		for _, path := range slices.Concat(own, kubelets, checkpoints, published, staged) {
+		for _, path := range slices.Concat(own, kubelets, checkpoints, published, staged, []string{zeroplugin.Checkpoint}) {
 			_ = os.Truncate(path, w.dice.Int64N(20)) // It may just have been replaced.
 		}
 		return func() {}

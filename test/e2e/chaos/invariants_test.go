@@ -162,7 +162,7 @@ func (w *world) leftovers() (left []string) {
 	for _, name := range w.plugin.prepared.Range {
 		left = append(left, fmt.Sprint("the claim of ", name))
 	}
-	return append(left, w.leftoverVolumes()...)
+	return slices.Concat(left, w.leftoverVolumes(), w.leftoverDevices())
 }
 
 func (w *world) size() size {

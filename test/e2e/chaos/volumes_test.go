@@ -86,7 +86,6 @@ func (w *world) startDriver(options binddriver.Options) {
 
 // checkInUse fails the test if a volume is staged and could be detached.
 func (w *world) checkInUse(ctx context.Context, disk string) {
-
 	staging := filepath.Join(w.node.RootDir, "plugins/kubernetes.io/csi", driverName, fmt.Sprintf("%x", sha256.Sum256([]byte(disk))), "globalmount/mark")
 	if _, err := os.Stat(staging); err != nil {
 		return

@@ -208,8 +208,8 @@ func TestUnsupportedPodsAreListedAndLeftRunning(t *testing.T) {
 	node.Cluster.Kubectl(t, "patch", "node", node.Name, "--subresource=status", "-p", `{"status":{"volumesInUse":["disk"]}}`)
 
 	files, object := outline(t, node), node.Object(t)
-	output := runAgent(t, node, "--check", "--topology-manager-policy=restricted")
-	for _, want := range []string{"topologyManagerPolicy", "/unsupported: spec.containers[0].env[0].valueFrom.fileKeyRef", "/mounted: ", "kubernetes.io/iscsi", "exit status 1"} {
+	output := runAgent(t, node, "--check", "--qos-reserved=memory=50%")
+	for _, want := range []string{"qosReserved", "/unsupported: spec.containers[0].env[0].valueFrom.fileKeyRef", "/mounted: ", "kubernetes.io/iscsi", "exit status 1"} {
 		if !strings.Contains(output, want) {
 			t.Errorf("--check doesn't say %q:\n%s", want, output)
 		}
