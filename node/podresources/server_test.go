@@ -129,6 +129,55 @@ func TestAnswers(t *testing.T) {
 	equal(t, allocatable.CpuIds, []int64{1, 2, 3})
 }
 
+// aligned gives devices and memory to containers called app.
+type aligned struct{}
+
+func (aligned) AllocatableDevices() []nodekit.PluginDevice {
+	return []nodekit.PluginDevice{{Resource: "example.com/gpu", ID: "a", Nodes: 0b101}, {Resource: "example.com/nic", ID: "b"}}
+}
+
+func (aligned) AllocatableMemory() []nodekit.MemoryBlock {
+	return []nodekit.MemoryBlock{{Type: "hugepages-1Gi", Bytes: 8 << 30, Nodes: 0b11}, {Type: v1.ResourceMemory, Bytes: 1 << 20, Nodes: 0b10}}
+}
+
+func (a aligned) AllocatedDevices(_ *v1.Pod, c *v1.Container) []nodekit.PluginDevice {
+	if c.Name != "app" {
+		return nil
+	}
+	return a.AllocatableDevices()[:1]
+}
+
+func (a aligned) PinnedMemory(_ *v1.Pod, c *v1.Container) []nodekit.MemoryBlock {
+	if c.Name != "app" {
+		return nil
+	}
+	return a.AllocatableMemory()[:1]
+}
+
+func TestDevicesAndMemory(t *testing.T) {
+	t.Parallel()
+	pods, pod := store.New(), newPod("1", "web")
+	pod.Spec.Containers = append(pod.Spec.Containers, v1.Container{Name: "plain"})
+	pods.Put(nodekit.SourceAPI, pod)
+	client, _, _ := serve(t, pods, podresources.Options{Devices: aligned{}, Memory: aligned{}})
+
+	devices := []*api.ContainerDevices{
+		{ResourceName: "example.com/gpu", DeviceIds: []string{"a"}, Topology: &api.TopologyInfo{Nodes: []*api.NUMANode{{ID: 0}, {ID: 2}}}},
+		{ResourceName: "example.com/nic", DeviceIds: []string{"b"}},
+	}
+	memory := []*api.ContainerMemory{
+		{MemoryType: "hugepages-1Gi", Size: 8 << 30, Topology: &api.TopologyInfo{Nodes: []*api.NUMANode{{ID: 0}, {ID: 1}}}},
+		{MemoryType: "memory", Size: 1 << 20, Topology: &api.TopologyInfo{Nodes: []*api.NUMANode{{ID: 1}}}},
+	}
+	one, err := client.Get(t.Context(), &api.GetPodResourcesRequest{PodNamespace: "ns", PodName: "web"})
+	must(t, err)
+	equal(t, one.PodResources.Containers, []*api.ContainerResources{{Name: "app", Devices: devices[:1], Memory: memory[:1]}, {Name: "plain"}})
+
+	allocatable, err := client.GetAllocatableResources(t.Context(), &api.AllocatableResourcesRequest{})
+	must(t, err)
+	equal(t, allocatable, &api.AllocatableResourcesResponse{Devices: devices, Memory: memory})
+}
+
 func TestCallsAreLimited(t *testing.T) {
 	t.Parallel()
 	client, _, _ := serve(t, store.New(), podresources.Options{})
