@@ -100,7 +100,7 @@ func (e entry) grant() grant {
 }
 
 // devicesAnnotation has a container's entries, in JSON.
-const devicesAnnotation = "nodekit.io/devices"
+const devicesAnnotation = "nodekit.devices"
 
 func annotate(options *nodekit.ContainerOptions, entries []entry) {
 	data, _ := json.Marshal(entries) // Numbers and strings always encode.
