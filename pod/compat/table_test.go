@@ -49,7 +49,7 @@ var table = []row{
 	{"ContainerRestartRule", supported, "exitCodes", ""},
 	{"ContainerRestartRule", refused, "action", "Only `RestartAllContainers`."},
 	{"ContainerRestartRuleOnExitCodes", supported, "operator values", ""},
-	{"ResourceRequirements", supported, "claims limits requests", "A resource of a kubelet's device plugin is refused."},
+	{"ResourceRequirements", supported, "claims limits requests", ""},
 	{"ResourceClaim", supported, "name request", ""},
 	{"EnvFromSource", supported, "configMapRef prefix secretRef", ""},
 	{"ConfigMapEnvSource SecretEnvSource", supported, "name optional", ""},
