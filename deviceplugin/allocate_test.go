@@ -269,7 +269,7 @@ func TestWholeAnswerAtEveryStart(t *testing.T) {
 				Annotations: map[string]string{"own": "pod"},
 			}
 			must(t, n.configure(pod, "app", &options))
-			delete(options.Annotations, "nodekit.io/devices")
+			delete(options.Annotations, "nodekit.devices")
 			equal(t, options.Env, []nodekit.EnvVar{{Name: "OWN", Value: "pod"}, {Name: "NEW", Value: "plugin"}})
 			equal(t, options.Mounts, []nodekit.Mount{{ContainerPath: "/own", HostPath: "/pod"}, {ContainerPath: "/lib", HostPath: "/opt", ReadOnly: true}})
 			equal(t, options.Devices, []nodekit.Device{

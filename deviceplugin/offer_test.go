@@ -183,3 +183,15 @@ func TestStatusHealth(t *testing.T) {
 		equal(t, health(), ailing)
 	})
 }
+
+func TestWithFailedDevices(t *testing.T) {
+	t.Parallel()
+	inBubble(t, func(t *testing.T, n *node) {
+		p := n.plug(newPlugin("a b c d"))
+		n.run(newPod("p", "init=2", "app=2"))
+		n.relist(p, "!a b !c d")
+		seen := n.WithFailedDevices(&n.shown)
+		equal(t, seen.Status.Allocatable.Name(gpu, resource.DecimalSI).Value(), 3)
+		equal(t, n.offered(gpu), "2/4")
+	})
+}
