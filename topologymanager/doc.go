@@ -30,6 +30,7 @@
 //
 // The choice is the kubelet's, but it is found without trying every combination. So a
 // machine may have up to 64 NUMA nodes, and the option max-allowable-numa-nodes is a limit
-// only if it is set. On more than 8 nodes, a rare search that has not ended after some tens
-// of milliseconds settles for the best set so far, which may be none.
+// only if it is set. On more than 8 nodes, the search for the closest set ends after a few
+// milliseconds with the best so far. The search for any set at all ends after some tens of
+// milliseconds, which is rare, and may then have found none.
 package topologymanager

@@ -11,7 +11,7 @@ import (
 // That is the overlap of one serving set for each hint. Its size is the nearest from below
 // to the largest of the hints' narrowest sets, or else the nearest from above. A hint that
 // nothing serves has no say, and if no sets overlap, the choice is all nodes.
-func (c *Chooser) Compromise(given []nodekit.NUMAHint) nodes {
+func (c *Chooser) Compromise(given []nodekit.NUMAHint) nodekit.NUMANodes {
 	m := compromise{search: c.newSearch()}
 	for _, h := range c.compileAll(given) {
 		if narrowest := c.bySizeAlone().narrowest(h); narrowest != 0 {

@@ -2,5 +2,5 @@
 //
 // The kubelet lists every set of nodes for each resource, and tries every combination of
 // those. This package finds the same set by searches that prune. On more than 8 nodes a
-// search that has not ended after some tens of milliseconds settles for the best set so far.
+// search that takes too many steps settles for the best set so far.
 package numa

@@ -97,7 +97,7 @@ func (c *Chooser) IdealSize(given nodekit.NUMAHint) int { return c.compile(&give
 
 // Preferred returns the best set of at most maxSize nodes that serves every hint and that
 // each prefers, or 0. There must be a hint.
-func (c *Chooser) Preferred(given []nodekit.NUMAHint, maxSize int) nodes {
+func (c *Chooser) Preferred(given []nodekit.NUMAHint, maxSize int) nodekit.NUMANodes {
 	hints := c.compileAll(given)
 	suitsAll := func(set nodes) bool {
 		return !slices.ContainsFunc(hints, func(h *hint) bool { return !h.prefers(set) || !h.isServedBy(set) })
@@ -116,10 +116,11 @@ func (c *Chooser) Preferred(given []nodekit.NUMAHint, maxSize int) nodes {
 	}
 
 	s := c.newSearch()
-	s.promising = func(chosen, undecided nodes, count int) bool {
+	s.needs = needs
+	s.promising = func(chosen, _ nodes, count int) bool {
 		size := chosen.Count() + count
 		spreadTooFar := func(h *hint) bool { return size != h.idealSize && h.socketsOf(chosen) > h.idealSockets }
-		if slices.ContainsFunc(hints, spreadTooFar) || !mayMeet(needs, chosen, undecided, count) {
+		if slices.ContainsFunc(hints, spreadTooFar) {
 			return false
 		}
 		return count > 0 || suitsAll(chosen)

@@ -8,115 +8,110 @@ import (
 const (
 	// exactNodes is the kubelet's usual limit. Up to it, no search is cut short.
 	exactNodes = 8
-	maxSteps   = 30_000
+	// Beyond it, a search may take maxSteps to find a set, and then maxRefiningSteps to
+	// find a closer one. To miss the first costs a refusal, and the second only some speed.
+	maxSteps         = 30_000
+	maxRefiningSteps = 1_000
 )
 
 // A Chooser picks among the NUMA nodes of one machine.
 type Chooser struct {
 	Nodes nodes
-	// Distances, by the nodes' numbers, break ties of size in favour of close nodes. Without
+	// Distances break ties of size in favour of close nodes. Without
 	// them, and between sets that are as close, the one with the lowest mask wins.
-	Distances [][]int
+	Distances *Distances
 }
 
 // A search goes through the sets of one size in the order of their masks, by deciding about the
 // highest node first and trying to do without it.
 type search struct {
 	*Chooser
-	// promising reports whether adding count of the undecided nodes may give an acceptable
-	// set. It must be exact if count is 0.
+	// needs must be met by the set.
+	needs []*need
+	// promising, if not nil, reports whether adding count of the undecided nodes may give
+	// a set that is acceptable in other ways. It must be exact if count is 0.
 	promising func(chosen, undecided nodes, count int) bool
-	steps     int
+	// steps are those that are left, and refiningSteps those taken since a set was found.
+	steps, refiningSteps int
 
 	best         nodes
 	bestDistance int
-	// nearest are the least distances, of a node to itself and to another.
-	nearestSelf, nearestOther int
 }
 
 func (c *Chooser) newSearch() *search {
-	s := &search{Chooser: c, steps: math.MaxInt, nearestSelf: math.MaxInt32, nearestOther: math.MaxInt32}
 	if c.Nodes.Count() > exactNodes {
-		s.steps = maxSteps
+		return &search{Chooser: c, steps: maxSteps}
 	}
-	if c.Distances == nil {
-		return s
-	}
-	for a := range c.Nodes.All() {
-		s.nearestSelf = min(s.nearestSelf, c.Distances[a][a])
-		for b := range (c.Nodes &^ (1 << a)).All() {
-			s.nearestOther = min(s.nearestOther, c.Distances[a][b])
-		}
-	}
-	return s
+	return &search{Chooser: c, steps: math.MaxInt}
 }
 
 // spend reports false once the search has gone on for too long.
 func (s *search) spend() bool {
+	if s.best != 0 && s.Nodes.Count() > exactNodes {
+		s.refiningSteps++
+		return s.refiningSteps <= maxRefiningSteps
+	}
 	s.steps--
 	return s.steps >= 0
 }
 
 // find returns the best set of a size among the candidates, or 0.
 func (s *search) find(candidates nodes, size int) nodes {
-	s.best = 0
+	s.best, s.refiningSteps = 0, 0
 	s.visit(0, candidates, size, 0)
 	return s.best
 }
 
 // visit is given the sum of the distances among the chosen nodes.
 func (s *search) visit(chosen, undecided nodes, count, distance int) {
-	if undecided.Count() < count || s.cannotImprove(chosen, count, distance) {
+	if s.best != 0 && s.Distances == nil {
 		return
 	}
-	if !s.spend() || !s.promising(chosen, undecided, count) {
+	if undecided.Count() < count || !s.spend() {
 		return
 	}
 	if count == 0 {
-		s.best, s.bestDistance = chosen, distance
+		s.offer(chosen, distance)
+		return
+	}
+	undecided = richEnough(s.needs, chosen, undecided, count)
+	if s.best != 0 && undecided.Count() >= count {
+		undecided = s.Distances.closeEnough(chosen, undecided, count, s.bestDistance-distance)
+	}
+	if undecided.Count() < count || !s.isPromising(chosen, undecided, count) {
 		return
 	}
 	next := highest(undecided)
 	s.visit(chosen, undecided&^next, count, distance)
-	s.visit(chosen|next, undecided&^next, count-1, distance+s.addedDistance(chosen, lowest(next)))
+	s.visit(chosen|next, undecided&^next, count-1, distance+s.Distances.added(chosen, lowest(next)))
 }
 
-func (s *search) cannotImprove(chosen nodes, count, distance int) bool {
-	if s.best == 0 || s.Distances == nil {
-		return s.best != 0
-	}
-	newPairs := count * (2*chosen.Count() + count - 1)
-	return distance+count*s.nearestSelf+newPairs*s.nearestOther >= s.bestDistance
+func (s *search) isPromising(chosen, undecided nodes, count int) bool {
+	return s.promising == nil || s.promising(chosen, undecided, count)
 }
 
-// addedDistance is what one more node adds to the sum over all pairs, each node with itself included.
-func (c *Chooser) addedDistance(set nodes, id int) int {
-	if c.Distances == nil {
-		return 0
+// offer keeps a complete set if it is acceptable and the best so far.
+func (s *search) offer(set nodes, distance int) {
+	if s.best != 0 && distance >= s.bestDistance {
+		return
 	}
-	sum := c.Distances[id][id]
-	for other := range set.All() {
-		sum += c.Distances[id][other] + c.Distances[other][id]
+	if !allMet(s.needs, set) || !s.isPromising(set, 0, 0) {
+		return
 	}
-	return sum
+	s.best, s.bestDistance = set, distance
 }
 
 // isBetter compares two sets of one size.
 func (c *Chooser) isBetter(a, b nodes) bool {
-	distance := func(set nodes) (sum int) {
-		for id := range set.All() {
-			sum += c.addedDistance(set&(1<<id-1), id)
-		}
-		return sum
-	}
-	if distanceA, distanceB := distance(a), distance(b); distanceA != distanceB {
+	if distanceA, distanceB := c.Distances.within(a), c.Distances.within(b); distanceA != distanceB {
 		return distanceA < distanceB
 	}
 	return a < b
 }
 
-// mayMeet reports whether adding count of the undecided nodes may meet all the needs.
-func mayMeet(needs []*need, chosen, undecided nodes, count int) bool {
+// richEnough leaves out undecided nodes that can't be among count which, with the chosen,
+// meet all the needs. There must be at least count of them, and count is above 0.
+func richEnough(needs []*need, chosen, undecided nodes, count int) nodes {
 	// shares has, for each node, the sum of the parts of the open needs that it could meet.
 	var shares [maxNodes]float64
 	open := 0
@@ -126,26 +121,39 @@ func mayMeet(needs []*need, chosen, undecided nodes, count int) bool {
 			continue
 		}
 		if n.mostFrom(undecided, count) < lacking {
-			return false
+			return 0
 		}
 		open++
-		for _, id := range n.richest {
-			if has(undecided, id) {
-				shares[id] += float64(min(n.most[id], lacking)) / float64(lacking)
+		least := lacking - n.mostFrom(undecided, count-1)
+		for id := range undecided.All() {
+			if n.most[id] < least {
+				undecided &^= 1 << id
 			}
+			shares[id] += float64(min(n.most[id], lacking)) / float64(lacking)
 		}
 	}
-	if open < 2 {
-		return true
+	if open < 2 || undecided.Count() < count {
+		return undecided
 	}
+
 	// Each need could be met, but perhaps only by nodes of its own.
-	slices.Sort(shares[:])
-	sum := 0.0
-	for _, share := range shares[maxNodes-count:] {
-		sum += share
+	sorted := make([]float64, 0, maxNodes)
+	for id := range undecided.All() {
+		sorted = append(sorted, shares[id])
 	}
+	slices.Sort(sorted)
+	largest := sorted[len(sorted)-count:]
 	const roundingError = 1e-9
-	return sum+roundingError >= float64(open)
+	least := float64(open) - roundingError
+	for _, share := range largest[1:] {
+		least -= share
+	}
+	for id := range undecided.All() {
+		if min(shares[id], largest[0]) < least {
+			undecided &^= 1 << id
+		}
+	}
+	return undecided
 }
 
 // smallest returns the smallest set of the candidates that meets the needs, or 0.
@@ -154,7 +162,7 @@ func (c *Chooser) smallest(needs []*need, candidates nodes) nodes {
 		return 0
 	}
 	s := c.newSearch()
-	s.promising = func(chosen, undecided nodes, count int) bool { return mayMeet(needs, chosen, undecided, count) }
+	s.needs = needs
 	for size := 1; size <= candidates.Count() && s.steps > 0; size++ {
 		if found := s.find(candidates, size); found != 0 {
 			return found

@@ -15,7 +15,7 @@ import (
 const nodeDir = "devices/system/node"
 
 // ReadNodes returns the NUMA nodes in a Linux sysfs. A kernel without NUMA has node 0.
-func ReadNodes(sysfs fs.FS) (found nodes, err error) {
+func ReadNodes(sysfs fs.FS) (found nodekit.NUMANodes, err error) {
 	entries, err := fs.ReadDir(sysfs, nodeDir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return 0, err
@@ -37,9 +37,9 @@ func ReadNodes(sysfs fs.FS) (found nodes, err error) {
 func Dir(id int) string { return path.Join(nodeDir, "node"+strconv.Itoa(id)) }
 
 // ReadDistances returns [Chooser.Distances].
-func ReadDistances(sysfs fs.FS, all nodes) ([][]int, error) {
+func ReadDistances(sysfs fs.FS, all nodes) (*Distances, error) {
 	ids := slices.Collect(all.All())
-	distances := make([][]int, maxNodes)
+	var distances [maxNodes][maxNodes]int
 	for _, id := range ids {
 		file := path.Join(Dir(id), "distance")
 		data, err := fs.ReadFile(sysfs, file)
@@ -51,7 +51,6 @@ func ReadDistances(sysfs fs.FS, all nodes) ([][]int, error) {
 		if len(fields) != len(ids) {
 			return nil, fmt.Errorf("%s has %d distances for %d nodes", file, len(fields), len(ids))
 		}
-		distances[id] = make([]int, maxNodes)
 		for i, field := range fields {
 			distance, err := strconv.ParseUint(field, 10, 16)
 			if err != nil {
@@ -60,5 +59,5 @@ func ReadDistances(sysfs fs.FS, all nodes) ([][]int, error) {
 			distances[id][ids[i]] = int(distance)
 		}
 	}
-	return distances, nil
+	return newDistances(all, &distances), nil
 }
