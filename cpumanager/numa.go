@@ -134,6 +134,23 @@ func (p *placement) pickNear(nodes nodekit.NUMANodes, c podspec.Container, free 
 	}
 }
 
+// worthBorrowing leaves out the borrowable CPUs that are off an init container's nodes, if
+// free ones on those nodes can make up for them.
+func (p *placement) worthBorrowing(nodes nodekit.NUMANodes, borrowable cpuset.CPUSet, demand int) cpuset.CPUSet {
+	if nodes == 0 || borrowable.IsEmpty() {
+		return borrowable
+	}
+	near, held := p.usableNear(nodes, borrowable), p.assigned.all()
+	lacking := demand - near.Size()
+	if p.usableNear(nodes, minus(p.pools.Assignable, held)).Size() < lacking {
+		return borrowable
+	}
+	if minus(p.pools.Shared, held).Size() <= lacking {
+		return borrowable // The last shared CPU can't be taken.
+	}
+	return near
+}
+
 func (p *placement) usableNear(nodes nodekit.NUMANodes, free cpuset.CPUSet) cpuset.CPUSet {
 	t, s := p.topology, strategyOf(p.policy)
 	isOnNodes := func(cpu CPU) bool { return nodes&nodekit.NUMANode(cpu.NUMANode) != 0 }

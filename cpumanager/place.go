@@ -45,7 +45,8 @@ type placement struct {
 //
 // Sidecars and app containers choose first, since they run longest. Init containers
 // borrow from those that start after them, and add only what they lack. So a pod
-// never holds more than it needs at one time, which is what the scheduler charges.
+// holds no more than it needs at one time, which is what the scheduler charges, except
+// to keep an init container on its NUMA nodes.
 func (p *placement) place(current assignment) {
 	p.assigned = assignment{}
 	var homeless []podspec.Container
@@ -94,14 +95,15 @@ func (p *placement) demand(c podspec.Container) int {
 
 // serve gives a container its CPUs, first of all from those that it may borrow.
 func (p *placement) serve(c podspec.Container, borrowable cpuset.CPUSet) {
-	demand, held := p.demand(c), p.assigned.all()
-	free, count, borrowed := minus(p.pools.Assignable, held), demand-borrowable.Size(), borrowable
-	if count <= 0 {
-		free, count, borrowed = borrowable, demand, cpuset.New()
-	}
 	var nodes nodekit.NUMANodes
 	if p.affinity != nil {
 		nodes = p.affinity(p.pod.UID, c.Name).Nodes
+	}
+	demand, held := p.demand(c), p.assigned.all()
+	borrowable = p.worthBorrowing(nodes, borrowable, demand)
+	free, count, borrowed := minus(p.pools.Assignable, held), demand-borrowable.Size(), borrowable
+	if count <= 0 {
+		free, count, borrowed = borrowable, demand, cpuset.New()
 	}
 	cpus, err := p.pickNear(nodes, c, free, count)
 	if err == nil && p.pools.Shared.IsSubsetOf(union(held, cpus)) {
