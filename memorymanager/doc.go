@@ -25,9 +25,10 @@
 //
 // The state file has the format of kubelet 1.34, so either agent can take over from the
 // other. It never needs editing. What is free is worked out from the containers' entries
-// and the machine as it is now, so a node's memory may differ after a reboot. Running
-// containers keep their nodes, unless one has gone. If the file is damaged or from another
-// policy, they are placed afresh and moved, or left as they are if they no longer fit.
+// and the machine as it is now, so a node's memory may differ after a reboot. Pods keep
+// their nodes as far as those still exist and have room. The others are placed afresh and
+// moved, or left as they are if they fit nowhere. So are all pods if the file is damaged
+// or from another policy.
 //
 // Without package pod/lifecycle, call RestorePod, ListLeftovers and ReleasePod after a
 // restart, as the guide of package cpumanager shows.

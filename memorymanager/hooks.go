@@ -49,9 +49,7 @@ func (m *Manager) NUMAHints(ctx context.Context, args nodekit.NUMAArgs) (hints [
 		}
 		p := m.forecast(args.ProposeArgs).placementOf(args.Pod)
 		if held := m.ledger.nodesOf(args.Pod.UID, name); held != 0 {
-			hint := p.hint(p.usage(), request, 0)
-			hint.Excluded, hint.Groups = m.ledger.machine.nodes, []nodekit.NUMANodes{held}
-			hints = []nodekit.NUMAHint{hint}
+			hints = []nodekit.NUMAHint{p.hintToStay(request, held)}
 			return nil
 		}
 		refusal := p.serveAll(func(c podspec.Container) (nodekit.NUMAAffinity, bool) {
@@ -168,6 +166,9 @@ func asSet(nodes nodekit.NUMANodes) cpuset.CPUSet { return cpuset.New(slices.Col
 // BeforeContainerStart frees what is left of the memory of the init containers before this one.
 func (m *Manager) BeforeContainerStart(ctx context.Context, args nodekit.StartArgs) error {
 	return m.ifPinned(ctx, args.Pod, func() error {
+		if c, ok := podspec.Find(args.Pod, args.Container.Name); !ok || c.Kind == podspec.Ephemeral {
+			return nil // It may start while an init container runs.
+		}
 		current := m.ledger.pods[args.Pod.UID]
 		kept := maps.Clone(current)
 		for c := range podspec.All(args.Pod) {

@@ -38,14 +38,32 @@ func (l ledger) with(uid types.UID, g grants) ledger {
 
 // nodesOf returns where a container's memory is. One that has no grant, as an init container
 // that runs again, goes with the rest of its pod.
-func (l ledger) nodesOf(uid types.UID, container string) (nodes nodekit.NUMANodes) {
+func (l ledger) nodesOf(uid types.UID, container string) nodekit.NUMANodes {
 	if g, ok := l.pods[uid][container]; ok {
 		return g.nodes
 	}
+	return l.nodesOfPod(uid)
+}
+
+func (l ledger) nodesOfPod(uid types.UID) (nodes nodekit.NUMANodes) {
 	for _, g := range l.pods[uid] {
 		nodes |= g.nodes
 	}
 	return nodes
+}
+
+// misfit returns a pod that has been promised more than the machine has, or a node that it lacks.
+func (l ledger) misfit() (types.UID, bool) {
+	short := l.usage().short
+	for _, uid := range slices.Sorted(maps.Keys(l.pods)) {
+		for _, g := range l.pods[uid] {
+			isShort := func(kind v1.ResourceName) bool { return g.nodes&short[kind] != 0 }
+			if g.nodes&^l.machine.nodes != 0 || slices.ContainsFunc(g.bytes.kinds(), isShort) {
+				return uid, true
+			}
+		}
+	}
+	return "", false
 }
 
 // usage is what the grants leave of the machine.
@@ -55,11 +73,13 @@ type usage struct {
 	groups map[int]nodekit.NUMANodes
 	// blocks counts the kinds of memory granted on each node.
 	blocks map[int]int
+	// short has, for each kind of memory, the nodes of the grants that find too little of it.
+	short map[v1.ResourceName]nodekit.NUMANodes
 }
 
 // usage is derived afresh each time, so it can't drift from the grants.
 func (l ledger) usage() usage {
-	u := usage{free: map[int]amounts{}, groups: map[int]nodekit.NUMANodes{}, blocks: map[int]int{}}
+	u := usage{free: map[int]amounts{}, groups: map[int]nodekit.NUMANodes{}, blocks: map[int]int{}, short: map[v1.ResourceName]nodekit.NUMANodes{}}
 	for node, total := range l.machine.total {
 		u.free[node] = amounts{}
 		for kind := range total {
@@ -90,6 +110,9 @@ func (u usage) take(g grant) {
 				u.free[node][kind] -= part
 				bytes -= part
 			}
+		}
+		if bytes > 0 {
+			u.short[kind] |= g.nodes
 		}
 	}
 }

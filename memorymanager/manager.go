@@ -164,9 +164,10 @@ func (m *Manager) load(log logr.Logger) error {
 		m.misplaced = sets.KeySet(pods) // The policy has changed to None.
 		return nil
 	}
-	for uid, pod := range pods {
-		maps.DeleteFunc(pod, func(_ string, g grant) bool { return g.nodes&^m.ledger.machine.nodes != 0 })
-		m.ledger = m.ledger.with(uid, pod)
+	maps.Copy(m.ledger.pods, pods)
+	for uid, found := m.ledger.misfit(); found; uid, found = m.ledger.misfit() {
+		log.Info("The machine has changed, so a pod's memory will be placed afresh", "podUID", uid)
+		m.ledger = m.ledger.with(uid, nil)
 	}
 	m.unclaimed = sets.KeySet(m.ledger.pods)
 	return nil

@@ -107,6 +107,18 @@ func (p *placement) hint(u usage, request amounts, including nodekit.NUMANodes) 
 	return hint
 }
 
+// hintToStay describes the one set of nodes that holds a request already. As by the kubelet
+// it is preferred however wide it is, so each of its nodes is given as having an equal part.
+func (p *placement) hintToStay(request amounts, held nodekit.NUMANodes) nodekit.NUMAHint {
+	count := int64(held.Count())
+	part := max(request[v1.ResourceMemory]/count, 1)
+	need := nodekit.NUMANeed{Amount: part * count}
+	for node := range held.All() {
+		need.Supply = append(need.Supply, nodekit.NUMASupply{Nodes: nodekit.NUMANode(node), Free: part, Total: part})
+	}
+	return nodekit.NUMAHint{Resource: v1.ResourceMemory, Needs: []nodekit.NUMANeed{need}, Excluded: p.others.machine.nodes, Groups: []nodekit.NUMANodes{held}}
+}
+
 // hintsFor returns a hint for each kind of memory in a request, all for the same sets. Like
 // the kubelet it has none if the request fits nowhere, and leaves the refusal to serve.
 func (p *placement) hintsFor(request amounts) (hints []nodekit.NUMAHint) {
