@@ -35,7 +35,7 @@ func Example() {
 	check(err)
 	server := grpc.NewServer()
 	api.RegisterDevicePluginServer(server, newPlugin("gpu-0 gpu-1"))
-	go server.Serve(listener)
+	go func() { _ = server.Serve(listener) }()
 	defer server.Stop()
 
 	woken := make(chan types.UID, 10)

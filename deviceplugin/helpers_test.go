@@ -161,7 +161,7 @@ func (p *plugin) list(devices string) {
 func (p *plugin) serve(t *testing.T, listener net.Listener) {
 	p.server = grpc.NewServer(grpc.WaitForHandlers(true))
 	api.RegisterDevicePluginServer(p.server, p)
-	go p.server.Serve(listener)
+	go func() { _ = p.server.Serve(listener) }()
 	t.Cleanup(p.server.Stop)
 }
 
