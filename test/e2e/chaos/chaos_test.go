@@ -38,7 +38,10 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	if flag.Parse(); *guest || testbed.InGuest() {
+	if !testbed.InGuest() { // The guest gets its arguments later.
+		flag.Parse()
+	}
+	if *guest || testbed.InGuest() {
 		testbed.MainInGuest(m)
 	}
 	testbed.Main(m)
