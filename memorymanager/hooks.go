@@ -134,8 +134,11 @@ func (m *Manager) AdmitPod(ctx context.Context, args nodekit.AdmitArgs) error {
 func (m *Manager) RestorePod(ctx context.Context, args nodekit.RestoreArgs) {
 	pod := args.Pod
 	// Run reports a state file that can't be read.
-	_ = m.ifPinned(ctx, pod, func() error {
+	_ = m.change(ctx, func() error {
 		m.unclaimed.Delete(pod.UID)
+		if !m.static || !isPinned(pod) {
+			return nil
+		}
 		placed, refusal := m.place(m.ledger, pod)
 		if refusal != nil {
 			logr.FromContextOrDiscard(ctx).Error(refusal, "A running pod's memory can't be pinned")
