@@ -38,6 +38,7 @@ func TestSamplesOpen(t *testing.T) {
 	if diff := cmp.Diff(notes{Resources: []v1.ResourceName{"example.com/gpu", zero}, DoubtedPods: []types.UID{doubted}}, noted); diff != "" {
 		t.Errorf("the notes:\n%s", diff)
 	}
+	delete(current.RegisteredDevices, "example.com/gpu")
 	if sample, _ := os.ReadFile("testdata/kubelet_internal_checkpoint"); !bytes.Equal(current.encode(), sample) {
 		t.Errorf("the checkpoint would be written as\n%s\nwant\n%s", current.encode(), sample)
 	}

@@ -57,14 +57,14 @@ func TestSubPathWhileALinkIsSwappedInAndOut(t *testing.T) {
 		}
 	})
 	for mounted, refused := 0, 0; mounted < 100 || refused < 100; {
-		mounts, err := r.configure(pod)
+		given, err := r.configure(pod)
 		if err != nil {
 			refused++
 			continue
 		}
 		mounted++
-		got := read(mounts[0].HostPath, "mark")
-		check.Must(t, unmount(mounts[0].HostPath))
+		got := read(given[0].HostPath, "mark")
+		check.Must(t, mounts.UnmountAll(given[0].HostPath))
 		if got != "inside" {
 			t.Fatalf("the mount shows %q", got)
 		}
@@ -95,7 +95,7 @@ func TestBrokenSubPathIsReplaced(t *testing.T) {
 	write(t, filepath.Join(target, "file"), "kept")
 
 	// This is what remains when the volume was on FUSE, and its daemon was restarted.
-	check.Must(t, unmount(target))
+	check.Must(t, mounts.UnmountAll(target))
 	daemon, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	check.Must(t, err)
 	err = mounts.Mount("dead", target, "fuse", 0, "rootmode=40000,user_id=0,group_id=0,fd="+strconv.Itoa(daemon))
@@ -109,7 +109,7 @@ func TestBrokenSubPathIsReplaced(t *testing.T) {
 func TestMemoryIsMountedAgainAfterAReboot(t *testing.T) {
 	r, pod := newMountingRig(t, Options{}), podWith(secretVolume)
 	dir := r.start(pod)[0].HostPath
-	check.Must(t, unmount(dir))
+	check.Must(t, mounts.UnmountAll(dir))
 	check.Equal(t, "what reached the disk", names(t, dir), nil)
 
 	r = newMountingRig(t, Options{RootDir: r.opts.RootDir})
@@ -206,7 +206,7 @@ func TestCleanUpWaitsForForeignMounts(t *testing.T) {
 			if c.keepsRecords {
 				check.Equal(t, "the kubelet's record", read(record), "{}")
 			}
-			check.Must(t, unmount(target))
+			check.Must(t, mounts.UnmountAll(target))
 			check.Must(t, r.cleanUp())
 			check.Equal(t, "pods", names(t, r.path("..")), nil)
 			check.Equal(t, "the data", read(data), "kept")
