@@ -44,7 +44,7 @@ type Hook interface {
 type Restorer interface {
 	// RestorePod takes the place of AdmitPod, and is serialised with it. The pods
 	// that a source already has running are restored before any of its new pods
-	// is admitted. A hook can't refuse such a pod.
+	// is admitted. A hook can't refuse such a pod. The [Resizer] is called first.
 	RestorePod(ctx context.Context, args RestoreArgs)
 }
 

@@ -28,7 +28,6 @@ const (
 	TopologyManagerHook = "topologymanager"
 	DevicePluginHook    = "deviceplugin"
 	MemoryManagerHook   = "memorymanager"
-	AllocationHook      = core.AllocationHook
 	RuntimeHook         = "criruntime"
 	ObjectsHook         = core.ObjectsHook
 	ImageHook           = "image"
@@ -37,6 +36,7 @@ const (
 	CgroupHook          = "cgroup"
 	ClaimsHook          = "claims"
 	CPUManagerHook      = "cpumanager"
+	AllocationHook      = core.AllocationHook
 	MemoryQoSHook       = "memoryqos"
 	EvictionHook        = "eviction"
 	CompatHook          = core.CompatHook
@@ -92,12 +92,12 @@ func (b *Builder) assemble(ctx context.Context, cfg *config.Config, api *rest.Co
 	b.PluginHandlers = map[registration.Type]registration.Handler{}
 	for _, add := range []func(context.Context) error{
 		b.addHost,
-		// Where a pod goes. As with the kubelet, their reasons to refuse it come first.
+		// Where a pod goes.
 		b.addTopologyManager, b.addDevicePlugins, b.addMemoryManager,
 		// What each pod needs.
 		b.addRuntime, b.addObjects, b.addImages, b.addEnv, b.addCSI, b.addVolumes,
 		// The node's resources.
-		b.addCgroups, b.addClaims, b.addCPUManager, b.addMemoryQoS, b.addAllocation, b.addStats, b.addEviction,
+		b.addCgroups, b.addClaims, b.addCPUManager, b.addAllocation, b.addMemoryQoS, b.addStats, b.addEviction,
 		b.addCompat,
 		// What shows the pods.
 		b.addLogRotation, b.addPodResources, b.addContention,

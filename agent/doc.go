@@ -22,7 +22,6 @@
 //	topologymanager   chooses NUMA nodes, from every hook that is a nodekit.NUMAHinter
 //	deviceplugin      device plugins' devices
 //	memorymanager     pinned memory and huge pages
-//	allocation        admission by resources and labels; preemption; resizes
 //	criruntime        refuses security settings that the host can't enforce
 //	objects           follows ConfigMaps, Secrets, Services and RuntimeClasses
 //	image             pulls and removes images
@@ -31,6 +30,7 @@
 //	cgroup            pods' cgroups, and containers' requests and limits
 //	claims            dynamic resource allocation
 //	cpumanager        exclusive CPUs
+//	allocation        admission by resources and labels; preemption; resizes
 //	memoryqos         memory protection and throttling
 //	eviction          refuses and ends pods when the node runs short
 //	compat            refuses what no other hook provides

@@ -136,8 +136,8 @@ func (b *Builder) addMemoryQoS(ctx context.Context) error {
 	return nil
 }
 
-// addAllocation admits and resizes pods. Its hook goes before those that provide for a
-// pod, so that one which doesn't fit the node is refused for that, as by the kubelet.
+// addAllocation admits and resizes pods. Its hook follows those that give out devices, memory
+// and CPUs, because the kubelet too gives their reasons for a refusal first.
 func (b *Builder) addAllocation(context.Context) error {
 	pinned := b.pinsCPUs || b.Config.MemoryManagerPolicy == string(memorymanager.Static)
 	options := allocation.Options{Cgroups: b.Cgroups, PinGuaranteed: pinned, RootDir: b.Config.RootDir, Recorder: b.Recorder}
@@ -149,6 +149,6 @@ func (b *Builder) addAllocation(context.Context) error {
 	if err != nil {
 		return err
 	}
-	b.AddHookBefore(RuntimeHook, manager)
+	b.AddHook(manager)
 	return nil
 }

@@ -1,8 +1,8 @@
 // Package allocation decides what a node gives its pods: whether a new pod fits,
 // which pods make way for a critical one, and how a running pod is resized.
 //
-// A [Manager] is a hook for package pod/lifecycle. Put it first, so that the others
-// see only pods that fit, with the resources that they were granted.
+// A [Manager] is a hook for package pod/lifecycle. Wherever it stands, the others are
+// given each pod with the resources that it was granted.
 //
 // # Admission
 //

@@ -51,9 +51,19 @@ func sortHooks(all []nodekit.Hook, observer nodekit.Observer) (hooks, error) {
 	if err := errors.Join(h.resizers.checkSingle(), h.preemptors.checkSingle()); err != nil {
 		return hooks{}, err
 	}
+	// The others are to be given the pod as it is allocated, which the Resizer must know first.
+	if i := slices.IndexFunc(h.restorers.hooks, isResizer); i > 0 {
+		resizer := h.restorers.hooks[i]
+		h.restorers.hooks = slices.Insert(slices.Delete(h.restorers.hooks, i, i+1), 0, resizer)
+	}
 	slices.Reverse(h.releasers.hooks)
 	slices.Reverse(h.cleaners.hooks)
 	return h, nil
+}
+
+func isResizer(l link[nodekit.Restorer]) bool {
+	_, ok := l.hook.(nodekit.Resizer)
+	return ok
 }
 
 func addHook(chains []anyChain, hook nodekit.Hook, observer nodekit.Observer) error {
