@@ -114,9 +114,10 @@ func (m *Manager) tearDownLocal(path string) error {
 	return os.Remove(shared)
 }
 
-// heldLocalDevice is where a raw local volume is kept open for a pod.
+// heldLocalDevice is where a raw local volume is kept open for a pod. Unlike in
+// localFileSystem, the kubelet escapes the plugin's name here.
 func (m *Manager) heldLocalDevice(dir podDir, name string) string {
-	return filepath.Join(m.opts.RootDir, "plugins", localPlugin, "volumeDevices", name, filepath.Base(string(dir)))
+	return filepath.Join(m.opts.RootDir, "plugins", escape(localPlugin), "volumeDevices", name, filepath.Base(string(dir)))
 }
 
 // linkLocalDevice makes the link first, because that is what cleanup looks for.

@@ -173,11 +173,14 @@ func TestCleanUpWaitsForForeignMounts(t *testing.T) {
 		link, to string
 		// keepsRecords says that a kubelet could still release the volume.
 		keepsRecords bool
+		// isOwn is a kind that the manager makes itself, and so removes.
+		isOwn bool
 	}{
 		"CSI":                   {target: "volumes/kubernetes.io~csi/pv/mount", keepsRecords: true},
-		"NFS":                   {target: "volumes/kubernetes.io~nfs/pv", keepsRecords: true},
+		"iSCSI":                 {target: "volumes/kubernetes.io~iscsi/pv", keepsRecords: true},
+		"NFS":                   {target: "volumes/kubernetes.io~nfs/pv", isOwn: true},
 		"CSI block device":      {target: "../../plugins/csi/publish/1", isFile: true, link: "kubernetes.io~csi/pv", to: "../../plugins/csi/publish/1", keepsRecords: true},
-		"local block device":    {target: "../../plugins/kubernetes.io~local-volume/volumeDevices/pv/1", isFile: true, link: "kubernetes.io~local-volume/pv", to: "../../device", keepsRecords: true},
+		"local block device":    {target: "../../plugins/kubernetes.io~local-volume/volumeDevices/pv/1", isFile: true, link: "kubernetes.io~local-volume/pv", to: "../../device", isOwn: true},
 		"within an emptyDir":    {target: "volumes/kubernetes.io~empty-dir/v0/a/b"},
 		"a file in an emptyDir": {target: "volumes/kubernetes.io~empty-dir/v0/file", isFile: true},
 		"anywhere else":         {target: "containers/main"},
@@ -199,15 +202,18 @@ func TestCleanUpWaitsForForeignMounts(t *testing.T) {
 			}
 			check.Must(t, mounts.Mount(source, target, "", unix.MS_BIND, ""))
 
-			for range 2 {
-				wantError(t, r.cleanUp(), strconv.Quote(target)+" is still mounted")
+			if !c.isOwn {
+				for range 2 {
+					wantError(t, r.cleanUp(), strconv.Quote(target)+" is still mounted")
+				}
+				check.Equal(t, "mounts, of which the secret's must be gone", mountCount(t, r.opts.RootDir), 1)
+				if c.keepsRecords {
+					check.Equal(t, "the kubelet's record", read(record), "{}")
+				}
+				check.Must(t, mounts.UnmountAll(target))
 			}
-			check.Equal(t, "mounts, of which the secret's must be gone", mountCount(t, r.opts.RootDir), 1)
-			if c.keepsRecords {
-				check.Equal(t, "the kubelet's record", read(record), "{}")
-			}
-			check.Must(t, mounts.UnmountAll(target))
 			check.Must(t, r.cleanUp())
+			check.Equal(t, "mounts", mountCount(t, r.opts.RootDir), 0)
 			check.Equal(t, "pods", names(t, r.path("..")), nil)
 			check.Equal(t, "the data", read(data), "kept")
 		})

@@ -113,6 +113,7 @@ func TestChaos(t *testing.T) {
 			deck = deck[count:]
 			settling = append(settling, w.settle())
 			w.checkHistories()
+			w.checkDevices()
 		}
 	}
 	// Dealing from a deck brings every fault up even in a short run. The agent outlives

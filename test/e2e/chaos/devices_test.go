@@ -13,6 +13,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/nodekit/nodekit/test/testbed"
 	"github.com/nodekit/nodekit/test/zeroplugin"
 )
 
@@ -39,18 +40,31 @@ func (w *world) startDevicePlugin() {
 	})
 }
 
-// useDevice gives a pod a device, which it locks. A container that starts without one, or
-// with another's, leaves a mark that no test expects.
+// useDevice gives a pod a device. Each run notes which it has, and signs that as its owner.
 func useDevice(pod *v1.Pod) {
 	main := &pod.Spec.Containers[0]
 	*main = zeroplugin.Ask(*main, 1)
-	main.Command[2] = `exec 9>/journal/lock-$ZERO_DEVICES; test -c /dev/$ZERO_DEVICES && flock -n 9 || echo >>/journal/wrong.device; ` + main.Command[2]
+	main.Command[2] = fmt.Sprintf("test -c /dev/$ZERO_DEVICES && echo -n $ZERO_DEVICES >/journal/%[1]s.device; echo -n %[1]s >/journal/$ZERO_DEVICES.owner; %[2]s",
+		pod.Name, main.Command[2])
 }
 
-func (w *world) leftoverDevices() []string {
-	if w.runs("wrong", "device") > 0 {
-		w.Fatal("a container has started without a device of its own")
+// checkDevices fails the test if a pod that has settled lacks its device, or another has started with it.
+func (w *world) checkDevices() {
+	for _, pod := range w.live {
+		if !strings.HasPrefix(pod.Name, equipped) {
+			continue
+		}
+		testbed.Eventually(w, pod.Name+" to be the owner of its device", func(context.Context) error {
+			device, err := os.ReadFile(filepath.Join(w.journal, pod.Name+".device"))
+			if owner, _ := os.ReadFile(filepath.Join(w.journal, string(device)+".owner")); err == nil && string(owner) != pod.Name {
+				return fmt.Errorf("%s has gone to %q", device, owner)
+			}
+			return err
+		})
 	}
+}
+
+func leftoverDevices() []string {
 	if state, _ := os.ReadFile(zeroplugin.Checkpoint); strings.Contains(string(state), `"main"`) {
 		return []string{filepath.Base(zeroplugin.Checkpoint) + " " + string(state)}
 	}

@@ -162,7 +162,7 @@ func (w *world) leftovers() (left []string) {
 	for _, name := range w.plugin.prepared.Range {
 		left = append(left, fmt.Sprint("the claim of ", name))
 	}
-	return slices.Concat(left, w.leftoverVolumes(), w.leftoverDevices())
+	return slices.Concat(left, w.leftoverVolumes(), leftoverDevices())
 }
 
 func (w *world) size() size {

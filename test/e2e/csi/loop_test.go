@@ -209,14 +209,26 @@ func TestLocalDevices(t *testing.T) {
 	}
 	local("files", v1.PersistentVolumeFilesystem)
 	local("raw", v1.PersistentVolumeBlock)
+	// The agent must also let go of what a kubelet has set up.
+	w.node.StopAgent(t)
+	w.node.StartKubelet(t)
 	first := w.run(withDevice(podWith("first", "files"), "raw"))
 	first.Exec(t, "main", "printf file >/files/file; printf block | dd of=/dev/raw conv=fsync")
-	w.remove(first)
-	testbed.Eventually(t, "the devices to be let go", func(context.Context) error {
-		if left, _ := filepath.Glob(filepath.Join(w.node.RootDir, "plugins/kubernetes.io/local-volume/*/*")); len(left) > 0 {
-			return fmt.Errorf("these are left: %q", left)
-		}
-		return nil
-	})
-	w.run(withDevice(podWith("second", "files"), "raw")).Expect(t, "main", testbed.Outputs{"cat /files/file; head -c 5 /dev/raw": "fileblock"})
+	w.node.StopAgent(t)
+	w.node.StartAgent(t)
+	letGo := func(pod *testbed.Pod) {
+		w.remove(pod)
+		testbed.Eventually(t, "the devices to be let go", func(context.Context) error {
+			files, _ := filepath.Glob(filepath.Join(w.node.RootDir, "plugins/kubernetes.io/local-volume/*/*"))
+			devices, _ := filepath.Glob(filepath.Join(w.node.RootDir, "plugins/kubernetes.io~local-volume/*/*"))
+			if left := append(files, devices...); len(left) > 0 {
+				return fmt.Errorf("these are left: %q", left)
+			}
+			return nil
+		})
+	}
+	letGo(first)
+	second := w.run(withDevice(podWith("second", "files"), "raw"))
+	second.Expect(t, "main", testbed.Outputs{"cat /files/file; head -c 5 /dev/raw": "fileblock"})
+	letGo(second)
 }
