@@ -65,6 +65,7 @@ var routine = map[string]time.Duration{
 	"StreamContainers by filter":   30 * time.Second,
 
 	"update leases":       10 * time.Second,
+	"get csinodes":        3 * time.Minute,
 	"patch nodes/status":  5 * time.Minute,
 	"watch nodes":         5 * time.Minute,
 	"watch pods":          5 * time.Minute,
