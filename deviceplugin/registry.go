@@ -2,6 +2,7 @@ package deviceplugin
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -69,17 +70,30 @@ func (m *Manager) listen() (net.Listener, error) {
 			return nil, err
 		}
 	}
-	// It is made under another name, so that a plugin which sees it can connect at once.
-	draft := filepath.Join(m.opts.Dir, fmt.Sprintf(".%d", os.Getpid()))
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: draft})
-	if err != nil {
-		return nil, err
+	return listenAs(filepath.Join(m.opts.Dir, socketName))
+}
+
+// listenAs makes a socket under another name and renames it, so that a plugin which sees it
+// can connect at once.
+func listenAs(path string) (net.Listener, error) {
+	for {
+		// This name is no longer than kubelet.sock, whose length New has checked.
+		draft := filepath.Join(filepath.Dir(path), "."+rand.Text()[:len(socketName)-1])
+		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: draft})
+		if err != nil {
+			return nil, err
+		}
+		listener.SetUnlinkOnClose(false)
+		err = os.Rename(draft, path)
+		if err == nil {
+			return listener, nil
+		}
+		listener.Close()
+		// Another agent that is starting deletes the directory's sockets, but only once.
+		if !errors.Is(err, fs.ErrNotExist) {
+			return nil, errors.Join(err, os.Remove(draft))
+		}
 	}
-	listener.SetUnlinkOnClose(false)
-	if err := os.Rename(draft, filepath.Join(m.opts.Dir, socketName)); err != nil {
-		return nil, errors.Join(err, listener.Close())
-	}
-	return listener, nil
 }
 
 func (m *Manager) serve(ctx context.Context, listener net.Listener) {

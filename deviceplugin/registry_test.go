@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -83,6 +84,30 @@ func TestRegisterOnSocket(t *testing.T) {
 
 	second.server.Stop()
 	n.awaitOffer("0/3")
+}
+
+// Agents on one host share the default directory. The last to start has the socket.
+func TestManagersThatStartTogetherAllRun(t *testing.T) {
+	t.Parallel()
+	dir := newNode(t).opts.Dir
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	var managers sync.WaitGroup
+	for range 8 {
+		managers.Go(func() {
+			for range 200 {
+				m, err := deviceplugin.New(deviceplugin.Options{Dir: dir})
+				if err == nil {
+					err = m.Run(ended)
+				}
+				if err != nil {
+					t.Error(err)
+					return
+				}
+			}
+		})
+	}
+	managers.Wait()
 }
 
 func TestBadRegistrationsOnSocket(t *testing.T) {
