@@ -79,10 +79,15 @@ func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 
 // settle lets a container's shell set its trap, and the last step's echoes die down. Its
 // length varies, so that the next step meets every phase of an agent's ticks.
-func settle() { settleOver(time.Second) }
+func settle() { time.Sleep(shortestPause + time.Duration(dice.Int64N(int64(time.Second)))) }
 
-func settleOver(tick time.Duration) {
-	time.Sleep(200*time.Millisecond + time.Duration(dice.Int64N(int64(tick))))
+const shortestPause = 200 * time.Millisecond
+
+// settleInTurn is settle for a tick so long that a few random pauses would miss most of its
+// phases. The pauses of turns 0 to turns-1 are spread evenly over it.
+func settleInTurn(turn, turns int, tick time.Duration) {
+	share := tick / time.Duration(turns)
+	time.Sleep(shortestPause + time.Duration(turn)*share + share/2)
 }
 
 // nodeStatusTick is how often a kubelet writes volumesInUse.

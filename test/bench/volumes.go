@@ -50,9 +50,9 @@ func (c client) measureStatefulPods(r results) {
 		pod := idlePod(i)
 		binddriver.Claim(c.run, c.node.Cluster, driverName, pod.Name)
 		binddriver.Mount(pod, pod.Name)
-		settleOver(nodeStatusTick)
+		settleInTurn(i, jobRepeats(), nodeStatusTick)
 		creates = append(creates, timed(func() { c.create(pod); c.await(pod.Name, ready) }))
-		settleOver(nodeStatusTick)
+		settleInTurn(i, jobRepeats(), nodeStatusTick)
 		deletes = append(deletes, timed(func() {
 			c.delete(pod.Name)
 			for event := range attachments.ResultChan() {
