@@ -47,6 +47,7 @@
 //
 // A vol_data.json names the driver and volume of each, and is written before the call. If
 // one is damaged, they are found from the other files, the kernel's mounts or the API server.
+// Until then, no volume that may be the one is unstaged, or given to a pod that can't share it.
 //
 // Secrets and tokens are in no file, and are cut out of drivers' error messages.
 package csi

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit/internal/apicall"
+	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/mounts"
 )
 
@@ -56,15 +57,16 @@ func (m *Manager) identifyPod(ctx context.Context, pod types.UID) (failure error
 }
 
 // identifyRivals does so for other pods that may have a volume which s may not share.
+// It fails while one of them can't be ruled out.
 func (m *Manager) identifyRivals(ctx context.Context, s *source) error {
-	if !s.exclusive && s.label == "" {
+	if s.inline || (!s.exclusive && s.label == "") {
 		return nil
 	}
 	for _, at := range m.unidentifiedLocations() {
 		if at.name != s.name || at.pod == s.pod.UID {
 			continue
 		}
-		if err := m.identify(ctx, at); err != nil && !errors.Is(err, errUnidentifiable) {
+		if err := m.identify(ctx, at); err != nil {
 			return err
 		}
 	}
@@ -82,8 +84,30 @@ func (m *Manager) clearIfUnmounted(at location) bool {
 	if m.removePublicationFiles(at) != nil {
 		return false
 	}
-	m.change(func() { delete(m.unidentified, at) })
+	m.change(func() { m.dropUnidentified(at) })
 	return true
+}
+
+// isSuspected reports whether a volume may be published where a record is damaged. A refusal
+// to show the PersistentVolume does not rule that out. The caller holds the lock.
+func (m *Manager) isSuspected(v *volume) bool {
+	for at := range m.unidentified {
+		if at.pod != "" && at.block == v.isBlock() && (v.name == "" || v.name == at.name) {
+			return true
+		}
+	}
+	return false
+}
+
+// dropUnidentified frees the volumes that were suspected of being at a location. The caller holds the lock.
+func (m *Manager) dropUnidentified(at location) {
+	if !m.unidentified[at] {
+		return
+	}
+	delete(m.unidentified, at)
+	for _, v := range m.volumes {
+		background.Notify(v.wake)
+	}
 }
 
 func (m *Manager) unidentifiedLocations() []location {

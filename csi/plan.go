@@ -45,6 +45,8 @@ type facts struct {
 	driver offer
 	// recovered means that no pod which an earlier agent had can turn up any more.
 	recovered bool
+	// suspected means that a pod whose record is damaged may have the volume.
+	suspected bool
 	now       time.Time
 }
 
@@ -70,7 +72,7 @@ func plan(v *volumeState, f facts) (next action, wakeAt time.Time) {
 func candidates(v *volumeState, f facts) []action {
 	switch {
 	case len(v.publications) > 0:
-	case v.inherited && !f.recovered:
+	case v.inherited && !f.recovered, f.suspected:
 		return nil
 	case v.staged != undone:
 		return []action{{step: unstage}}

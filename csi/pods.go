@@ -101,6 +101,7 @@ func (m *Manager) want(s *source) (*publication, error) {
 func (m *Manager) addPublication(at location, v *volume) *publication {
 	p := &publication{location: at, volume: v, published: undone}
 	v.publications = append(v.publications, p)
+	v.name = at.name
 	if m.pods[at.pod] == nil {
 		m.pods[at.pod] = map[string]*publication{}
 	}

@@ -166,7 +166,7 @@ func (m *Manager) inheritInline(at location, id volumeID) *publication {
 }
 
 func (m *Manager) inheritPublication(at location, v *volume) *publication {
-	delete(m.unidentified, at)
+	m.dropUnidentified(at)
 	if p := m.pods[at.pod][at.name]; p != nil || at.pod == "" {
 		return p
 	}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"google.golang.org/grpc/codes"
@@ -33,6 +34,15 @@ func (b *bed) damage(content string, dirs ...string) {
 			}
 		}
 	}
+}
+
+// forbid has the API server refuse to show a resource, until relent is called.
+func (b *bed) forbid(resource string) (relent func()) {
+	var relented atomic.Bool
+	b.client.PrependReactor("get", resource, func(action clienttesting.Action) (bool, runtime.Object, error) {
+		return !relented.Load(), nil, apierrors.NewForbidden(action.GetResource().GroupResource(), "disk", errors.New("no relationship"))
+	})
+	return func() { relented.Store(true) }
 }
 
 // The kubelet's #121937.
@@ -118,9 +128,7 @@ func TestAnAttachedVolumeIsKeptWhileADamagedRecordMayBeIts(t *testing.T) {
 	onBed(t, func(b *bed) {
 		b.crashUnder(newPod("a"), b.newPV("disk", v1.ReadWriteOnce))
 		b.damage("", "pods")
-		b.client.PrependReactor("get", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
-			return true, nil, apierrors.NewForbidden(action.GetResource().GroupResource(), "disk", errors.New("no relationship"))
-		})
+		b.forbid("*")
 		b.start()
 		pass(aWhile)
 		b.wantCalls()
@@ -128,14 +136,73 @@ func TestAnAttachedVolumeIsKeptWhileADamagedRecordMayBeIts(t *testing.T) {
 	})
 }
 
-func TestADamagedRecordLetsNoSecondPodOntoAnExclusiveVolume(t *testing.T) {
+func TestAStagedVolumeIsKeptWhileADamagedRecordMayBeIts(t *testing.T) {
+	forEach(t, map[string]bool{"alone": false, "after a second pod": true}, func(b *bed, shared bool) {
+		b.spec.AttachRequired = new(false)
+		pv := b.newPV("disk", v1.ReadWriteMany)
+		b.crashUnder(newPod("a"), pv)
+		b.damage("", "pods")
+		relent := b.forbid("persistentvolumes")
+		b.start()
+		if shared {
+			b.mustPublish(newPod("b"), pv)
+			b.mustUnpublish("b")
+			b.wantCalls(stage, publish, unpublish)
+		}
+		pass(aWhile)
+		b.wantCalls()
+
+		relent()
+		b.mustUnpublish("a")
+		b.wantCalls(unpublish, unstage)
+		b.wantNoFiles()
+	})
+}
+
+func TestAStagedVolumeGoesOnceTheDamagedRecordsMountHas(t *testing.T) {
 	onBed(t, func(b *bed) {
+		b.spec.AttachRequired = new(false)
+		b.crashUnder(newPod("a"), b.newPV("disk", v1.ReadWriteOnce))
+		b.damage("", "pods")
+		b.forbid("persistentvolumes")
+		b.start()
+		pass(aWhile)
+		b.must(os.Remove(filepath.Join(b.driver.lastPublish().TargetPath, marker)))
+		b.mustUnpublish("a")
+		b.wantCalls(unstage)
+		b.wantNoFiles()
+	})
+}
+
+func TestADamagedRecordHoldsUpNoVolumeOfAnotherName(t *testing.T) {
+	onBed(t, func(b *bed) {
+		b.spec.AttachRequired = new(false)
+		b.crashUnder(newPod("a"), b.newPV("disk", v1.ReadWriteOnce))
+		b.crashUnder(newPod("b"), b.newPV("other", v1.ReadWriteOnce))
+		b.damage("", "pods/a")
+		b.forbid("persistentvolumes")
+		b.start()
+		pass(aWhile)
+		b.mustUnpublish("b")
+		b.wantCalls(unpublish, unstage)
+	})
+}
+
+func TestADamagedRecordLetsNoSecondPodOntoAnExclusiveVolume(t *testing.T) {
+	forEach(t, map[string]bool{"its volume is found": true, "it is not": false}, func(b *bed, found bool) {
+		b.spec.AttachRequired = new(false)
 		pv := b.newPV("disk", v1.ReadWriteOncePod)
 		b.crashUnder(newPod("a"), pv)
 		b.damage("", "pods")
+		want := "already in use by another pod"
+		if !found {
+			b.forbid("persistentvolumes")
+			want = "is damaged"
+		}
 		b.options.Synced = make(chan struct{})
 		b.start()
-		b.wantError(b.tryPublish(newPod("b"), pv), "already in use by another pod")
+		b.wantError(b.tryPublish(newPod("b"), pv), want)
+		b.wantCalls()
 	})
 }
 

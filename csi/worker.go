@@ -36,6 +36,8 @@ type volume struct {
 
 	// The manager's lock guards these.
 	volumeState
+	// name is what the paths of its last pod call it, or "" if that is not known.
+	name    string
 	running action
 	// interrupt ends a running action that only waits. It is nil for any other.
 	interrupt context.CancelFunc
@@ -69,7 +71,7 @@ func (m *Manager) volumeOf(key volumeKey) *volume {
 		return v
 	}
 	v := &volume{volumeKey: key, stagingPath: m.paths.staging(key), wake: make(chan struct{}, 1), changed: make(chan struct{})}
-	v.staged = undone
+	v.staged, v.name = undone, key.blockName
 	m.volumes[key] = v
 	m.tasks.Go(func(ctx context.Context) {
 		log := logr.FromContextOrDiscard(ctx).WithValues("driver", key.driver, "volume", key.handle)
@@ -154,7 +156,7 @@ func (m *Manager) beginJob(v *volume, cancel context.CancelFunc) (next job, wake
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	next.driver = m.sessionWith(v.driver)
-	next.action, wakeAt = plan(&v.volumeState, facts{next.driver.offer(), m.recovered, time.Now()})
+	next.action, wakeAt = plan(&v.volumeState, facts{next.driver.offer(), m.recovered, m.isSuspected(v), time.Now()})
 	if next.publication != nil {
 		next.source = next.publication.source
 	}
