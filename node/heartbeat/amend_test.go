@@ -93,6 +93,36 @@ func TestAwaitDistrustsACopyThatAWriteMayUndo(t *testing.T) {
 	})
 }
 
+func TestAwaitDistrustsAWatchFromBeforeARestore(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		h, _ := w.start(t, Options{})
+		var volume inUse
+		volume.Store(true)
+		h.Amend(volume.amend)
+		equal(t, "returned at first", await(t, h)(), true)
+
+		// The watch never shows the next write, but a change that the restore has undone.
+		var undone *v1.Node
+		w.edit(func() { undone, w.watchStalled = w.node.DeepCopy(), true }, 0)
+		undone.ResourceVersion = "1000"
+		volume.Store(false)
+		h.Wake()
+		w.advance(time.Second)
+		w.edit(func() {
+			w.apiDown = true
+			w.watchers[0].Modify(undone)
+		}, 0)
+		equal(t, "the version taken for the latest", h.Node().ResourceVersion, w.node.ResourceVersion)
+
+		volume.Store(true)
+		done := await(t, h)
+		equal(t, "returned on the watch's word", done(), false)
+		w.edit(func() { w.apiDown, w.watchStalled = false, false }, 5*time.Second)
+		equal(t, "returned", done(), true)
+		equal(t, "stored", len(w.node.Status.VolumesInUse), 1)
+	})
+}
+
 func TestAwaitReadyIgnoresAnEarlierAgentsWord(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		_, stop := w.start(t, Options{})

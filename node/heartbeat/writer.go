@@ -38,7 +38,9 @@ const (
 type writer struct {
 	*Heartbeat
 	// node is the API server's copy, or nil if it has none.
-	node      *v1.Node
+	node *v1.Node
+	// watched is the Node's resource version as far as the watch has come.
+	watched   string
 	lastWrite time.Time
 	reportDue time.Time
 	// refused is the part of the last write that the server didn't keep, such as
@@ -129,6 +131,7 @@ func (w *writer) list(ctx context.Context) (metav1.ListOptions, error) {
 	}
 	if len(list.Items) > 0 {
 		w.observe(&list.Items[0])
+		w.watched = w.node.ResourceVersion
 	} else {
 		w.observeAbsence(ctx)
 	}
@@ -152,10 +155,16 @@ func (w *writer) handle(ctx context.Context, e watch.Event) error {
 	if !ok {
 		return apierrors.FromObject(e.Object)
 	}
+	previous := w.watched
+	w.watched = node.ResourceVersion
 	if w.node != nil {
-		// The answer to a write can overtake the watch.
-		if order, err := resourceversion.CompareResourceVersion(node.ResourceVersion, w.node.ResourceVersion); err == nil && order < 0 {
+		// An answer can overtake the watch, which must then come by that version too.
+		switch order, err := resourceversion.CompareResourceVersion(node.ResourceVersion, w.node.ResourceVersion); {
+		case err != nil:
+		case order < 0:
 			return nil
+		case order > 0 && previous != w.node.ResourceVersion:
+			return apierrors.NewResourceExpired("the watch is from before a restore of etcd")
 		}
 	}
 	if e.Type == watch.Deleted {
