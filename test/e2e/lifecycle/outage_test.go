@@ -33,8 +33,10 @@ func TestWhileTheAPIServerIsAway(t *testing.T) {
 	t.Parallel()
 	cluster := testbed.NewCluster(t, testbed.ClusterOptions{})
 	node := cluster.AddNode(t, testbed.NodeOptions{})
-	main := testbed.Shell("main", "rm -f /j/sick; "+untilSignal("main", ""))
-	main.LivenessProbe = &v1.Probe{PeriodSeconds: 1, TimeoutSeconds: 60, FailureThreshold: 1, ProbeHandler: v1.ProbeHandler{Exec: run("! rm /j/sick").Exec}}
+	main := testbed.Shell("main", untilSignal("main", ""))
+	// The container stays sick, since a failure in its first period kills nothing. Its successor is well.
+	isWell := run("mv /j/sick /sick; test ! -e /sick")
+	main.LivenessProbe = &v1.Probe{PeriodSeconds: 1, TimeoutSeconds: 60, FailureThreshold: 1, ProbeHandler: v1.ProbeHandler{Exec: isWell.Exec}}
 	spec := testbed.NewPod("probed", main)
 	j, pod := newJournal(t, spec), node.CreatePod(t, spec)
 	pod.WaitReady(t)
