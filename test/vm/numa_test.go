@@ -48,6 +48,7 @@ func TestNUMAChoicesAreTheKubelets(t *testing.T) {
 		n.Configure(t, func(c *kubeletconfig.KubeletConfiguration) {
 			c.TopologyManagerPolicy, c.TopologyManagerScope = policy, scope
 		})
+		n.removeState()
 		n.changeTo(n.StartKubelet)
 		// Each agent takes over the other's pods, and with them its state files.
 		want := n.play(seed, "kubelet", n.StartAgent)
@@ -60,6 +61,13 @@ func TestNUMAChoicesAreTheKubelets(t *testing.T) {
 	}
 	if damaged, _ := filepath.Glob(filepath.Join(n.RootDir, "*.damaged")); len(damaged) > 0 {
 		t.Errorf("the kubelet's %q were taken for damaged", damaged)
+	}
+}
+
+// removeState is for an empty node. A kubelet that has just started may still count what deleted pods had.
+func (n numaNode) removeState() {
+	for _, file := range []string{filepath.Join(n.RootDir, "cpu_manager_state"), filepath.Join(n.RootDir, "memory_manager_state"), zeroplugin.Checkpoint} {
+		check.Must(n.T, os.RemoveAll(file))
 	}
 }
 
