@@ -55,6 +55,17 @@ func await(t *testing.T, h *Heartbeat) (done func() bool) {
 	}
 }
 
+// startInUse runs a heartbeat until it has written that the volume is in use.
+func (w *world) startInUse(t *testing.T) (*Heartbeat, *inUse) {
+	t.Helper()
+	h, _ := w.start(t, Options{})
+	volume := new(inUse)
+	volume.Store(true)
+	h.Amend(volume.amend)
+	equal(t, "returned at first", await(t, h)(), true)
+	return h, volume
+}
+
 func TestAwaitReturnsOnceWritten(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		h, _ := w.start(t, Options{})
@@ -73,11 +84,7 @@ func TestAwaitReturnsOnceWritten(t *testing.T) {
 
 func TestAwaitDistrustsACopyThatAWriteMayUndo(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		h, _ := w.start(t, Options{})
-		var volume inUse
-		volume.Store(true)
-		h.Amend(volume.amend)
-		equal(t, "returned at first", await(t, h)(), true)
+		h, volume := w.startInUse(t)
 
 		// The write that takes the volume out gets no answer, and so may still arrive.
 		w.edit(func() { w.apiDown = true }, 0)
@@ -95,11 +102,7 @@ func TestAwaitDistrustsACopyThatAWriteMayUndo(t *testing.T) {
 
 func TestAwaitDistrustsAWatchFromBeforeARestore(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		h, _ := w.start(t, Options{})
-		var volume inUse
-		volume.Store(true)
-		h.Amend(volume.amend)
-		equal(t, "returned at first", await(t, h)(), true)
+		h, volume := w.startInUse(t)
 
 		// The watch never shows the next write, but a change that the restore has undone.
 		var undone *v1.Node
