@@ -97,5 +97,12 @@ func (a *Agent) WaitUntilReady(ctx context.Context) error { return a.node.WaitUn
 // Healthy returns why the agent can't look after its pods, or nil. It does not block.
 func (a *Agent) Healthy() error { return a.node.Healthy() }
 
+// ShutDown stops the pods of a running agent, and returns when the machine may go down. It
+// is for a host without systemd. See [core.Agent.ShutDown].
+func (a *Agent) ShutDown(ctx context.Context) error { return a.node.ShutDown(ctx) }
+
+// Resume cancels a shutdown, and opens the node to pods again.
+func (a *Agent) Resume() { a.node.Resume() }
+
 // Close releases an agent that will not be run.
 func (a *Agent) Close() error { return a.parts.CRI.Close() }

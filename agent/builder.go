@@ -39,6 +39,7 @@ const (
 	AllocationHook      = core.AllocationHook
 	MemoryQoSHook       = "memoryqos"
 	EvictionHook        = "eviction"
+	ShutdownHook        = core.ShutdownHook
 	CompatHook          = core.CompatHook
 )
 
@@ -79,6 +80,7 @@ func (b *Builder) assemble(ctx context.Context, cfg *config.Config, api *rest.Co
 		Setup:          b.setUp,
 		Observer:       b.opts.Observer,
 		NoLocalSockets: b.opts.NoLocalSockets,
+		NoLogind:       b.opts.Unprivileged,
 		Name:           b.opts.Name,
 		KubeletVersion: b.opts.KubeletVersion,
 	}
@@ -98,7 +100,7 @@ func (b *Builder) assemble(ctx context.Context, cfg *config.Config, api *rest.Co
 		b.addRuntime, b.addObjects, b.addImages, b.addEnv, b.addCSI, b.addVolumes,
 		// The node's resources.
 		b.addCgroups, b.addClaims, b.addCPUManager, b.addAllocation, b.addMemoryQoS, b.addStats, b.addEviction,
-		b.addCompat,
+		b.addShutdown, b.addCompat,
 		// What shows the pods.
 		b.addLogRotation, b.addPodResources, b.addContention,
 	} {

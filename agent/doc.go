@@ -33,6 +33,7 @@
 //	allocation        admission by resources and labels; preemption; resizes
 //	memoryqos         memory protection and throttling
 //	eviction          refuses and ends pods when the node runs short
+//	shutdown          refuses pods while the node is shutting down
 //	compat            refuses what no other hook provides
 //
 // [Options.Hooks] go just before compat. An order that can't work is an error from
@@ -40,9 +41,9 @@
 //
 // Each built-in hook has a constant: [TopologyManagerHook], [DevicePluginHook],
 // [MemoryManagerHook], [AllocationHook], [RuntimeHook], [ObjectsHook], [ImageHook], [EnvHook],
-// [VolumeHook], [CgroupHook], [ClaimsHook], [CPUManagerHook], [MemoryQoSHook], [EvictionHook]
-// and [CompatHook]. What a dropped hook did is then yours to do: without cgroup, say,
-// nothing enforces limits.
+// [VolumeHook], [CgroupHook], [ClaimsHook], [CPUManagerHook], [MemoryQoSHook], [EvictionHook],
+// [ShutdownHook] and [CompatHook]. What a dropped hook did is then yours to do: without cgroup,
+// say, nothing enforces limits.
 //
 // The flag --check asks the hooks that are a [core.Checker] about each pod.
 //

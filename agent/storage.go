@@ -48,6 +48,7 @@ func (b *Builder) addCSI(context.Context) error {
 	b.PluginHandlers[registration.CSIPlugin] = b.CSI
 	b.Node.Amend(b.CSI.AmendNode)
 	b.Node.Require(b.CSI.Ready)
+	b.Shutdown.WaitFor(b.CSI.AwaitUnstaged)
 	b.AddComponent(b.CSI)
 	return nil
 }

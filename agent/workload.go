@@ -82,6 +82,11 @@ func (b *Builder) addEnv(context.Context) error {
 	return nil
 }
 
+func (b *Builder) addShutdown(context.Context) error {
+	b.AddHook(b.Shutdown)
+	return nil
+}
+
 // addCompat refuses what the node does not support. Hooks that are added later go before it.
 func (b *Builder) addCompat(context.Context) (err error) {
 	if b.guard, err = b.newGuard(); err != nil {

@@ -214,6 +214,32 @@ func mountsVolume(c podspec.Container, name string) bool {
 	return slices.ContainsFunc(c.VolumeMounts, func(mount v1.VolumeMount) bool { return mount.Name == name })
 }
 
+// AwaitUnstaged waits until each volume that no pod uses has been unstaged, or ctx ends.
+// It is for a node that is about to stop its drivers, or to go down.
+func (m *Manager) AwaitUnstaged(ctx context.Context) error {
+	for {
+		unused, changed := m.anyUnused()
+		if unused == nil {
+			return nil
+		}
+		if sleep(ctx, changed, time.Time{}); ctx.Err() != nil {
+			return fmt.Errorf("volume %s has not been unstaged: %w", unused.uniqueName(), ctx.Err())
+		}
+	}
+}
+
+// anyUnused returns a volume without pods and a channel that is closed when it changes, or nil.
+func (m *Manager) anyUnused() (*volume, <-chan struct{}) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, v := range m.volumes {
+		if len(v.publications) == 0 {
+			return v, v.changed
+		}
+	}
+	return nil, nil
+}
+
 // Refresh has a pod's volumes checked for growth, and published again if their drivers ask
 // for that, ahead of the period. Call it when the pod changes: users touch a pod to that end.
 func (m *Manager) Refresh(pod types.UID) {

@@ -1,6 +1,7 @@
 package csi
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -218,5 +219,24 @@ func TestIdleVolumesMakeNoCalls(t *testing.T) {
 		b.wantCalls(slices.Repeat([]step{stage, publish}, 100)...)
 		pass(10 * time.Minute)
 		b.wantCalls()
+	})
+}
+
+func TestAwaitUnstagedWaitsOnlyForVolumesWithoutPods(t *testing.T) {
+	onBed(t, func(b *bed) {
+		b.start()
+		b.mustPublish(newPod("a"), b.newPV("left", v1.ReadWriteOnce))
+		b.mustPublish(newPod("b"), b.newPV("used", v1.ReadWriteOnce))
+		b.must(b.AwaitUnstaged(b.Context()))
+
+		b.driver.answer(unstage, codes.Internal)
+		b.mustUnpublish("a")
+		ctx, cancel := context.WithTimeout(b.Context(), aWhile)
+		defer cancel()
+		b.wantError(b.AwaitUnstaged(ctx), "^left has not been unstaged")
+
+		b.driver.answer(unstage, codes.OK)
+		b.must(b.AwaitUnstaged(b.Context()))
+		b.wantInUse("used")
 	})
 }

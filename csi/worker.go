@@ -168,6 +168,7 @@ func (m *Manager) beginJob(v *volume, cancel context.CancelFunc) (next job, wake
 		v.interrupt = cancel
 	case release:
 		delete(m.volumes, v.volumeKey)
+		m.replan(v)
 	default:
 	}
 	return next, wakeAt

@@ -83,8 +83,8 @@ func (b *Builder) hasComponent(component daemon.Part) bool {
 // Run takes the root directory and runs the node until ctx ends. It then returns nil,
 // and leaves the pods running for the next agent. It can be called once.
 //
-// Stopping has an order. Containers that are being started get up to a minute to
-// start. Then the last statuses get two seconds to reach the API server, and then
+// Stopping has an order. A shutdown of the node that is under way gets up to a minute to
+// finish, and so do the starts of containers. Then the last statuses get two seconds to reach the API server, and then
 // all else stops. A component that takes more than four seconds to do so, as on a dead
 // disk, is named in the log and left behind.
 func (a *Agent) Run(ctx context.Context) error {
@@ -114,8 +114,12 @@ func (a *Agent) run(ctx context.Context) error {
 	// The components outlast ctx, because the pods' workers need them to the end.
 	componentsCtx, stopComponents := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopComponents()
-	podsCtx, stopPods := context.WithCancel(ctx)
+	podsCtx, stopPods := context.WithCancel(componentsCtx)
 	defer stopPods()
+	defer context.AfterFunc(ctx, func() {
+		defer stopPods()
+		a.finishShutdown(podsCtx)
+	})()
 	componentsDone := make(chan error, 1)
 	go func() {
 		defer stopPods()

@@ -18,6 +18,7 @@ import (
 	"github.com/nodekit/nodekit/node/events"
 	"github.com/nodekit/nodekit/node/heartbeat"
 	"github.com/nodekit/nodekit/node/server"
+	"github.com/nodekit/nodekit/node/shutdown"
 	"github.com/nodekit/nodekit/pod/env"
 	"github.com/nodekit/nodekit/pod/lifecycle"
 	"github.com/nodekit/nodekit/pod/objects"
@@ -43,6 +44,8 @@ type Builder struct {
 	Sources *source.Source
 	// Node keeps the Node object. Its Amend adds to that.
 	Node *heartbeat.Heartbeat
+	// Shutdown stops the pods before the machine goes down. Its WaitFor adds to that.
+	Shutdown *shutdown.Manager
 	// Server is the HTTPS port. Its Handle adds a route, and its Register a collector.
 	Server *server.Server
 
@@ -68,7 +71,7 @@ type Builder struct {
 }
 
 // NewBuilder is the first half of [New], for an assembly with built-in hooks of its
-// own. It adds no hook, not even Objects and Env. [Builder.Build] is the second half.
+// own. It adds no hook, not even Objects, Env and Shutdown. [Builder.Build] is the second half.
 func NewBuilder(cfg *config.Config, api *rest.Config, runtime lifecycle.Runtime, opts Options) (*Builder, error) {
 	if cfg == nil || cfg.RootDir == "" || runtime == nil {
 		return nil, errors.New("a configuration from package config, and a runtime, are required")
@@ -84,7 +87,7 @@ func NewBuilder(cfg *config.Config, api *rest.Config, runtime lifecycle.Runtime,
 	if err := b.joinCluster(api); err != nil {
 		return nil, err
 	}
-	for _, add := range []func() error{b.addSources, b.addWorkloadParts, b.addStatuses, b.addServer} {
+	for _, add := range []func() error{b.addSources, b.addWorkloadParts, b.addStatuses, b.addServer, b.addShutdown} {
 		if err := add(); err != nil {
 			return nil, err
 		}

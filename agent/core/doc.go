@@ -30,7 +30,7 @@
 // [Options.Hooks] take part in each pod's life. For all else, [Options.Setup] is given
 // a [Builder]. The built-in hooks are, in order:
 //
-//	allocation, the runtime's own, objects, env, volume, compat
+//	allocation, the runtime's own, objects, env, volume, shutdown, compat
 //
 // Package agent is this core with a CRI runtime and a Linux host's resources.
 package core

@@ -23,6 +23,8 @@ const (
 	EnvHook = "env"
 	// VolumeHook provides volumes.
 	VolumeHook = "volume"
+	// ShutdownHook refuses pods while the node is shutting down.
+	ShutdownHook = "shutdown"
 	// CompatHook refuses what no other hook provides.
 	CompatHook = "compat"
 )

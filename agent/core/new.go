@@ -36,6 +36,8 @@ type Options struct {
 	Capacity v1.ResourceList
 	// NoLocalSockets leaves out the Pods API.
 	NoLocalSockets bool
+	// NoLogind leaves systemd-logind alone, whatever shutdown periods are configured.
+	NoLogind bool
 	// Claim says what else to do to the host when the root directory is taken.
 	Claim daemon.ClaimOptions
 }
@@ -72,6 +74,7 @@ func New(ctx context.Context, cfg *config.Config, api *rest.Config, runtime life
 	b.AddHook(b.Objects)
 	b.AddHook(b.Env)
 	b.AddHook(volumes)
+	b.AddHook(b.Shutdown)
 	b.AddHook(guard)
 	return b.Build(ctx)
 }

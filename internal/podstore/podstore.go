@@ -116,6 +116,20 @@ func (s *Store) Remove(uid types.UID) {
 	}
 }
 
+// Renew is documented in pod/store.
+func (s *Store) Renew(uid types.UID) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	old := s.pods[uid]
+	if old == nil || old.Removed || !old.Source.Mirrored() {
+		return
+	}
+	s.nextLives[uid] = nextLife{old.Source, old.Pod}
+	next := *old
+	next.Removed = true
+	s.publish(uid, &next)
+}
+
 // Forget is documented in pod/store.
 func (s *Store) Forget(uid types.UID) {
 	s.writing.Lock()

@@ -19,6 +19,7 @@ var switchableGates = map[Gate]bool{
 	reduceBackOff:               false,
 	"InPlacePodVerticalScaling": true,
 	"ExecProbeTimeout":          true,
+	"GracefulNodeShutdown":      true,
 	"SELinuxMount":              false,
 	verifyPulledImages:          true,
 }
@@ -38,6 +39,7 @@ var gatesAlwaysOn = []Gate{
 	"ContainerStopSignals", "KubeletServiceAccountTokenForCredentialProviders", "PodsAPI", "SystemdWatchdog",
 	"MutableCSINodeAllocatableCount", "SELinuxChangePolicy", "SELinuxMountReadWriteOncePod",
 	"MemoryManager", "TopologyManagerPolicyAlphaOptions", "TopologyManagerPolicyBetaOptions", "TopologyManagerPolicyOptions",
+	"GracefulNodeShutdownBasedOnPodPriority",
 }
 
 // gatesAlwaysOff stand for behaviour that nodekit doesn't have.
@@ -45,8 +47,8 @@ var gatesAlwaysOff = []Gate{
 	"AllAlpha", "AllBeta",
 	"CSIVolumeHealth", "ClientsAllowCBOR", "ClientsPreferCBOR", "ClusterTrustBundleProjection", "ComponentFlagz",
 	"ComponentStatusz", "ContainerCheckpoint",
-	"EnvFiles", "GracefulNodeShutdown",
-	"GracefulNodeShutdownBasedOnPodPriority", "InPlacePodVerticalScalingExclusiveCPUs",
+	"EnvFiles",
+	"InPlacePodVerticalScalingExclusiveCPUs",
 	"InPlacePodVerticalScalingExclusiveMemory", "KubeletInUserNamespace",
 	"KubeletPSI", "KubeletSeparateDiskGC",
 	"KubeletTracing",

@@ -69,6 +69,11 @@ func TestBadFields(t *testing.T) {
 		"serializeImagePulls: true\nmaxParallelImagePulls: 2": "maxParallelImagePulls: ",
 		"registerWithTaints: [{key: a, effect: NoSchedule}, {key: a, effect: NoSchedule}]": "registerWithTaints[1]: repeats",
 
+		"shutdownGracePeriodCriticalPods: 1s":                                        "shutdownGracePeriodCriticalPods: 1s must not be above shutdownGracePeriod",
+		"shutdownGracePeriod: 1s\nshutdownGracePeriodByPodPriority: [{priority: 0}]": "shutdownGracePeriodByPodPriority: can't be used with",
+		"shutdownGracePeriodByPodPriority: [{priority: 1}, {priority: 1}]":           "shutdownGracePeriodByPodPriority[1].priority: 1 is listed twice",
+		"shutdownGracePeriodByPodPriority: [{shutdownGracePeriodSeconds: -1}]":       "shutdownGracePeriodByPodPriority[0].shutdownGracePeriodSeconds: ",
+
 		"defaultPodSysctls: {a: b}": "defaultPodSysctls: is not supported, and ignoring it would weaken security",
 
 		"maxPods: [":                           "yaml: line 3",

@@ -59,6 +59,26 @@ func validate(k *v1beta1.KubeletConfiguration, r *report) {
 	}
 	validateImages(k, r)
 	validateCgroups(k, r)
+	validateShutdown(k, r)
+}
+
+func validateShutdown(k *v1beta1.KubeletConfiguration, r *report) {
+	total, critical := k.ShutdownGracePeriod.Duration, k.ShutdownGracePeriodCriticalPods.Duration
+	if critical > total {
+		r.errorf("shutdownGracePeriodCriticalPods", "%v must not be above %s, which is %v", critical, r.describe("shutdownGracePeriod"), total)
+	}
+	if len(k.ShutdownGracePeriodByPodPriority) > 0 && total > 0 {
+		r.errorf("shutdownGracePeriodByPodPriority", "can't be used with %s", r.describe("shutdownGracePeriod"))
+	}
+	seen := map[int32]bool{}
+	for i, group := range k.ShutdownGracePeriodByPodPriority {
+		path := indexed("shutdownGracePeriodByPodPriority", i)
+		within(r, path+".shutdownGracePeriodSeconds", group.ShutdownGracePeriodSeconds, 0, int64(365*24*time.Hour/time.Second))
+		if seen[group.Priority] {
+			r.errorf(path+".priority", "%d is listed twice", group.Priority)
+		}
+		seen[group.Priority] = true
+	}
 }
 
 func validateImages(k *v1beta1.KubeletConfiguration, r *report) {

@@ -46,6 +46,12 @@ func (s *Store) Remove(uid types.UID) {
 	s.pods.Remove(uid)
 }
 
+// Renew gives one of the node's own pods a new life, as if its source had removed it and put
+// it back. It does nothing for a pod of the API server, or one that has been removed.
+func (s *Store) Renew(uid types.UID) {
+	s.pods.Renew(uid)
+}
+
 // Forget ends the current life of a pod, once it has been cleaned up. If the UID
 // was put again since its removal, its next life begins.
 func (s *Store) Forget(uid types.UID) {

@@ -42,6 +42,32 @@ func TestEachLifeStartsAfresh(t *testing.T) {
 	}
 }
 
+func TestRenewBeginsALifeOnlyForAWantedPodOfTheNode(t *testing.T) {
+	pods := store.New()
+	pods.Put(nodekit.SourceAPI, newPod("api"))
+	for _, uid := range []types.UID{"kept", "removed before", "removed after"} {
+		pods.Put(nodekit.SourceFile, newPod(uid))
+	}
+	first := pods.Get("kept")
+	pods.Remove("removed before")
+	for snapshot := range pods.All() {
+		pods.Renew(snapshot.Pod.UID)
+	}
+	pods.Remove("removed after")
+	var left []types.UID
+	for snapshot := range pods.All() {
+		if snapshot.Removed {
+			pods.Forget(snapshot.Pod.UID)
+		}
+		if pods.Get(snapshot.Pod.UID) != nil {
+			left = append(left, snapshot.Pod.UID)
+		}
+	}
+	if !slices.Equal(left, []types.UID{"api", "kept"}) || pods.Get("kept").Life == first.Life || pods.Get("api").Life != 1 {
+		t.Errorf("%q are left, with %+v and %+v", left, pods.Get("api"), pods.Get("kept"))
+	}
+}
+
 func TestAPIPodCannotClaimToBeStatic(t *testing.T) {
 	pods, pod := store.New(), newPod("a")
 	pod.Annotations = map[string]string{nodekit.SourceAnnotation: "file"}
