@@ -57,6 +57,9 @@ type ContainerState struct {
 	// SpecHash is the [ContainerHash] of the spec that the instance was made
 	// from, or 0 if that is unknown.
 	SpecHash uint32
+	// Superseded means that the action RestartAllContainers has done away with the
+	// instance, so its container runs again. It is the node's to set, not a runtime's.
+	Superseded bool
 
 	StartedAt  time.Time
 	FinishedAt time.Time

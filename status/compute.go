@@ -35,6 +35,8 @@ type Input struct {
 	// HostIPs are the node's addresses, the primary one first.
 	HostIPs []netip.Addr
 
+	// RestartingAll says that the containers are being stopped for the action RestartAllContainers.
+	RestartingAll bool
 	// Ending says that the pod is being torn down, so that nothing starts again.
 	// A deletion timestamp, a Failure or a terminal phase implies it.
 	Ending bool

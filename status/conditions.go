@@ -59,9 +59,19 @@ func (p *podView) setConditions(status *v1.PodStatus, end outcome) {
 	set(v1.PodReady, containersReady)
 	set(v1.ContainersReady, containersReady)
 	set(v1.PodScheduled, met())
+	if podspec.MayRestartAll(p.Pod) {
+		set(v1.AllContainersRestarting, p.restartingAll())
+	}
 	if closed := closedGates(p.Pod, status); containersReady.Status == v1.ConditionTrue && closed != "" {
 		set(v1.PodReady, unmet("ReadinessGatesNotReady", closed))
 	}
+}
+
+func (p *podView) restartingAll() v1.PodCondition {
+	if !p.RestartingAll || p.Ending {
+		return unmet("", "")
+	}
+	return v1.PodCondition{Status: v1.ConditionTrue, Reason: "RestartAllContainersStarted", Message: "container exited with restart policy rule"}
 }
 
 func (p *podView) readyToStartContainers(end outcome) v1.PodCondition {

@@ -141,6 +141,9 @@ func (c *containerView) unseenExit(exitCode int32, reason, message string) *v1.C
 // isFinalExit reports whether the API server, which knows only the restart
 // policy and the exit code, expects c never to run again.
 func (p *podView) isFinalExit(c *containerView, exitCode int32) bool {
+	if c.Kind != podspec.Ephemeral && podspec.MayRestartAll(p.Pod) {
+		return false
+	}
 	byPolicy := c.Container
 	if byPolicy.Kind == podspec.Init {
 		byPolicy.Kind = podspec.App

@@ -89,14 +89,15 @@ func (c Container) Restarts(pod *v1.Pod, exited *nodekit.ContainerState) bool {
 	if c.Kind == Ephemeral {
 		return false
 	}
+	action := c.ActionFor(exited)
+	if exited.Superseded || action == v1.ContainerRestartRuleActionRestartAllContainers {
+		return true
+	}
 	if c.Kind == Init && !exited.Failed() {
 		return false
 	}
-	for _, rule := range c.RestartPolicyRules {
-		if codes := rule.ExitCodes; codes != nil && rule.Action == v1.ContainerRestartRuleActionRestart &&
-			slices.Contains(codes.Values, exited.ExitCode) == (codes.Operator == v1.ContainerRestartRuleOnExitCodesOpIn) {
-			return true
-		}
+	if action == v1.ContainerRestartRuleActionRestart {
+		return true
 	}
 	switch c.Policy(pod) {
 	case v1.RestartPolicyNever:
@@ -106,6 +107,38 @@ func (c Container) Restarts(pod *v1.Pod, exited *nodekit.ContainerState) bool {
 	default:
 		return true
 	}
+}
+
+// ActionFor returns the action of the first restart rule that matches an exit, or "".
+func (c Container) ActionFor(exited *nodekit.ContainerState) v1.ContainerRestartRuleAction {
+	for _, rule := range c.RestartPolicyRules {
+		codes := rule.ExitCodes
+		if codes == nil {
+			continue
+		}
+		isListed := slices.Contains(codes.Values, exited.ExitCode)
+		if isListed == (codes.Operator == v1.ContainerRestartRuleOnExitCodesOpIn) {
+			return rule.Action
+		}
+	}
+	return ""
+}
+
+// MayRestartAll reports whether some rule of the pod has the action RestartAllContainers.
+func MayRestartAll(pod *v1.Pod) bool {
+	for c := range All(pod) {
+		for _, rule := range c.RestartPolicyRules {
+			if rule.Action == v1.ContainerRestartRuleActionRestartAllContainers {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// IsKnownAction reports whether [Container.Restarts] heeds a rule with that action.
+func IsKnownAction(action v1.ContainerRestartRuleAction) bool {
+	return action == v1.ContainerRestartRuleActionRestart || action == v1.ContainerRestartRuleActionRestartAllContainers
 }
 
 // Policy is the container's own restart policy, or else the pod's.

@@ -128,7 +128,10 @@ func Initialized(pod *v1.Pod, state *nodekit.PodState) bool {
 }
 
 // InNewestSandbox reports whether an instance belongs to the pod's newest
-// sandbox. Where there are no sandboxes, all instances do.
+// sandbox. Where there are no sandboxes, all instances do. A superseded one never does.
 func InNewestSandbox(state *nodekit.PodState, instance *nodekit.ContainerState) bool {
+	if instance.Superseded {
+		return false
+	}
 	return len(state.Sandboxes) == 0 || instance.Sandbox == state.Sandboxes[0].ID
 }

@@ -104,6 +104,7 @@ const (
 	unknownState    stopCause = "UnknownState"
 	specChanged     stopCause = "SpecChanged"
 	resized         stopCause = "Resized"
+	allRestarting   stopCause = "AllRestarting"
 	livenessFailed  stopCause = "LivenessFailed"
 	startupFailed   stopCause = "StartupFailed"
 	postStartFailed stopCause = "PostStartFailed"

@@ -7,6 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/podspec"
@@ -36,6 +37,9 @@ type checkpoint struct {
 	Exits map[string]exitRecord `json:"exits,omitempty"`
 	// Reclaimed is [progress.reclaimed].
 	Reclaimed []reclaimedRecord `json:"reclaimed,omitempty"`
+	// RestartingAll and Superseded, in order, are [progress.fullRestart].
+	RestartingAll bool         `json:"restartingAll,omitempty"`
+	Superseded    []instanceID `json:"superseded,omitempty"`
 }
 
 // instanceID is a [nodekit.ContainerID] in a file.
@@ -105,6 +109,11 @@ func makeCheckpoint(f facts, progress *progress) checkpoint {
 	for i := range progress.reclaimed {
 		c.Reclaimed = append(c.Reclaimed, reclaimedRecordOf(&progress.reclaimed[i]))
 	}
+	c.RestartingAll = progress.fullRestart.stopping
+	for id := range progress.fullRestart.superseded {
+		c.Superseded = append(c.Superseded, instanceID(id))
+	}
+	slices.SortFunc(c.Superseded, func(a, b instanceID) int { return cmp.Compare(a.ID, b.ID) })
 	for spec := range podspec.All(f.pod) {
 		instance := lastStarted(f.state, spec.Name)
 		if instance == nil {
@@ -205,6 +214,10 @@ func (p *progress) restore(c checkpoint, now time.Time) {
 	}
 	for _, r := range c.Reclaimed {
 		p.reclaimed = append(p.reclaimed, r.instance())
+	}
+	p.fullRestart = fullRestart{stopping: c.RestartingAll, superseded: sets.New[nodekit.ContainerID]()}
+	for _, id := range c.Superseded {
+		p.fullRestart.superseded.Insert(nodekit.ContainerID(id))
 	}
 }
 

@@ -26,7 +26,7 @@ func TestUnknownRestartRuleIsRefused(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.start()
 		pod := r.create(newPod("p", never, container("a", func(c *v1.Container) {
-			c.RestartPolicyRules = []v1.ContainerRestartRule{{Action: v1.ContainerRestartRuleActionRestartAllContainers}}
+			c.RestartPolicyRules = []v1.ContainerRestartRule{{Action: "Hibernate"}}
 		})))
 		r.advance(time.Second)
 		check.Contains(t, "the message", r.status(pod).Message, "spec.containers[0].restartPolicyRules[0].action")

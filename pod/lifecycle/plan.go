@@ -96,6 +96,10 @@ func (p *planner) keepAlive() {
 	if p.progress.busyWith(runSandbox) {
 		return // A sandbox that is being made looks like one that died.
 	}
+	if p.progress.fullRestart.stopping {
+		p.stopForFullRestart()
+		return
+	}
 	if p.sandbox == nil {
 		p.replaceSandbox()
 		return

@@ -134,7 +134,7 @@ func (p *planner) mayGetNewSandbox() bool {
 
 func (p *planner) hasRun(c podspec.Container) bool {
 	return slices.ContainsFunc(p.state.Containers, func(instance nodekit.ContainerState) bool {
-		return instance.Name == c.Name && instance.Phase != nodekit.ContainerCreated
+		return instance.Name == c.Name && instance.Phase != nodekit.ContainerCreated && !instance.Superseded
 	})
 }
 

@@ -55,7 +55,7 @@ func (p *planner) initProgress() int {
 
 // inSandbox reports whether an instance, which may be nil, belongs to the current sandbox.
 func (p *planner) inSandbox(instance *nodekit.ContainerState) bool {
-	if instance == nil || p.sandbox == nil {
+	if instance == nil || p.sandbox == nil || instance.Superseded {
 		return false
 	}
 	if !recalled(instance) {
@@ -216,7 +216,9 @@ func (p *planner) expectSuccessors() {
 		if last == nil || last.Phase != nodekit.ContainerExited {
 			continue
 		}
-		if !c.Restarts(p.pod, last) && p.runsAgain(c, last) {
+		if last.Superseded {
+			p.wait(c.Name, v1.ContainerStateWaiting{Reason: reasonRestartingAll, Message: "A restart rule has restarted all of the pod's containers"})
+		} else if !c.Restarts(p.pod, last) && p.runsAgain(c, last) {
 			p.wait(c.Name, v1.ContainerStateWaiting{})
 		}
 	}

@@ -42,7 +42,8 @@ type progress struct {
 	// succeeded. It is the zero ID from when a new instance is begun until then.
 	postStarts map[string]nodekit.ContainerID
 	// reclaimed are the instances that were removed early to free disk space, newest first.
-	reclaimed []nodekit.ContainerState
+	reclaimed   []nodekit.ContainerState
+	fullRestart fullRestart
 }
 
 // termination says how a pod ends.

@@ -18,6 +18,7 @@ import (
 // The kubelet's reasons for waiting containers.
 const (
 	reasonCrashLoopBackOff           = "CrashLoopBackOff"
+	reasonRestartingAll              = "RestartingAllContainers"
 	reasonCreateContainerConfigError = "CreateContainerConfigError"
 	reasonCreateContainerError       = "CreateContainerError"
 	reasonPreStartHookError          = "PreStartHookError"
@@ -131,16 +132,17 @@ func (p *publication) showsEveryExit() bool {
 
 func (w *worker) computeStatus(ctx context.Context, f facts, waiting map[string]v1.ContainerStateWaiting) *v1.PodStatus {
 	input := status.Input{
-		Pod:      f.pod,
-		Previous: f.status,
-		State:    w.visibleState(f),
-		Verdicts: f.verdicts,
-		Waiting:  waiting,
-		HostIPs:  f.hostIPs,
-		Ending:   w.progress.stage.isEnding(),
-		Failure:  w.progress.termination.failure,
-		Held:     !w.progress.stage.isReleased(),
-		Now:      f.now,
+		Pod:           f.pod,
+		Previous:      f.status,
+		State:         w.visibleState(f),
+		Verdicts:      f.verdicts,
+		Waiting:       waiting,
+		HostIPs:       f.hostIPs,
+		Ending:        w.progress.stage.isEnding(),
+		RestartingAll: w.progress.fullRestart.stopping,
+		Failure:       w.progress.termination.failure,
+		Held:          !w.progress.stage.isReleased(),
+		Now:           f.now,
 	}
 	computed := status.Compute(input)
 	amended := w.amend(ctx, input, computed)

@@ -41,6 +41,7 @@ func (w *worker) completeState(hostIPs []netip.Addr) *nodekit.PodState {
 		}
 	}
 
+	w.progress.fullRestart.markSuperseded(w.pod, state, w.published.status, saved.Starts)
 	for i := range state.Containers {
 		settleExit(w.pod, &state.Containers[i], w.progress)
 	}

@@ -75,7 +75,7 @@ func isTerminal(status *v1.PodStatus) bool {
 func checkRestartRules(pod *v1.Pod) error {
 	for c := range podspec.All(pod) {
 		for i, rule := range c.RestartPolicyRules {
-			if rule.Action != v1.ContainerRestartRuleActionRestart {
+			if !podspec.IsKnownAction(rule.Action) {
 				field := fmt.Sprintf("spec.%s[%d].restartPolicyRules[%d].action", c.Kind.Field(), c.Index, i)
 				return &nodekit.RefusalError{Reason: "Unsupported", Message: fmt.Sprintf("%s: this node has no %s action", field, rule.Action)}
 			}

@@ -185,6 +185,9 @@ func (w *worker) sync(ctx context.Context) time.Time {
 	w.progress.forgetRemoved(f.state)
 	w.progress.spareRecovered(f.state)
 	w.progress.noteExits(f.state, f.now)
+	if w.progress.followFullRestart(f) {
+		f.state = w.completeState(f.hostIPs)
+	}
 	if t, ends := decideTermination(f, w.progress); ends {
 		w.beginTermination(t)
 		f.verdicts = w.probe(f) // Some probes stop when a pod terminates.
