@@ -20,8 +20,9 @@ import (
 type change struct {
 	id        nodekit.ContainerID
 	container *v1.Container
-	applied   v1.ResourceRequirements
-	values    nodekit.CgroupValues
+	// applied and wanted have the limits that the container borrows from its pod.
+	applied, wanted v1.ResourceRequirements
+	values          nodekit.CgroupValues
 }
 
 // work sorts the pod's changes by whether they can be made in place.
@@ -32,13 +33,13 @@ func (e *entry) work(pod *v1.Pod, state *nodekit.PodState) (updates, restarts []
 		if !known || instance == nil || instance.Phase != nodekit.ContainerRunning || e.superseded(c.Name, instance.ID) {
 			continue
 		}
-		next := change{id: instance.ID, container: c.Container, applied: own.Applied}
+		next := change{id: instance.ID, container: c.Container, applied: e.inForce(c.Name), wanted: withPodLimits(c.Resources, pod.Spec.Resources)}
 		switch {
 		case slices.ContainsFunc(c.ResizePolicy, func(p v1.ContainerResizePolicy) bool {
-			return p.RestartPolicy == v1.RestartContainer && differ(own.Applied, c.Resources, p.ResourceName)
+			return p.RestartPolicy == v1.RestartContainer && differ(next.applied, next.wanted, p.ResourceName)
 		}):
 			restarts = append(restarts, next)
-		case own.Doubtful || differAtAll(own.Applied, c.Resources):
+		case own.Doubtful || differAtAll(next.applied, next.wanted):
 			updates = append(updates, next)
 		}
 	}
@@ -62,7 +63,11 @@ func (m *Manager) BeforeContainerStart(ctx context.Context, args nodekit.StartAr
 		return nil
 	}
 	next := e.clone()
-	next.Containers[c.Name] = containerRecord{Allocated: next.Containers[c.Name].Allocated, Applied: c.Resources}
+	own := containerRecord{Allocated: next.Containers[c.Name].Allocated, Applied: c.Resources}
+	if !next.coversPodLevel(args.Pod) { // It was granted while the instance was being made.
+		own.PodLevel = cmp.Or(args.Pod.Spec.Resources, &v1.ResourceRequirements{})
+	}
+	next.Containers[c.Name] = own
 	if err := m.commit(ctx, e, next); err != nil {
 		return err
 	}
@@ -78,8 +83,11 @@ func (m *Manager) noteUsualStart(ctx context.Context, args nodekit.StartArgs) bo
 	if e == nil {
 		return true
 	}
-	if own, known := e.Containers[c.Name]; known && (own.Doubtful || differAtAll(own.Applied, c.Resources)) {
-		return false
+	if own, known := e.Containers[c.Name]; known {
+		isAsRecorded := !own.Doubtful && own.PodLevel == nil && !differAtAll(own.Applied, c.Resources)
+		if !isAsRecorded || !e.coversPodLevel(args.Pod) {
+			return false
+		}
 	}
 	if restartsOnResize(args.Pod) {
 		m.handback.put(ctx, args.Pod.UID, e.record)
@@ -120,7 +128,7 @@ func (m *Manager) ResizePod(ctx context.Context, args nodekit.ResizeArgs) error 
 
 func (m *Manager) recordApplied(ctx context.Context, e *entry, updates []change) error {
 	next := e.clone()
-	next.Unfinished = false
+	next.Unfinished, next.AppliedPodLevel = false, nil
 	for _, u := range updates {
 		if c := u.container; !e.superseded(c.Name, u.id) {
 			next.Containers[c.Name] = containerRecord{Allocated: c.Resources, Applied: c.Resources}
@@ -181,7 +189,7 @@ func (m *Manager) updateSandbox(ctx context.Context, args nodekit.ResizeArgs) er
 // direction is negative if the change lowers the resource, and positive if it raises it.
 func (c change) direction(name v1.ResourceName) int {
 	limit := func(r v1.ResourceRequirements) int64 { return cmp.Or(amountOf(r.Limits, name), math.MaxInt64) }
-	to := c.container.Resources
+	to := c.wanted
 	return cmp.Or(cmp.Compare(limit(to), limit(c.applied)), cmp.Compare(amountOf(to.Requests, name), amountOf(c.applied.Requests, name)))
 }
 
@@ -202,7 +210,7 @@ func (m *Manager) checkUsage(pod *v1.Pod, u *change) error {
 		return nil
 	case err == nil && (usage > limit || leavesNoRoom):
 		// The usage is left out, or every retry would change the status.
-		return fmt.Errorf("can't lower the memory limit of container %s to %d bytes, which is below its current usage", u.container.Name, limit)
+		return fmt.Errorf("cannot decrease memory limits: attempting to set container %q memory limit (%d) below current usage", u.container.Name, limit)
 	default:
 		return err
 	}

@@ -1,16 +1,18 @@
 package allocation
 
 import (
+	"cmp"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/podspec"
 )
 
 // AmendStatus implements [nodekit.StatusAmender]. It adds the resize conditions, which
-// are absent, never False.
+// are absent, never False, and what a pod with spec.resources has of those.
 func (m *Manager) AmendStatus(args nodekit.StatusArgs) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -22,6 +24,10 @@ func (m *Manager) AmendStatus(args nodekit.StatusArgs) {
 		if condition != nil {
 			args.Status.Conditions = append(args.Status.Conditions, *condition)
 		}
+	}
+	if e.PodLevel != nil {
+		args.Status.AllocatedResources = podspec.PodRequests(e.allocated)
+		args.Status.Resources = cmp.Or(e.AppliedPodLevel, e.PodLevel)
 	}
 }
 

@@ -29,6 +29,9 @@
 // Those become the applied ones when the runtime has accepted them or the container
 // has restarted, and until then the pod has PodResizeInProgress.
 //
+// The pod's own spec.resources is resized in the same way. A container that has no limit
+// of its own follows the pod's, in place or by a restart, as its resizePolicy says.
+//
 // Memory is applied before CPU. The pod's cgroup grows first, then shrinking
 // containers change, then growing ones, and the pod's cgroup shrinks last. A memory
 // limit is never lowered to or below what is in use: that step is retried. Then the

@@ -169,6 +169,9 @@ func (m *Manager) grant(ctx context.Context, e *entry) error {
 			next.Containers[c.Name] = own
 		}
 	}
+	if !next.coversPodLevel(pod) {
+		next.resizePodLevel(pod.Spec.Resources)
+	}
 	if err := m.commit(ctx, e, next); err != nil {
 		if !e.retryDue {
 			e.retryDue = true
@@ -193,8 +196,6 @@ func (m *Manager) checkFeasible(e *entry) error {
 		return errors.New("in-place resize is turned off on this node")
 	case nodekit.IsMirrored(pod):
 		return errors.New("a static pod can't be resized")
-	case !e.coversPodLevel(pod):
-		return errors.New("spec.resources can't be resized on this node")
 	case m.opts.PinGuaranteed && nodekit.QOSClass(pod) == v1.PodQOSGuaranteed:
 		return errors.New("a Guaranteed pod can't be resized under the node's CPU or memory policy")
 	}

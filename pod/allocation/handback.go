@@ -94,10 +94,7 @@ func (h *handback) write(ctx context.Context) {
 	h.mu.Unlock()
 
 	log := logr.FromContextOrDiscard(ctx)
-	if err := errors.Join(
-		h.allocated.update(log, pending, func(c containerRecord) v1.ResourceRequirements { return c.Allocated }),
-		h.applied.update(log, pending, func(c containerRecord) v1.ResourceRequirements { return c.Applied }),
-	); err != nil {
+	if err := errors.Join(h.allocated.update(log, pending, allocatedEntry), h.applied.update(log, pending, appliedEntry)); err != nil {
 		log.Error(err, "Could not keep a kubelet's record of pods' resources current")
 	}
 }

@@ -1,6 +1,7 @@
 package allocation
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"hash/fnv"
@@ -36,6 +37,24 @@ type kubeletData struct {
 
 type kubeletEntry struct {
 	ContainerResources map[string]v1.ResourceRequirements
+	// PodLevelResources is for later kubelets. That of 1.34 ignores it.
+	PodLevelResources *v1.ResourceRequirements `json:",omitempty"`
+}
+
+func allocatedEntry(r *record) kubeletEntry {
+	entry := kubeletEntry{map[string]v1.ResourceRequirements{}, r.PodLevel}
+	for name, c := range r.Containers {
+		entry.ContainerResources[name] = c.Allocated
+	}
+	return entry
+}
+
+func appliedEntry(r *record) kubeletEntry {
+	entry := kubeletEntry{map[string]v1.ResourceRequirements{}, cmp.Or(r.AppliedPodLevel, r.PodLevel)}
+	for name, c := range r.Containers {
+		entry.ContainerResources[name] = c.Applied
+	}
+	return entry
 }
 
 func kubeletChecksum(data string) uint32 {
@@ -46,7 +65,7 @@ func kubeletChecksum(data string) uint32 {
 
 // update gives pods the resources that view picks, and drops those without a record.
 // It writes only if that changes something, or if the last write failed.
-func (f *kubeletFile) update(log logr.Logger, pending map[types.UID]*record, view func(containerRecord) v1.ResourceRequirements) error {
+func (f *kubeletFile) update(log logr.Logger, pending map[types.UID]*record, view func(*record) kubeletEntry) error {
 	for uid, r := range pending {
 		if err := f.load(log); err != nil {
 			return err
@@ -57,10 +76,7 @@ func (f *kubeletFile) update(log logr.Logger, pending map[types.UID]*record, vie
 			continue
 		}
 		var before kubeletEntry
-		entry := kubeletEntry{map[string]v1.ResourceRequirements{}}
-		for name, c := range r.Containers {
-			entry.ContainerResources[name] = view(c)
-		}
+		entry := view(r)
 		if json.Unmarshal(f.entries[uid], &before) == nil && equality.Semantic.DeepEqual(before, entry) {
 			continue
 		}

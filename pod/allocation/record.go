@@ -1,6 +1,7 @@
 package allocation
 
 import (
+	"cmp"
 	"iter"
 	"maps"
 	"slices"
@@ -19,6 +20,8 @@ type record struct {
 	Containers map[string]containerRecord `json:"containers"`
 	// PodLevel is the allocated spec.resources.
 	PodLevel *v1.ResourceRequirements `json:"podLevel,omitempty"`
+	// AppliedPodLevel is what the pod's cgroup was last fitted to, if PodLevel has changed since.
+	AppliedPodLevel *v1.ResourceRequirements `json:"appliedPodLevel,omitempty"`
 	// Unfinished is set from an allocation until the pod's cgroup fits it.
 	Unfinished bool `json:"unfinished,omitempty"`
 }
@@ -27,9 +30,44 @@ type containerRecord struct {
 	Allocated v1.ResourceRequirements `json:"allocated"`
 	// Applied is what the newest instance was started with, or last accepted.
 	Applied v1.ResourceRequirements `json:"applied"`
+	// PodLevel is the spec.resources that went with Applied, if the pod's has changed since.
+	// It lends its limits to a container that has none.
+	PodLevel *v1.ResourceRequirements `json:"podLevel,omitempty"`
 	// Doubtful means that an update may have taken effect unrecorded, so that one
 	// is due even if Applied equals Allocated. That is how A→B→A ends at A.
 	Doubtful bool `json:"doubtful,omitempty"`
+}
+
+// inForce returns what a container runs with, the limits that it borrows included.
+func (r record) inForce(name string) v1.ResourceRequirements {
+	own := r.Containers[name]
+	return withPodLimits(own.Applied, cmp.Or(own.PodLevel, r.PodLevel))
+}
+
+// withPodLimits gives a container the pod's limit of each resource for which it has none.
+func withPodLimits(own v1.ResourceRequirements, podLevel *v1.ResourceRequirements) v1.ResourceRequirements {
+	if podLevel == nil {
+		return own
+	}
+	limits := v1.ResourceList{}
+	maps.Copy(limits, podLevel.Limits)
+	for name, limit := range own.Limits {
+		if limit.Sign() > 0 {
+			limits[name] = limit
+		}
+	}
+	own.Limits = limits
+	return own
+}
+
+// resizePodLevel allocates another spec.resources, and remembers the one that is applied.
+func (r *record) resizePodLevel(allocated *v1.ResourceRequirements) {
+	before := cmp.Or(r.PodLevel, &v1.ResourceRequirements{})
+	for name, own := range r.Containers {
+		own.PodLevel, own.Doubtful = cmp.Or(own.PodLevel, before), true
+		r.Containers[name] = own
+	}
+	r.AppliedPodLevel, r.PodLevel = cmp.Or(r.AppliedPodLevel, before), allocated
 }
 
 func (r record) clone() record {
@@ -104,6 +142,10 @@ func recordOfStatus(pod *v1.Pod) record {
 		r.Containers[s.Name] = c
 	}
 	r.Unfinished = interrupted
+	if wanted, applied := pod.Spec.Resources, pod.Status.Resources; wanted != nil && applied != nil {
+		// What was granted beyond this is asked for again.
+		r.PodLevel = &v1.ResourceRequirements{Requests: shown(wanted.Requests, applied.Requests), Limits: shown(wanted.Limits, applied.Limits)}
+	}
 	return r
 }
 

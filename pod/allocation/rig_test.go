@@ -137,6 +137,9 @@ func (*rig) ConfigureCgroup(_ context.Context, args nodekit.CgroupArgs) error {
 	args.Values.CPUShares = args.Container.Resources.Requests.Cpu().MilliValue() * 1024 / 1000
 	limits := podspec.Limits(args.Pod, args.Container)
 	args.Values.MemoryLimit = limits.Memory().Value()
+	if shared := args.Pod.Spec.Resources; shared != nil {
+		args.Values.MemoryLimit = cmp.Or(args.Values.MemoryLimit, shared.Limits.Memory().Value())
+	}
 	return nil
 }
 
