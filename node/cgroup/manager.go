@@ -29,6 +29,10 @@ type Options struct {
 	// Enforce lists where the reservations become limits. Nil means [Pods].
 	Enforce []Enforcement
 
+	// QOSReservedMemory is a percentage. That part of the memory which Guaranteed pods request
+	// is kept from all others, and of that which Burstable ones request, from BestEffort ones.
+	QOSReservedMemory int
+
 	// PodPIDLimit, if positive, is the number of processes and threads that a pod may have.
 	PodPIDLimit int64
 	// NoCPUQuota leaves CPU limits unenforced.
@@ -94,6 +98,7 @@ type Manager struct {
 	// overLimit is set while kubepods lacks its memory limit; see Run.
 	overLimit atomic.Bool
 	burstable burstableClass
+	reserve   memoryReserve
 	cpusets   cpusetWatch
 	running   runningPods
 }
@@ -122,6 +127,8 @@ func newManager(capacity v1.ResourceList, opts Options, host host, kernel kernel
 		return nil, errors.New("the node's capacity needs cpu and memory")
 	case opts.CPUPeriod < time.Millisecond || opts.CPUPeriod > time.Second:
 		return nil, fmt.Errorf("the CPU period must be from 1ms to 1s, not %v", opts.CPUPeriod)
+	case opts.QOSReservedMemory < 0 || opts.QOSReservedMemory > 100:
+		return nil, fmt.Errorf("the memory that is reserved by class must be from 0%% to 100%%, not %d%%", opts.QOSReservedMemory)
 	case opts.RequireV2 && !host.v2:
 		return nil, errors.New("the host has cgroup v1, which the configuration refuses (failCgroupV1)")
 	case opts.Systemd && !host.systemd && !opts.ContainersOnly:
@@ -135,6 +142,12 @@ func newManager(capacity v1.ResourceList, opts Options, host host, kernel kernel
 		opts: opts, host: host, kernel: kernel, names: names, memory: amount(*capacity.Memory()),
 		burstable: burstableClass{requests: map[types.UID]int64{}},
 		running:   runningPods{pods: map[types.UID]runningPod{}},
+	}
+	m.reserve = memoryReserve{
+		allocatable: m.memory - amount(opts.System.Resources[v1.ResourceMemory]) - amount(opts.Kube.Resources[v1.ResourceMemory]),
+		unmet:       make(chan struct{}, 1),
+		requests:    map[types.UID]classRequest{},
+		written:     map[v1.PodQOSClass]int64{},
 	}
 	return m, m.planNode(capacity)
 }

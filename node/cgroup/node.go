@@ -160,11 +160,11 @@ func (m *Manager) setUp(ctx context.Context) error {
 // Run keeps the cgroups right until ctx ends, and then returns nil. It follows pods that
 // gain or lose exclusive CPUs, and restores memory.oom.group when systemd clears it.
 //
-// It also makes up for two traits of cgroup v1. That refuses to lower the limit of kubepods
-// while pods use more, as they may after a reservation was raised, and it leaves a CPU
+// It also makes up for two traits of cgroup v1. That refuses to lower the limit of kubepods or
+// a class while pods use more, as they may after a reservation was raised, and it leaves a CPU
 // that comes back online out of the cpusets.
 func (m *Manager) Run(ctx context.Context) error {
-	var retryLimit, checkCPUs, repair <-chan time.Time
+	var retryLimit, retryReserve, checkCPUs, repair <-chan time.Time
 	if m.opts.HasExclusiveCPUs != nil || m.losesOOMGroup() {
 		repair = time.Tick(repairInterval)
 	}
@@ -181,6 +181,14 @@ func (m *Manager) Run(ctx context.Context) error {
 		case <-retryLimit:
 			retryLimit = nil
 			m.limitNodeMemory(ctx)
+		case <-m.reserve.unmet:
+			if retryReserve == nil {
+				retryReserve = time.After(0)
+			}
+		case <-retryReserve:
+			if retryReserve = nil; !m.limitClasses(ctx) {
+				retryReserve = time.After(limitRetryInterval)
+			}
 		case <-checkCPUs:
 			m.widenCPUSets(ctx)
 		case <-repair:

@@ -11,7 +11,6 @@ import (
 	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/nodekit/nodekit"
 )
@@ -64,6 +63,7 @@ func (m *Manager) preparePod(pod *v1.Pod) error {
 		if err := m.kernel.set(path, fixed); err != nil {
 			return err
 		}
+		m.reserveMemoryFor(pod)
 		return m.shareWith(pod)
 	}
 
@@ -90,7 +90,7 @@ func (m *Manager) preparePod(pod *v1.Pod) error {
 // resources and overhead.
 func (m *Manager) ConfigureSandbox(_ context.Context, args nodekit.SandboxArgs) error {
 	args.Options.CgroupParent = m.PodPath(args.Pod)
-	args.Options.Resources = new(m.summedValues(args.Pod, resourcehelper.PodResourcesOptions{ExcludeOverhead: true}))
+	args.Options.Resources = new(m.sandboxValues(args.Pod))
 	args.Options.Overhead = &nodekit.CgroupValues{}
 	if overhead := args.Pod.Spec.Overhead; len(overhead) > 0 {
 		values := args.Options.Overhead
@@ -115,6 +115,7 @@ func (m *Manager) ConfigureContainer(ctx context.Context, args nodekit.Container
 // ReleasePod implements [nodekit.Releaser]. It takes the pod out of its class's shares.
 func (m *Manager) ReleasePod(ctx context.Context, args nodekit.EndArgs) error {
 	m.running.remove(args.UID)
+	m.unreserveMemory(args.UID)
 	if !m.burstable.set(args.UID, 0) {
 		return nil
 	}

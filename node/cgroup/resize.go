@@ -13,7 +13,7 @@ import (
 	"github.com/nodekit/nodekit"
 )
 
-var errInUse = errors.New("that much is in use")
+var errInUse = errors.New("below current usage")
 
 // direction is the ways in which a pod's cgroup may change.
 type direction int
@@ -58,6 +58,7 @@ func (m *Manager) fitLocked(pod *v1.Pod, d direction, resources ...v1.ResourceNa
 		var err error
 		switch name {
 		case v1.ResourceMemory:
+			m.reserveMemoryFor(pod)
 			err = m.fitMemory(path, d, want.MemoryLimit)
 		case v1.ResourceCPU:
 			if err = m.fitCPU(path, d, want); err == nil {
@@ -90,7 +91,7 @@ func (m *Manager) fitMemory(path string, d direction, want int64) error {
 		}
 		if usage >= want {
 			// The usage is left out, or every retry would change the pod's status.
-			return fmt.Errorf("can't lower the pod's memory limit to %d bytes: %w", want, errInUse)
+			return fmt.Errorf("cannot decrease memory limits: attempting to set pod memory limit (%d) %w", want, errInUse)
 		}
 	}
 	return m.kernel.set(path, controls{memory: cmp.Or(want, unlimited)})

@@ -73,11 +73,7 @@ func (m *Manager) ConfigureCgroup(_ context.Context, args nodekit.CgroupArgs) er
 // They count init containers, sidecars, claims, pod-level resources and overhead. The pod
 // has a limit only if it sets one itself or each of its containers does.
 func (m *Manager) podValues(pod *v1.Pod) nodekit.CgroupValues {
-	return m.summedValues(pod, resourcehelper.PodResourcesOptions{})
-}
-
-func (m *Manager) summedValues(pod *v1.Pod, sum resourcehelper.PodResourcesOptions) nodekit.CgroupValues {
-	sum.UseDRANodeAllocatableResourceClaimStatus = true
+	sum := resourcehelper.PodResourcesOptions{UseDRANodeAllocatableResourceClaimStatus: true}
 	requests, limits := resourcehelper.PodRequests(pod, sum), resourcehelper.PodLimits(pod, sum)
 	values := nodekit.CgroupValues{HugePageLimits: m.hugePageLimits(requests)}
 	if nodekit.QOSClass(pod) == v1.PodQOSBestEffort {
@@ -92,6 +88,22 @@ func (m *Manager) summedValues(pod *v1.Pod, sum resourcehelper.PodResourcesOptio
 	}
 	if isLimited(pod, v1.ResourceMemory) {
 		values.MemoryLimit = amount(limits[v1.ResourceMemory])
+	}
+	return values
+}
+
+// sandboxValues are for a runtime that sizes a virtual machine, and limit nothing. So unlike
+// the pod's, they sum the containers' limits even if some container has none.
+func (m *Manager) sandboxValues(pod *v1.Pod) nodekit.CgroupValues {
+	sum := resourcehelper.PodResourcesOptions{ExcludeOverhead: true, UseDRANodeAllocatableResourceClaimStatus: true}
+	requests, limits := resourcehelper.PodRequests(pod, sum), resourcehelper.PodLimits(pod, sum)
+	values := nodekit.CgroupValues{
+		CPUShares:      sharesOf(milli(requests[v1.ResourceCPU])),
+		MemoryLimit:    amount(limits[v1.ResourceMemory]),
+		HugePageLimits: m.hugePageLimits(requests),
+	}
+	if !m.hasExclusiveCPUs(pod) {
+		values.CPUQuota, values.CPUPeriod = m.quotaOf(limits[v1.ResourceCPU])
 	}
 	return values
 }
