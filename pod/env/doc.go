@@ -18,9 +18,15 @@
 // removal of that directory to package pod/volume. Put it before pod/volume's
 // hook, which expands subPathExpr from the variables.
 //
+// # Variables from files
+//
+// A fileKeyRef is read from its emptyDir each time that a container is created. A line is
+// KEY='value', where the value is literal and may span lines, or KEY=value. Lines that begin
+// with # are comments, and the first entry for a key counts. An optional one may lack its file.
+//
 // # Limits
 //
 // A container's variables and command line may come to 8 MiB, which is more than
-// Linux can start a process with. valueFrom.fileKeyRef is not supported. Errors
+// Linux can start a process with. A file of variables may have 1 MiB. Errors
 // name variables, objects and keys, and never hold a value.
 package env

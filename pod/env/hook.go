@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -16,7 +17,6 @@ import (
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/event"
 	"github.com/nodekit/nodekit/internal/poddir"
-	"github.com/nodekit/nodekit/internal/podspec"
 )
 
 const etcHosts = "/etc/hosts"
@@ -82,23 +82,12 @@ func New(opts Options) (*Hook, error) {
 // HookName implements [nodekit.Hook].
 func (*Hook) HookName() string { return "env" }
 
-// AdmitPod refuses a pod that uses fileKeyRef, or whose names would add lines
-// to its hosts file or resolv.conf. It has no other effect.
+// AdmitPod refuses a pod whose fileKeyRef names no emptyDir, or whose names would add
+// lines to its hosts file or resolv.conf. It has no other effect.
 func (*Hook) AdmitPod(_ context.Context, args nodekit.AdmitArgs) error {
 	pod := args.Pod
-	if err := cmp.Or(checkSources(pod), checkHostname(pod), checkAliases(pod), checkDNS(pod)); err != nil {
+	if err := cmp.Or(checkFileKeyRefs(pod), checkHostname(pod), checkAliases(pod), checkDNS(pod)); err != nil {
 		return &nodekit.RefusalError{Reason: "Unsupported", Message: err.Error()}
-	}
-	return nil
-}
-
-func checkSources(pod *v1.Pod) error {
-	for c := range podspec.All(pod) {
-		for i, spec := range c.Env {
-			if spec.ValueFrom != nil && spec.ValueFrom.FileKeyRef != nil {
-				return fmt.Errorf("spec.%s[%d].env[%d].%w", c.Kind.Field(), c.Index, i, errFileKeyRef)
-			}
-		}
 	}
 	return nil
 }
@@ -151,6 +140,7 @@ func (h *Hook) ConfigureContainer(ctx context.Context, args nodekit.ContainerArg
 
 func (h *Hook) configureProcess(ctx context.Context, args nodekit.ContainerArgs) error {
 	inputs := Inputs{Objects: h.opts.Objects, PodIPs: args.PodIPs, HostIPs: args.HostIPs}
+	inputs.OpenFile = func(volume, path string) (io.ReadCloser, error) { return h.openInEmptyDir(args.Pod, volume, path) }
 	if h.opts.Node != nil {
 		inputs.Allocatable = h.opts.Node().Status.Allocatable
 	}

@@ -71,12 +71,6 @@ func TestTextThatWouldAddALineIsRefused(t *testing.T) {
 	}
 }
 
-func TestFileKeyRefIsRefused(t *testing.T) {
-	pod := newPod()
-	pod.Spec.InitContainers = []v1.Container{{Env: []v1.EnvVar{{}, {ValueFrom: &v1.EnvVarSource{FileKeyRef: &v1.FileKeySelector{}}}}}}
-	wantError(t, newHook(t, Options{}).AdmitPod(t.Context(), nodekit.AdmitArgs{Pod: pod}), "spec.initContainers[0].env[1].valueFrom.fileKeyRef")
-}
-
 func TestEachSandboxGetsTheNodesCurrentResolver(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "resolv.conf")
 	hook := newHook(t, Options{ResolvConf: file})

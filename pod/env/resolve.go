@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net/netip"
 	"slices"
@@ -18,8 +19,6 @@ import (
 	"github.com/nodekit/nodekit/internal/expand"
 )
 
-var errFileKeyRef = errors.New("valueFrom.fileKeyRef is not supported")
-
 // Inputs are what a container's variables depend on, besides its pod. Any may
 // be left out.
 type Inputs struct {
@@ -28,6 +27,9 @@ type Inputs struct {
 	PodIPs, HostIPs []netip.Addr
 	// Allocatable is the node's. It stands in for limits that a container lacks.
 	Allocatable v1.ResourceList
+	// OpenFile opens a file in one of the pod's volumes, for fileKeyRef. The path and the
+	// files are the pod's to choose, so it must neither leave the volume nor block.
+	OpenFile func(volume, path string) (io.ReadCloser, error)
 }
 
 // Process is how a container's process is to be started.
@@ -49,7 +51,7 @@ func Resolve(ctx context.Context, pod *v1.Pod, container *v1.Container, inputs I
 	if inputs.Objects == nil {
 		inputs.Objects = Listers{}
 	}
-	r := &resolver{Inputs: inputs, pod: pod, container: container, variables: map[string]variable{}, read: map[object]map[string]string{}}
+	r := &resolver{Inputs: inputs, pod: pod, container: container, variables: map[string]variable{}, read: map[object]map[string]string{}, files: map[volumeFile]string{}}
 
 	var err error
 	if r.services, err = serviceVariables(ctx, inputs.Objects, pod); err != nil {
@@ -101,7 +103,8 @@ type resolver struct {
 	order     []string
 	size      int
 	// read has each object's data, so that all variables see one version of it.
-	read map[object]map[string]string
+	read  map[object]map[string]string
+	files map[volumeFile]string
 }
 
 type variable struct {
@@ -181,7 +184,7 @@ func (r *resolver) defineOne(ctx context.Context, spec v1.EnvVar) error {
 		ref := from.SecretKeyRef
 		return r.defineFromKey(ctx, spec.Name, object{secret, ref.Name}, ref.Key, ref.Optional)
 	case from.FileKeyRef != nil:
-		err = errFileKeyRef
+		return r.defineFromFile(spec.Name, from.FileKeyRef)
 	default:
 		err = errors.New("valueFrom has no source that this node knows")
 	}
