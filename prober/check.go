@@ -134,7 +134,7 @@ func tryHTTP(ctx context.Context, r Request, opts *Options) (Result, error) {
 	case code < http.StatusOK || code >= http.StatusBadRequest:
 		return failure("HTTP probe failed with statuscode: %d", code)
 	case code >= http.StatusMultipleChoices:
-		return Result{Passed: true, Message: fmt.Sprintf("Probe terminated redirects, status %d to %q", code, response.Location)}, nil
+		return Result{Passed: true, Message: "Probe terminated redirects, Response body: " + response.RedirectBody}, nil
 	default:
 		return Result{Passed: true}, nil
 	}

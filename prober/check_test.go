@@ -71,8 +71,8 @@ func TestHTTPStatus(t *testing.T) {
 	for path, want := range map[string]prober.Result{
 		"/200": {Passed: true},
 		"/299": {Passed: true},
-		"/302": {Passed: true, Message: `Probe terminated redirects, status 302 to "http://elsewhere.invalid/"`},
-		"/399": {Passed: true, Message: `Probe terminated redirects, status 399 to ""`},
+		"/302": {Passed: true, Message: `Probe terminated redirects, Response body: secret`},
+		"/399": {Passed: true, Message: `Probe terminated redirects, Response body: secret`},
 		"/400": {Message: "HTTP probe failed with statuscode: 400"},
 		"/503": {Message: "HTTP probe failed with statuscode: 503"},
 	} {
@@ -373,7 +373,7 @@ func TestRedirectElsewhereRaisesAWarning(t *testing.T) {
 		r.Update(running("a", v1.Container{StartupProbe: &v1.Probe{ProbeHandler: networkHandlers()["http"]}}))
 		r.until(s)
 		equal(t, "verdict", r.verdicts("a").Startup, nodekit.Passing)
-		equal(t, "events", r.recorded(), []string{`spec.containers{main} Warning ProbeWarning: Startup probe warning: Probe terminated redirects, status 302 to "//other"`})
+		equal(t, "events", r.recorded(), []string{`spec.containers{main} Warning ProbeWarning: Startup probe warning: Probe terminated redirects, Response body: `})
 	})
 }
 

@@ -49,10 +49,10 @@
 // # On the wire
 //
 // An HTTP probe passes on a status from 200 to 399, whatever becomes of the body.
-// It checks no certificate, uses no proxy, and reads the body, which is never
-// shown, for at most 10 KiB or, if it streams, 100 ms. It
-// follows redirects within one host name; a redirect elsewhere passes with a
-// ProbeWarning event. HTTP and gRPC connections are reset once the answer is in,
+// It checks no certificate, uses no proxy, and reads the body for at most 10 KiB
+// or, if it streams, 100 ms. It follows redirects within one host name. A redirect
+// elsewhere passes with a ProbeWarning event, which is the only place where a body
+// is shown. HTTP and gRPC connections are reset once the answer is in,
 // which leaves no socket in TIME_WAIT. A TCP probe closes gracefully.
 //
 // In an exec probe, $(NAME) expands to the literal value in the container's env.

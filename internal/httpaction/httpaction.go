@@ -22,8 +22,9 @@ import (
 )
 
 const (
-	maxBodyBytes = 10 << 10
-	maxRequests  = 10 // in one chain of redirects
+	maxBodyBytes  = 10 << 10
+	maxShownBytes = 1 << 10
+	maxRequests   = 10 // in one chain of redirects
 )
 
 // Request says what to get.
@@ -41,12 +42,12 @@ type Request struct {
 	BodyTimeout time.Duration
 }
 
-// Response is what the endpoint answered. The body is dropped, since it must
-// never reach an event.
+// Response is what the endpoint answered. The body of any but a redirect is dropped,
+// since it must never reach an event.
 type Response struct {
 	StatusCode int
-	// Location is the target of a redirect that was not followed.
-	Location string
+	// RedirectBody is up to 1 KiB of the body of a redirect that was not followed, in valid UTF-8.
+	RedirectBody string
 }
 
 // NoAnswerError says that the endpoint could not be reached, did not speak HTTP,
@@ -82,8 +83,13 @@ func Get(ctx context.Context, r Request) (Response, error) {
 	if r.BodyTimeout > 0 && !isShort {
 		defer time.AfterFunc(r.BodyTimeout, cancel).Stop()
 	}
-	_, _ = io.Copy(io.Discard, io.LimitReader(response.Body, maxBodyBytes))
-	return Response{StatusCode: response.StatusCode, Location: response.Header.Get("Location")}, nil
+	body := io.LimitReader(response.Body, maxBodyBytes)
+	var shown []byte
+	if response.StatusCode >= http.StatusMultipleChoices && response.StatusCode < http.StatusBadRequest {
+		shown, _ = io.ReadAll(io.LimitReader(body, maxShownBytes))
+	}
+	_, _ = io.Copy(io.Discard, body)
+	return Response{StatusCode: response.StatusCode, RedirectBody: strings.ToValidUTF8(string(shown), "")}, nil
 }
 
 func (r Request) build(ctx context.Context) (*http.Request, error) {

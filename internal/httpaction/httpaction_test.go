@@ -134,7 +134,7 @@ func TestRedirects(t *testing.T) {
 		"?hops=10":                     {httpaction.Response{}, 10, "[2001:db8::1]:8080"},
 		"?to=http://[2001:db8::1]/":    {httpaction.Response{StatusCode: 200}, 2, "[2001:db8::1]:80"},
 		"?to=gopher://[2001:db8::1]/":  {httpaction.Response{}, 1, "[2001:db8::1]:8080"},
-		"?to=http://other.test:8080/x": {httpaction.Response{StatusCode: 302, Location: "http://other.test:8080/x"}, 1, "[2001:db8::1]:8080"},
+		"?to=http://other.test:8080/x": {httpaction.Response{StatusCode: 302, RedirectBody: "<a href=\"http://other.test:8080/x\">Found</a>.\n\n"}, 1, "[2001:db8::1]:8080"},
 	} {
 		got, dialed, err := get(t, server, v1.HTTPGetAction{Path: path, HTTPHeaders: headers("X", "y")})
 		_, noAnswer := errors.AsType[*httpaction.NoAnswerError](err)
