@@ -93,6 +93,8 @@ type Mount struct {
 
 	ReadOnly          bool
 	RecursiveReadOnly bool
+	// NoExec, NoDev and NoSUID are the mount options of those names.
+	NoExec, NoDev, NoSUID bool
 	// Propagation is private if empty.
 	Propagation v1.MountPropagationMode
 	// SELinuxRelabel has the runtime give the files the container's label.

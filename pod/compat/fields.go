@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit/internal/podspec"
 )
@@ -19,12 +20,12 @@ func (g *Guard) unsupportedFields(pod *v1.Pod) []string {
 		}
 	}
 	spec := &pod.Spec
-	refuse(spec.HostUsers != nil && !*spec.HostUsers, "hostUsers", "user namespaces")
+	refuse(!ptr.Deref(spec.HostUsers, true) && !g.opts.UserNamespaces, "hostUsers", "user namespaces")
 	refuse(len(spec.ResourceClaims) > 0 && !g.opts.ResourceClaims, "resourceClaims", "dynamic resource allocation")
 	for c := range podspec.All(pod) {
 		at := fmt.Sprintf("%s[%d]", c.Kind.Field(), c.Index)
 		for i, rule := range c.RestartPolicyRules {
-			refuse(rule.Action != v1.ContainerRestartRuleActionRestart, fmt.Sprintf("%s.restartPolicyRules[%d].action", at, i), string(rule.Action)+" action")
+			refuse(!podspec.IsKnownAction(rule.Action), fmt.Sprintf("%s.restartPolicyRules[%d].action", at, i), string(rule.Action)+" action")
 		}
 		for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {
 			if amount := c.Resources.Limits[name]; g.plugins.provide(name) && !amount.IsZero() && !claimedFor(pod, c.Name, name) {

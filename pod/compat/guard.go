@@ -25,6 +25,8 @@ type Options struct {
 	Vetters []nodekit.Admitter
 	// ResourceClaims says that another hook prepares pods' resource claims.
 	ResourceClaims bool
+	// UserNamespaces says that another hook gives pods users of their own.
+	UserNamespaces bool
 	// DeviceCheckpoint is usually [KubeletDeviceCheckpoint], and need not exist.
 	// Pods that ask for the resources named there are refused, for nothing would give
 	// a container the devices. If the file is damaged, that goes for every extended

@@ -17,7 +17,7 @@ import (
 )
 
 // AdmitPod implements [nodekit.Admitter]. It refuses a pod that sets a forbidden
-// sysctl, or whose user namespace, AppArmor profile or group policy can't be enforced here.
+// sysctl, or whose user namespace, AppArmor profile, group policy or mount options can't be enforced here.
 func (r *Runtime) AdmitPod(ctx context.Context, args nodekit.AdmitArgs) error {
 	pod := args.Pod
 	if wantsUserNamespace(pod) && !r.opts.UserNamespaces {
@@ -33,21 +33,50 @@ func (r *Runtime) AdmitPod(ctx context.Context, args nodekit.AdmitArgs) error {
 			return &nodekit.RefusalError{Reason: "AppArmor", Message: fmt.Sprintf("Cannot enforce AppArmor for container %s: %v", c.Name, err)}
 		}
 	}
-	if groupsPolicy(podSecurity(pod)) != runtimeapi.SupplementalGroupsPolicy_Strict {
+	return r.checkFeatures(ctx, pod)
+}
+
+// checkFeatures refuses a pod with a field that the runtime doesn't know, and so would ignore.
+func (r *Runtime) checkFeatures(ctx context.Context, pod *v1.Pod) error {
+	strictGroups := groupsPolicy(podSecurity(pod)) == runtimeapi.SupplementalGroupsPolicy_Strict
+	ownUsersOnHostNetwork := wantsUserNamespace(pod) && pod.Spec.HostNetwork
+	mountOptions := firstBindMountOptions(pod)
+	if !strictGroups && !ownUsersOnHostNetwork && mountOptions == "" {
 		return nil
 	}
-	// A runtime that doesn't know the policy would add the image's groups all the same.
 	status, err := r.cri.Status(ctx, &runtimeapi.StatusRequest{})
-	if err != nil || status.GetFeatures().GetSupplementalGroupsPolicy() {
+	switch features := status.GetFeatures(); {
+	case err != nil:
 		return plain(err)
-	}
-	return &nodekit.RefusalError{
-		Reason:  "SupplementalGroupsPolicyNotSupported",
-		Message: "spec.securityContext.supplementalGroupsPolicy: the runtime does not support Strict",
+	case strictGroups && !features.GetSupplementalGroupsPolicy():
+		return &nodekit.RefusalError{
+			Reason:  "SupplementalGroupsPolicyNotSupported",
+			Message: "spec.securityContext.supplementalGroupsPolicy: the runtime does not support Strict",
+		}
+	case ownUsersOnHostNetwork && !features.GetUserNamespacesHostNetwork():
+		return &nodekit.RefusalError{Reason: "Unsupported", Message: "spec.hostUsers: the runtime does not support user namespaces with hostNetwork"}
+	case mountOptions != "" && !features.GetMountOptions():
+		return &nodekit.RefusalError{Reason: "Unsupported", Message: mountOptions + ": the runtime does not support mount options"}
+	default:
+		return nil
 	}
 }
 
-func wantsUserNamespace(pod *v1.Pod) bool { return !ptr.Deref(pod.Spec.HostUsers, true) }
+// firstBindMountOptions returns the path of the first such field that is set, or "".
+func firstBindMountOptions(pod *v1.Pod) string {
+	for c := range podspec.All(pod) {
+		// One that is added later must not keep the pod's own containers from restarting.
+		if c.Kind == podspec.Ephemeral {
+			continue
+		}
+		for i, mount := range c.VolumeMounts {
+			if len(mount.BindMountOptions) > 0 {
+				return fmt.Sprintf("spec.%s[%d].volumeMounts[%d].bindMountOptions", c.Kind.Field(), c.Index, i)
+			}
+		}
+	}
+	return ""
+}
 
 // checkSandbox returns an error if a sandbox would isolate its pod less than the spec
 // asks. The runtime need not be among the hooks, and a hook that it relies on may be missing.
@@ -58,18 +87,7 @@ func (r *Runtime) checkSandbox(ctx context.Context, spec lifecycle.SandboxSpec) 
 	if ptr.Deref(spec.Pod.Spec.RuntimeClassName, "") != "" && spec.Options.RuntimeHandler == "" {
 		return errors.New("spec.runtimeClassName: no hook has looked up its handler")
 	}
-	if !wantsUserNamespace(spec.Pod) {
-		return nil
-	}
-	if spec.Options.UserNamespace == nil {
-		return errors.New("spec.hostUsers: no hook has given the pod its IDs")
-	}
-	// A runtime that doesn't know the field would use the host's namespace.
-	features, err := r.handlerFeatures(ctx, spec.Options.RuntimeHandler)
-	if err == nil && !features.GetUserNamespaces() {
-		return errors.New("spec.hostUsers: the runtime does not support user namespaces")
-	}
-	return err
+	return r.checkUserNamespace(ctx, spec)
 }
 
 // serviceAccountDir is mounted in nearly every pod, whether or not its author wants it.

@@ -84,7 +84,7 @@ func (r *Runtime) createRequest(ctx context.Context, spec lifecycle.ContainerSpe
 		if err := makeMessageFile(files.message()); err != nil {
 			return nil, files, err
 		}
-		mounts = append(mounts, &runtimeapi.Mount{ContainerPath: c.TerminationMessagePath, HostPath: files.message(), SelinuxRelabel: true})
+		mounts = append(mounts, &runtimeapi.Mount{ContainerPath: c.TerminationMessagePath, HostPath: files.message(), SelinuxRelabel: r.host.seLinux})
 	}
 	// With these, the runtime shows files under their owners' IDs, and nothing is chowned.
 	if ids := spec.Sandbox.Options.UserNamespace; ids != nil {
@@ -116,7 +116,7 @@ func (r *Runtime) createRequest(ctx context.Context, spec lifecycle.ContainerSpe
 		config.CDIDevices = append(config.CDIDevices, &runtimeapi.CDIDevice{Name: name})
 	}
 	return &runtimeapi.CreateContainerRequest{
-		PodSandboxId: string(spec.SandboxID), Config: config, SandboxConfig: sandboxConfig(spec.Sandbox, paths),
+		PodSandboxId: string(spec.SandboxID), Config: config, SandboxConfig: r.sandboxConfig(spec.Sandbox, paths),
 	}, files, nil
 }
 
@@ -150,7 +150,8 @@ func (r *Runtime) mounts(ctx context.Context, spec lifecycle.ContainerSpec) ([]*
 	for _, m := range spec.Options.Mounts {
 		mount := &runtimeapi.Mount{
 			ContainerPath: m.ContainerPath, HostPath: m.HostPath, ImageSubPath: m.ImageSubPath,
-			Readonly: m.ReadOnly, RecursiveReadOnly: m.RecursiveReadOnly, SelinuxRelabel: m.SELinuxRelabel,
+			Readonly: m.ReadOnly, RecursiveReadOnly: m.RecursiveReadOnly, SelinuxRelabel: m.SELinuxRelabel && r.host.seLinux,
+			MountOptions: mountOptions(m),
 		}
 		if m.Image != "" {
 			mount.Image = &runtimeapi.ImageSpec{Image: m.Image, UserSpecifiedImage: m.ImageName}
@@ -170,9 +171,29 @@ func (r *Runtime) mounts(ctx context.Context, spec lifecycle.ContainerSpec) ([]*
 				return nil, fmt.Errorf("volumeMounts: %s asks for recursiveReadOnly, which the runtime does not support", m.ContainerPath)
 			}
 		}
+		if len(mount.MountOptions) > 0 {
+			if status, err := r.cri.Status(ctx, &runtimeapi.StatusRequest{}); err != nil {
+				return nil, plain(err)
+			} else if !status.GetFeatures().GetMountOptions() {
+				return nil, fmt.Errorf("volumeMounts: %s asks for bindMountOptions, which the runtime does not support", m.ContainerPath)
+			}
+		}
 		mounts = append(mounts, mount)
 	}
 	return mounts, nil
+}
+
+func mountOptions(m nodekit.Mount) (options []string) {
+	if m.NoDev {
+		options = append(options, "nodev")
+	}
+	if m.NoExec {
+		options = append(options, "noexec")
+	}
+	if m.NoSUID {
+		options = append(options, "nosuid")
+	}
+	return options
 }
 
 // recursiveReadOnly asks whether a runtime handler, or with "" the default one, can

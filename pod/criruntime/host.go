@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+
+	"github.com/opencontainers/selinux/go-selinux"
 )
 
 // hostFacts are what the security context depends on.
 type hostFacts struct {
-	appArmor    bool
-	maskedPaths []string
+	appArmor, seLinux bool
+	maskedPaths       []string
 }
 
 func readHostFacts() hostFacts {
@@ -19,6 +21,7 @@ func readHostFacts() hostFacts {
 	throttleCounters, _ := filepath.Glob("/sys/devices/system/cpu/cpu[0-9]*/thermal_throttle")
 	return hostFacts{
 		appArmor: noInterface == nil && bytes.HasPrefix(enabled, []byte("Y")),
+		seLinux:  selinux.GetEnabled(),
 		maskedPaths: append([]string{
 			"/proc/acpi", "/proc/asound", "/proc/interrupts", "/proc/kcore", "/proc/keys", "/proc/latency_stats",
 			"/proc/sched_debug", "/proc/scsi", "/proc/timer_list", "/proc/timer_stats",

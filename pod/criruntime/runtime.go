@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"math"
 	"path/filepath"
 	"sync"
@@ -46,6 +47,9 @@ type Options struct {
 	// AllowedUnsafeSysctls are names, or prefixes ending in *, that pods may set
 	// beyond the safe ones. Each must be specific to a namespace.
 	AllowedUnsafeSysctls []string
+	// DefaultSysctls are set in each pod that has their namespace to itself, unless it
+	// has its own value.
+	DefaultSysctls map[string]string
 	// UserNamespaces says that a hook sets [nodekit.SandboxOptions.UserNamespace].
 	// Otherwise a pod with hostUsers: false is refused.
 	UserNamespaces bool
@@ -97,9 +101,10 @@ func New(client Client, opts Options) (*Runtime, error) {
 			return nil, fmt.Errorf("criruntime: directory %q is not absolute, and the runtime has a working directory of its own", dir)
 		}
 	}
-	if err := validateSysctlPatterns(opts.AllowedUnsafeSysctls); err != nil {
+	if err := errors.Join(validateSysctlPatterns(opts.AllowedUnsafeSysctls), validateDefaultSysctls(opts.DefaultSysctls)); err != nil {
 		return nil, err
 	}
+	opts.DefaultSysctls = maps.Clone(opts.DefaultSysctls)
 	return &Runtime{
 		client: client, cri: client.RuntimeService(), opts: opts, host: readHostFacts(), turns: turns{taken: map[string]chan struct{}{}},
 		observed: map[types.UID]*podRecord{}, unstarted: map[string]logLink{}, lastUpdate: map[string]uint64{},

@@ -28,7 +28,7 @@ func (r *Runtime) RunSandbox(ctx context.Context, spec lifecycle.SandboxSpec) er
 		return err
 	}
 	markOwner(paths.logs, r.opts.RootDir)
-	_, err = r.cri.RunPodSandbox(ctx, &runtimeapi.RunPodSandboxRequest{Config: sandboxConfig(spec, paths), RuntimeHandler: spec.Options.RuntimeHandler})
+	_, err = r.cri.RunPodSandbox(ctx, &runtimeapi.RunPodSandboxRequest{Config: r.sandboxConfig(spec, paths), RuntimeHandler: spec.Options.RuntimeHandler})
 	return plain(err)
 }
 
@@ -38,7 +38,7 @@ func (r *Runtime) StopSandbox(ctx context.Context, id nodekit.SandboxID) error {
 	return unlessGone(err)
 }
 
-func sandboxConfig(spec lifecycle.SandboxSpec, paths podPaths) *runtimeapi.PodSandboxConfig {
+func (r *Runtime) sandboxConfig(spec lifecycle.SandboxSpec, paths podPaths) *runtimeapi.PodSandboxConfig {
 	pod, options := spec.Pod, spec.Options
 	config := &runtimeapi.PodSandboxConfig{
 		Metadata:     &runtimeapi.PodSandboxMetadata{Name: pod.Name, Namespace: pod.Namespace, Uid: string(pod.UID), Attempt: spec.Attempt},
@@ -50,7 +50,7 @@ func sandboxConfig(spec lifecycle.SandboxSpec, paths podPaths) *runtimeapi.PodSa
 		Linux: &runtimeapi.LinuxPodSandboxConfig{
 			CgroupParent:    options.CgroupParent,
 			SecurityContext: sandboxSecurity(spec),
-			Sysctls:         sysctls(pod),
+			Sysctls:         r.sysctls(pod),
 			Resources:       criResources(options.Resources),
 			Overhead:        criResources(options.Overhead),
 		},

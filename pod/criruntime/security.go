@@ -14,7 +14,6 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/podspec"
 	"github.com/nodekit/nodekit/pod/lifecycle"
 )
@@ -150,18 +149,8 @@ func namespaces(sandbox lifecycle.SandboxSpec) *runtimeapi.NamespaceOption {
 	} else if ptr.Deref(pod.Spec.ShareProcessNamespace, false) {
 		options.Pid = runtimeapi.NamespaceMode_POD
 	}
-	if ids := sandbox.Options.UserNamespace; ids != nil {
-		options.UsernsOptions = &runtimeapi.UserNamespace{Mode: runtimeapi.NamespaceMode_POD, Uids: idMappings(ids.UIDs), Gids: idMappings(ids.GIDs)}
-	}
+	options.UsernsOptions = userNamespace(sandbox.Options.UserNamespace)
 	return options
-}
-
-func idMappings(ranges []nodekit.IDRange) []*runtimeapi.IDMapping {
-	mappings := make([]*runtimeapi.IDMapping, len(ranges))
-	for i, r := range ranges {
-		mappings[i] = &runtimeapi.IDMapping{ContainerId: r.ContainerID, HostId: r.HostID, Length: r.Length}
-	}
-	return mappings
 }
 
 func supplementalGroups(spec lifecycle.SandboxSpec) (groups []int64) {

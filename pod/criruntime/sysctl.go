@@ -2,6 +2,7 @@ package criruntime
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -41,15 +42,44 @@ func (r *Runtime) checkSysctl(pod *v1.Pod, name string) error {
 	switch {
 	case !allowed:
 		return fmt.Errorf("%q not allowlisted", name)
-	case namespace == sysctl.NetNamespace && pod.Spec.HostNetwork, namespace == sysctl.IPCNamespace && pod.Spec.HostIPC:
+	case sharesWithHost(pod, namespace):
 		return fmt.Errorf("%q not allowed with host %s enabled", name, strings.ToLower(string(namespace)))
 	default:
 		return nil
 	}
 }
 
-func sysctls(pod *v1.Pod) map[string]string {
+func validateDefaultSysctls(defaults map[string]string) error {
+	for _, name := range slices.Sorted(maps.Keys(defaults)) {
+		if namespace, _, isPattern := sysctl.GetNamespace(name); namespace == sysctl.UnknownNamespace || isPattern {
+			return fmt.Errorf("criruntime: defaultPodSysctls: %q is not a sysctl that is specific to a namespace", name)
+		}
+	}
+	return nil
+}
+
+// sharesWithHost reports whether a sysctl of that namespace, if set for the pod, would be the host's.
+func sharesWithHost(pod *v1.Pod, namespace sysctl.Namespace) bool {
+	switch namespace {
+	case sysctl.NetNamespace, sysctl.UTSNamespace:
+		return pod.Spec.HostNetwork
+	case sysctl.IPCNamespace:
+		return pod.Spec.HostIPC
+	case sysctl.UserNamespace:
+		return !wantsUserNamespace(pod)
+	default:
+		return true
+	}
+}
+
+// sysctls are the pod's own, laid over those of the node's defaults that leave the host alone.
+func (r *Runtime) sysctls(pod *v1.Pod) map[string]string {
 	values := map[string]string{}
+	for name, value := range r.opts.DefaultSysctls {
+		if namespace, name, _ := sysctl.GetNamespace(name); !sharesWithHost(pod, namespace) {
+			values[name] = value
+		}
+	}
 	for _, s := range podSecurity(pod).Sysctls {
 		values[sysctl.NormalizeName(s.Name)] = s.Value
 	}
