@@ -81,8 +81,10 @@ func (m *Manager) checkContainer(c *v1.Container) error {
 		return unsupported("volumeDevices")
 	}
 	for i, mount := range c.VolumeMounts {
-		if len(mount.BindMountOptions) > 0 {
-			return unsupported(fmt.Sprintf("volumeMounts[%d].bindMountOptions", i))
+		for j, option := range mount.BindMountOptions {
+			if !m.opts.BindMountOptions || !setOption(new(nodekit.Mount), option) {
+				return unsupported(fmt.Sprintf("volumeMounts[%d].bindMountOptions[%d] %q", i, j, option))
+			}
 		}
 	}
 	return nil
@@ -148,6 +150,8 @@ func (m *Manager) checkProjections(projections []v1.VolumeProjection) error {
 			available = m.opts.Objects != nil
 		case projection.ServiceAccountToken != nil:
 			available = m.opts.Tokens != nil
+		case projection.ClusterTrustBundle != nil, projection.PodCertificate != nil:
+			available = m.opts.Certificates != nil
 		default:
 			// The API server allows a source with nothing in it.
 			available = projection.DownwardAPI != nil || projection == v1.VolumeProjection{}

@@ -36,6 +36,9 @@ func (m *Manager) ListLeftovers(context.Context) ([]types.UID, error) {
 // the manager nor a plugin made, such as an iSCSI volume that a kubelet left.
 func (m *Manager) CleanUpPod(ctx context.Context, args nodekit.EndArgs) error {
 	m.forget(args.UID)
+	if m.opts.Certificates != nil {
+		m.opts.Certificates.Forget(args.UID)
+	}
 	if m.opts.Tokens != nil {
 		// A CSI driver may be given tokens until its volume is unpublished.
 		defer m.opts.Tokens.Forget(args.UID)

@@ -111,6 +111,9 @@ func (m *Manager) mountFor(ctx context.Context, p *podVolumes, args nodekit.Cont
 		Propagation:    ptr.Deref(spec.MountPropagation, ""),
 		SELinuxRelabel: v.source.SELinuxRelabel,
 	}
+	for _, option := range spec.BindMountOptions {
+		setOption(&mount, option)
+	}
 	if mount.RecursiveReadOnly, err = m.recursiveReadOnly(spec, args.Sandbox.RuntimeHandler); err != nil {
 		return nodekit.Mount{}, err
 	}
@@ -131,6 +134,21 @@ func (m *Manager) mountFor(ctx context.Context, p *podVolumes, args nodekit.Cont
 	mount.HostPath = filepath.Join(p.dir.subPaths(), v.dirName, args.Container.Name, strconv.Itoa(index))
 	err = m.mountSubPath(args.Pod, v, path.Clean(subPath), &mount)
 	return mount, err
+}
+
+// setOption applies one of bindMountOptions, and reports whether there is such an option.
+func setOption(mount *nodekit.Mount, option string) (known bool) {
+	switch option {
+	case "noexec":
+		mount.NoExec = true
+	case "nodev":
+		mount.NoDev = true
+	case "nosuid":
+		mount.NoSUID = true
+	default:
+		return false
+	}
+	return true
 }
 
 // mountSubPath mounts a part of a volume on mount.HostPath or, without mounts,

@@ -113,6 +113,9 @@ func New(opts Options) (*Manager, error) {
 	if opts.Tokens != nil {
 		opts.Tokens.OnChange(m.refreshPod)
 	}
+	if opts.Certificates != nil {
+		opts.Certificates.OnChange(m.refreshPod)
+	}
 	return m, nil
 }
 
@@ -120,6 +123,14 @@ func New(opts Options) (*Manager, error) {
 // them in place. Call it once.
 func (m *Manager) Run(ctx context.Context) error {
 	m.refreshes.Run(ctx)
+	if m.opts.Certificates != nil {
+		m.mu.Lock()
+		pods := slices.Collect(maps.Keys(m.pods))
+		m.mu.Unlock()
+		for _, uid := range pods {
+			m.opts.Certificates.Forget(uid)
+		}
+	}
 	return nil
 }
 

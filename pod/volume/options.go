@@ -11,17 +11,18 @@ import (
 	"github.com/nodekit/nodekit"
 )
 
-// Options configure a [Manager]. A pod that needs one of Objects, Tokens, Client,
-// Images or CSI is refused if that is nil.
+// Options configure a [Manager]. A pod that needs one of Objects, Tokens, Certificates,
+// Client, Images or CSI is refused if that is nil.
 type Options struct {
 	// RootDir is the agent's directory. The default is /var/lib/kubelet.
 	RootDir string
 
-	Objects Objects
-	Tokens  Tokens
-	Client  Client
-	Images  Images
-	CSI     CSI
+	Objects      Objects
+	Tokens       Tokens
+	Certificates Certificates
+	Client       Client
+	Images       Images
+	CSI          CSI
 	// Plugins provide further kinds of volume. A key, such as "kubernetes.io/iscsi",
 	// names the plugin's directories. Plugins are asked in the order of their keys,
 	// and before the built-in kinds.
@@ -38,6 +39,10 @@ type Options struct {
 	// Linux. Secrets and tokens are then on disk, and emptyDirs in memory, NFS and all claims but
 	// CSI's are refused. It suits only a runtime that doesn't isolate pods from the host.
 	NoMounts bool
+
+	// BindMountOptions says that the runtime heeds [nodekit.Mount.NoExec] and its like, or
+	// refuses the container. Otherwise a pod with bindMountOptions is refused.
+	BindMountOptions bool
 
 	// UsagePeriod is how long [Manager.Usage] keeps a volume's figures. The default is a minute.
 	UsagePeriod time.Duration
@@ -63,6 +68,16 @@ type Tokens interface {
 	// OnChange adds a function to call when one of a pod's tokens was renewed.
 	OnChange(func(pod types.UID))
 	// Forget is called when a pod needs its tokens no more.
+	Forget(pod types.UID)
+}
+
+// Certificates provides clusterTrustBundle and podCertificate sources. The Manager of package
+// pod/certs is one, and documents the methods.
+type Certificates interface {
+	TrustAnchors(ctx context.Context, pod *v1.Pod, projection *v1.ClusterTrustBundleProjection) ([]byte, error)
+	Credentials(ctx context.Context, pod *v1.Pod, volume *v1.Volume, index int) (key, chain []byte, err error)
+	OnChange(func(pod types.UID))
+	// Forget is called when a pod is cleaned up, and for every pod when [Manager.Run] ends.
 	Forget(pod types.UID)
 }
 

@@ -140,10 +140,10 @@ func (m *Manager) project(ctx context.Context, dir podDir, spec Spec) error {
 	parts := make([]files, len(p.Sources))
 	failures := make([]error, len(p.Sources))
 	var all sync.WaitGroup
-	for i, source := range p.Sources {
+	for i := range p.Sources {
 		all.Go(func() {
-			r := renderer{opts: &m.opts, pod: spec.Pod, defaults: &p.ProjectedVolumeSource, files: files{}}
-			parts[i], failures[i] = r.files, r.render(ctx, source)
+			r := renderer{opts: &m.opts, pod: spec.Pod, volume: spec.Volume, defaults: &p.ProjectedVolumeSource, files: files{}}
+			parts[i], failures[i] = r.files, r.render(ctx, i)
 		})
 	}
 	all.Wait()

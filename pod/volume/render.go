@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,12 +20,14 @@ import (
 type renderer struct {
 	opts     *Options
 	pod      *v1.Pod
+	volume   *v1.Volume
 	defaults *v1.ProjectedVolumeSource
 	files    files
 }
 
-func (r renderer) render(ctx context.Context, source v1.VolumeProjection) error {
-	switch {
+// render adds the files of the volume's source with that index.
+func (r renderer) render(ctx context.Context, index int) error {
+	switch source := r.defaults.Sources[index]; {
 	case source.ConfigMap != nil:
 		return r.renderConfigMap(ctx, source.ConfigMap)
 	case source.Secret != nil:
@@ -33,6 +36,10 @@ func (r renderer) render(ctx context.Context, source v1.VolumeProjection) error 
 		return r.renderDownwardAPI(source.DownwardAPI.Items)
 	case source.ServiceAccountToken != nil:
 		return r.renderToken(ctx, source.ServiceAccountToken)
+	case source.ClusterTrustBundle != nil:
+		return r.renderTrustBundle(ctx, source.ClusterTrustBundle)
+	case source.PodCertificate != nil:
+		return r.renderCertificate(ctx, source.PodCertificate, index)
 	default:
 		return nil
 	}
@@ -111,17 +118,50 @@ func (r renderer) renderDownwardAPI(items []v1.DownwardAPIVolumeFile) error {
 	return nil
 }
 
-// renderToken keeps the token from other users if it knows who will read it.
+// addPrivate adds a file, and keeps it from other users if it knows who will read it.
+func (r renderer) addPrivate(name string, content []byte, user *int64) {
+	user = cmp.Or(user, r.defaults.DefaultUser, new(int64(commonUser(r.pod))))
+	var mode *int32
+	if *user != noID || fsgroup.Of(r.pod) != noID {
+		mode = new(int32(0o600))
+	}
+	r.add(name, content, mode, user)
+}
+
 func (r renderer) renderToken(ctx context.Context, source *v1.ServiceAccountTokenProjection) error {
 	token, err := r.opts.Tokens.Token(ctx, r.pod, source)
 	if err != nil {
 		return err
 	}
-	user := cmp.Or(source.User, r.defaults.DefaultUser, new(int64(commonUser(r.pod))))
-	var mode *int32
-	if *user != noID || fsgroup.Of(r.pod) != noID {
-		mode = new(int32(0o600))
+	r.addPrivate(source.Path, []byte(token), source.User)
+	return nil
+}
+
+func (r renderer) renderTrustBundle(ctx context.Context, source *v1.ClusterTrustBundleProjection) error {
+	anchors, err := r.opts.Certificates.TrustAnchors(ctx, r.pod, source)
+	if err != nil {
+		return err
 	}
-	r.add(source.Path, []byte(token), mode, user)
+	r.addPrivate(source.Path, anchors, source.User)
+	return nil
+}
+
+func (r renderer) renderCertificate(ctx context.Context, source *v1.PodCertificateProjection, index int) error {
+	key, chain, err := r.opts.Certificates.Credentials(ctx, r.pod, r.volume, index)
+	if err != nil {
+		return err
+	}
+	for _, file := range []struct {
+		path    string
+		content []byte
+	}{
+		{source.CredentialBundlePath, slices.Concat(key, chain)},
+		{source.KeyPath, key},
+		{source.CertificateChainPath, chain},
+	} {
+		if file.path != "" {
+			r.addPrivate(file.path, file.content, source.User)
+		}
+	}
 	return nil
 }
