@@ -29,6 +29,7 @@ const (
 	DevicePluginHook    = "deviceplugin"
 	MemoryManagerHook   = "memorymanager"
 	RuntimeHook         = "criruntime"
+	UserNamespacesHook  = "userns"
 	ObjectsHook         = core.ObjectsHook
 	ImageHook           = "image"
 	EnvHook             = core.EnvHook
@@ -97,7 +98,7 @@ func (b *Builder) assemble(ctx context.Context, cfg *config.Config, api *rest.Co
 		// Where a pod goes.
 		b.addTopologyManager, b.addDevicePlugins, b.addMemoryManager,
 		// What each pod needs.
-		b.addRuntime, b.addObjects, b.addImages, b.addEnv, b.addCSI, b.addVolumes,
+		b.addRuntime, b.addUserNamespaces, b.addObjects, b.addImages, b.addEnv, b.addCSI, b.addVolumes,
 		// The node's resources.
 		b.addCgroups, b.addClaims, b.addCPUManager, b.addAllocation, b.addMemoryQoS, b.addStats, b.addEviction,
 		b.addShutdown, b.addCompat,
@@ -128,7 +129,8 @@ func (b *Builder) setUp(ctx context.Context, _ *core.Builder) error {
 			return err
 		}
 	}
-	if err := b.refuseDevicesIfDropped(); err != nil || b.opts.NoLocalSockets {
+	b.declareFeatures()
+	if err := b.refuseWhatWasDropped(); err != nil || b.opts.NoLocalSockets {
 		return err
 	}
 	if devices, ok := b.Hook(DevicePluginHook).(registration.Handler); ok && b.PluginHandlers[registration.DevicePlugin] == nil {

@@ -23,6 +23,7 @@
 //	deviceplugin      device plugins' devices
 //	memorymanager     pinned memory and huge pages
 //	criruntime        refuses security settings that the host can't enforce
+//	userns            users and groups for pods with hostUsers: false
 //	objects           follows ConfigMaps, Secrets, Services and RuntimeClasses
 //	image             pulls and removes images
 //	env               host names, DNS, variables and command lines
@@ -40,10 +41,10 @@
 // New, which names both hooks. Add rules for your own with b.RequireOrder and b.RequireHook.
 //
 // Each built-in hook has a constant: [TopologyManagerHook], [DevicePluginHook],
-// [MemoryManagerHook], [AllocationHook], [RuntimeHook], [ObjectsHook], [ImageHook], [EnvHook],
-// [VolumeHook], [CgroupHook], [ClaimsHook], [CPUManagerHook], [MemoryQoSHook], [EvictionHook],
-// [ShutdownHook] and [CompatHook]. What a dropped hook did is then yours to do: without cgroup,
-// say, nothing enforces limits.
+// [MemoryManagerHook], [AllocationHook], [RuntimeHook], [UserNamespacesHook], [ObjectsHook],
+// [ImageHook], [EnvHook], [VolumeHook], [CgroupHook], [ClaimsHook], [CPUManagerHook],
+// [MemoryQoSHook], [EvictionHook], [ShutdownHook] and [CompatHook]. What a dropped hook did is
+// then yours to do: without cgroup, say, nothing enforces limits.
 //
 // The flag --check asks the hooks that are a [core.Checker] about each pod.
 //

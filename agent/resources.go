@@ -55,6 +55,7 @@ func (b *Builder) addCgroups(ctx context.Context) error {
 		Kube:    cgroup.Reservation{Resources: cfg.KubeReservedResources, Cgroup: cfg.KubeReservedCgroup},
 		Enforce: []cgroup.Enforcement{}, // Nil would mean the default.
 
+		QOSReservedMemory:    cfg.QOSReservedMemory,
 		PodPIDLimit:          *cfg.PodPidsLimit,
 		NoCPUQuota:           !*cfg.CPUCFSQuota,
 		CPUPeriod:            cfg.CPUCFSQuotaPeriod.Duration,

@@ -36,6 +36,8 @@ func (b *Builder) connectRuntime(ctx context.Context, cfg *config.Config) (*criR
 		PodLogsDir:           cfg.PodLogsDir,
 		SeccompDefault:       *cfg.SeccompDefault,
 		AllowedUnsafeSysctls: cfg.AllowedUnsafeSysctls,
+		DefaultSysctls:       cfg.DefaultPodSysctls,
+		UserNamespaces:       true,
 	}
 	if b.opts.Unprivileged {
 		options.LogLinksDir = filepath.Join(cfg.RootDir, "log-links")

@@ -62,15 +62,17 @@ func (b *Builder) podOf(uid types.UID) *v1.Pod {
 
 func (b *Builder) addVolumes(context.Context) error {
 	options := volume.Options{
-		RootDir:     b.Config.RootDir,
-		Objects:     b.Objects,
-		Tokens:      b.Tokens,
-		Client:      b.Client,
-		Images:      imageHook{b},
-		Node:        b.Node.Node,
-		NoMounts:    b.opts.Unprivileged,
-		UsagePeriod: b.Config.VolumeStatsAggPeriod.Duration,
-		Recorder:    b.Recorder,
+		RootDir:          b.Config.RootDir,
+		Objects:          b.Objects,
+		Tokens:           b.Tokens,
+		Certificates:     b.Certificates,
+		Client:           b.Client,
+		Images:           imageHook{b},
+		Node:             b.Node.Node,
+		NoMounts:         b.opts.Unprivileged,
+		BindMountOptions: true,
+		UsagePeriod:      b.Config.VolumeStatsAggPeriod.Duration,
+		Recorder:         b.Recorder,
 	}
 	if b.CSI != nil {
 		options.CSI = b.CSI

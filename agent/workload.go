@@ -3,14 +3,31 @@ package agent
 import (
 	"context"
 	"errors"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/pod/compat"
 	"github.com/nodekit/nodekit/pod/image"
+	"github.com/nodekit/nodekit/pod/userns"
 	"github.com/nodekit/nodekit/pod/volume"
 )
+
+// addUserNamespaces gives pods with hostUsers: false their IDs.
+func (b *Builder) addUserNamespaces(context.Context) error {
+	options := userns.Options{RootDir: b.Config.RootDir, Runtime: b.Runtime}
+	if settings := b.Config.UserNamespaces; settings != nil {
+		options.IDsPerPod = uint32(ptr.Deref(settings.IDsPerPod, 0))
+	}
+	ids, err := userns.New(options)
+	if err != nil {
+		return err
+	}
+	b.AddHook(ids)
+	return nil
+}
 
 func (b *Builder) addObjects(context.Context) error {
 	b.AddHook(b.Objects)
@@ -96,10 +113,13 @@ func (b *Builder) addCompat(context.Context) (err error) {
 	return nil
 }
 
-// refuseDevicesIfDropped keeps pods from running without their devices.
-func (b *Builder) refuseDevicesIfDropped() error {
-	current, _ := b.Hook(CompatHook).(*compat.Guard)
-	if b.Hook(ClaimsHook) != nil && b.Hook(DevicePluginHook) != nil || current != b.guard {
+// refuseWhatWasDropped keeps pods from running without their devices or user namespaces.
+func (b *Builder) refuseWhatWasDropped() error {
+	if current, _ := b.Hook(CompatHook).(*compat.Guard); current != b.guard {
+		return nil
+	}
+	isDropped := func(name string) bool { return b.Hook(name) == nil }
+	if !slices.ContainsFunc([]string{ClaimsHook, DevicePluginHook, UserNamespacesHook}, isDropped) {
 		return nil
 	}
 	guard, err := b.newGuard()
@@ -113,6 +133,7 @@ func (b *Builder) newGuard() (*compat.Guard, error) {
 	options := compat.Options{
 		Vetters:        b.Vetters(RuntimeHook, EnvHook, VolumeHook),
 		ResourceClaims: b.Hook(ClaimsHook) != nil,
+		UserNamespaces: b.Hook(UserNamespacesHook) != nil,
 		Recorder:       b.Recorder,
 	}
 	if b.Hook(DevicePluginHook) == nil && !b.opts.Unprivileged {

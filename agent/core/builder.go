@@ -19,12 +19,14 @@ import (
 	"github.com/nodekit/nodekit/node/heartbeat"
 	"github.com/nodekit/nodekit/node/server"
 	"github.com/nodekit/nodekit/node/shutdown"
+	"github.com/nodekit/nodekit/pod/certs"
 	"github.com/nodekit/nodekit/pod/env"
 	"github.com/nodekit/nodekit/pod/lifecycle"
 	"github.com/nodekit/nodekit/pod/objects"
 	"github.com/nodekit/nodekit/pod/source"
 	"github.com/nodekit/nodekit/pod/store"
 	"github.com/nodekit/nodekit/pod/token"
+	"github.com/nodekit/nodekit/pod/volume"
 	"github.com/nodekit/nodekit/podwatch"
 	"github.com/nodekit/nodekit/prober"
 	"github.com/nodekit/nodekit/status"
@@ -57,8 +59,10 @@ type Builder struct {
 	// Objects has the ConfigMaps, Secrets and Services that pods refer to.
 	Objects *objects.Cache
 	Tokens  *token.Manager
-	Env     *env.Hook
-	Prober  *prober.Manager
+	// Certificates is nil without an API server.
+	Certificates volume.Certificates
+	Env          *env.Hook
+	Prober       *prober.Manager
 
 	opts       Options
 	runtime    lifecycle.Runtime
@@ -166,8 +170,12 @@ func (b *Builder) joinCluster(api *rest.Config) error {
 		OnUnreachable: client.CloseConnections,
 		Recorder:      b.Recorder,
 	})
+	if err != nil {
+		return err
+	}
+	b.Node.Declare(func(heartbeat.RuntimeStatus) []string { return []string{"RestartAllContainersOnContainerExits"} })
 	b.components = append(b.components, client, b.Recorder, b.Node)
-	return err
+	return nil
 }
 
 // canServePods returns why the Node must not be Ready, or nil.
@@ -198,12 +206,15 @@ func (b *Builder) addSources() (err error) {
 	return err
 }
 
-// addWorkloadParts makes what gives pods their objects, tokens, variables and probes.
+// addWorkloadParts makes what gives pods their objects, tokens, certificates, variables and probes.
 func (b *Builder) addWorkloadParts() (err error) {
 	cfg := b.Config
 	var classes nodev1.RuntimeClassesGetter
 	if b.API != nil {
 		if classes, err = nodev1.NewForConfig(b.API); err != nil {
+			return err
+		}
+		if b.Certificates, err = certs.New(b.API, b.Node.Node, certs.Options{Wake: b.Control.Wake, Recorder: b.Recorder}); err != nil {
 			return err
 		}
 	}

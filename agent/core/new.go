@@ -57,7 +57,8 @@ func New(ctx context.Context, cfg *config.Config, api *rest.Config, runtime life
 		return nil, err
 	}
 	volumes, err := volume.New(volume.Options{
-		RootDir: cfg.RootDir, Objects: b.Objects, Tokens: b.Tokens, Node: b.Node.Node, Recorder: b.Recorder, NoMounts: true,
+		RootDir: cfg.RootDir, Objects: b.Objects, Tokens: b.Tokens, Certificates: b.Certificates,
+		Node: b.Node.Node, Recorder: b.Recorder, NoMounts: true,
 	})
 	if err != nil {
 		return nil, err

@@ -51,6 +51,8 @@ type Config struct {
 	// kubeReserved, and may hold "pid". If there are ReservedCPUs, their count is
 	// the system's CPU reservation and replaces both fields' "cpu".
 	SystemReservedResources, KubeReservedResources v1.ResourceList
+	// QOSReservedMemory is the percentage of memory in qosReserved.
+	QOSReservedMemory int
 	// ReservedCPUs is reservedSystemCPUs.
 	ReservedCPUs cpuset.CPUSet
 	// EvictionThresholds are evictionHard and evictionSoft, without those that "0%"

@@ -17,9 +17,6 @@ const (
 	supported class = iota
 	// ignored fields are named in a warning unless they have their default.
 	ignored
-	// refused fields are an error unless they have their default, because
-	// ignoring them would leave the node less secure than its owner believes.
-	refused
 	// irrelevant fields tune kubelet machinery that nodekit has no use for.
 	irrelevant
 )
@@ -29,7 +26,7 @@ type field struct {
 	path  string // JSON names joined by dots
 	flag  string // the kubelet's flag for it, if there is one
 	class class
-	note  string // for the manual, and for the error of a refused field
+	note  string // for the manual
 }
 
 // fields classes all of KubeletConfiguration. It drives the flags, the warnings
@@ -62,7 +59,7 @@ var fields = []field{
 	{"cpuManagerPolicyOptions", "cpu-manager-policy-options", supported, "All six, with no feature gate."},
 	{"cpuManagerReconcilePeriod", "cpu-manager-reconcile-period", supported, "How often to look for CPU hotplug. Containers are moved at once."},
 	{"crashLoopBackOff.maxContainerRestartPeriod", "", supported, "5m, or 1m with the gate ReduceDefaultCrashLoopBackOffDecay."},
-	{"defaultPodSysctls", "", refused, "Pods would run without these sysctls."},
+	{"defaultPodSysctls", "", supported, "Not set in a namespace that the pod shares with the host."},
 	{"enableContentionProfiling", "contention-profiling", supported, "Fills /debug/pprof/block."},
 	{"enableControllerAttachDetach", "enable-controller-attach-detach", ignored, "Attaching is always left to the controller."},
 	{"enableDebugFlagsHandler", "", irrelevant, "/debug/flags is never served."},
@@ -130,7 +127,7 @@ var fields = []field{
 	{"preloadedImagesVerificationAllowlist", "", supported, "Needs the policy NeverVerifyAllowlistedImages."},
 	{"protectKernelDefaults", "protect-kernel-defaults", supported, "A kernel setting that differs then stops the agent, and is not changed."},
 	{"providerID", "provider-id", supported, ""},
-	{"qosReserved", "qos-reserved", ignored, ""},
+	{"qosReserved", "qos-reserved", supported, "Needs no feature gate. The limits stay until a reboot if it is unset."},
 	{"readOnlyPort", "read-only-port", ignored, "There is no read-only port."},
 	{"registerNode", "register-node", supported, ""},
 	{"registerWithTaints", "register-with-taints", supported, ""},
@@ -167,7 +164,7 @@ var fields = []field{
 	{"topologyManagerPolicyOptions", "topology-manager-policy-options", supported, "Both, with no feature gate. Up to 64 NUMA nodes need no option."},
 	{"topologyManagerScope", "topology-manager-scope", supported, ""},
 	{"tracing", "", ignored, ""},
-	{"userNamespaces", "", ignored, ""},
+	{"userNamespaces", "", supported, "idsPerPod may change under running pods, which keep their IDs."},
 	{"volumePluginDir", "volume-plugin-dir", ignored, "There is no FlexVolume."},
 	{"volumeStatsAggPeriod", "volume-stats-agg-period", supported, "How long a persistent volume's usage is kept. It is measured on demand."},
 }
@@ -203,15 +200,7 @@ func jsonFields(t reflect.Type) map[string]reflect.StructField {
 func checkSupport(k *v1beta1.KubeletConfiguration, r *report) {
 	defaults := defaultConfiguration()
 	for _, f := range fields {
-		if f.class != ignored && f.class != refused {
-			continue
-		}
-		if equality.Semantic.DeepEqual(f.in(k).Interface(), f.in(defaults).Interface()) {
-			continue
-		}
-		if f.class == refused {
-			r.errorf(f.path, "is not supported, and ignoring it would weaken security. %s", f.note)
-		} else {
+		if f.class == ignored && !equality.Semantic.DeepEqual(f.in(k).Interface(), f.in(defaults).Interface()) {
 			r.notActedOn(f.path)
 		}
 	}

@@ -84,7 +84,6 @@ func referenceTables() string {
 	}{
 		{supported, "Supported fields"},
 		{ignored, "Ignored fields\n\nThe warning at start-up names each one that doesn't have its default."},
-		{refused, "Refused fields\n\nAnything but the default is an error, because ignoring it would weaken security."},
 		{irrelevant, "Fields that are not this node's concern\n\nThey tune machinery that nodekit doesn't need, and are accepted in silence."},
 	} {
 		fmt.Fprintf(&out, "\n## %s\n\n| Field | Flag | Default | Notes |\n|---|---|---|---|\n", section.title)

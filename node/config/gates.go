@@ -39,23 +39,24 @@ var gatesAlwaysOn = []Gate{
 	"ContainerStopSignals", "KubeletServiceAccountTokenForCredentialProviders", "PodsAPI", "SystemdWatchdog",
 	"MutableCSINodeAllocatableCount", "SELinuxChangePolicy", "SELinuxMountReadWriteOncePod",
 	"MemoryManager", "TopologyManagerPolicyAlphaOptions", "TopologyManagerPolicyBetaOptions", "TopologyManagerPolicyOptions",
-	"GracefulNodeShutdownBasedOnPodPriority",
+	"GracefulNodeShutdownBasedOnPodPriority", "QOSReserved", "DefaultPodSysctls", "EnvFiles", "NodeDeclaredFeatures",
+	"UserNamespacesSupport", "UserNamespacesHostNetworkSupport", "VolumeBindMountOptions", "RestartAllContainersOnContainerExits",
+	"InPlacePodLevelResourcesVerticalScaling", "InPlacePodVerticalScalingInitContainers",
+	"ClusterTrustBundleProjection", "PodCertificateRequest",
 }
 
 // gatesAlwaysOff stand for behaviour that nodekit doesn't have.
 var gatesAlwaysOff = []Gate{
 	"AllAlpha", "AllBeta",
-	"CSIVolumeHealth", "ClientsAllowCBOR", "ClientsPreferCBOR", "ClusterTrustBundleProjection", "ComponentFlagz",
+	"CSIVolumeHealth", "ClientsAllowCBOR", "ClientsPreferCBOR", "ComponentFlagz",
 	"ComponentStatusz", "ContainerCheckpoint",
-	"EnvFiles",
 	"InPlacePodVerticalScalingExclusiveCPUs",
 	"InPlacePodVerticalScalingExclusiveMemory", "KubeletInUserNamespace",
 	"KubeletPSI", "KubeletSeparateDiskGC",
 	"KubeletTracing",
 	"LocalStorageCapacityIsolationFSQuotaMonitoring", "LoggingAlphaOptions", "LoggingBetaOptions",
-	"NodeLogQuery", "PodCertificateRequest",
-	"PodLogsQuerySplitStreams", "QOSReserved", "RuntimeClassInImageCriApi",
-	"UserNamespacesSupport",
+	"NodeLogQuery",
+	"PodLogsQuerySplitStreams", "RuntimeClassInImageCriApi",
 }
 
 // foreignGates are known to the kubelet but change nothing that a node does.

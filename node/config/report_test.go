@@ -74,7 +74,11 @@ func TestBadFields(t *testing.T) {
 		"shutdownGracePeriodByPodPriority: [{priority: 1}, {priority: 1}]":           "shutdownGracePeriodByPodPriority[1].priority: 1 is listed twice",
 		"shutdownGracePeriodByPodPriority: [{shutdownGracePeriodSeconds: -1}]":       "shutdownGracePeriodByPodPriority[0].shutdownGracePeriodSeconds: ",
 
-		"defaultPodSysctls: {a: b}": "defaultPodSysctls: is not supported, and ignoring it would weaken security",
+		"userNamespaces: {idsPerPod: 100000}":     "userNamespaces.idsPerPod: must be a positive multiple of 65536",
+		"userNamespaces: {idsPerPod: 4294967296}": "userNamespaces.idsPerPod: ",
+		"qosReserved: {cpu: 50%}":                 "qosReserved.cpu: ",
+		"qosReserved: {memory: '50'}":             "qosReserved.memory: ",
+		"qosReserved: {memory: 101%}":             "qosReserved.memory: ",
 
 		"maxPods: [":                           "yaml: line 3",
 		"#" + strings.Repeat("x", maxFileSize): "is larger than 1 MiB",
@@ -124,12 +128,12 @@ zzz: 1
 configMapAndSecretChangeDetectionStrategy: Get
 enableSystemLogQuery: false
 syncFrequency: 5s
-featureGates: {MemoryQos: true, QOSReserved: true, SidecarContainers: true, NodeLogQuery: false, WatchList: false,
+featureGates: {MemoryQos: true, KubeletInUserNamespace: true, SidecarContainers: true, NodeLogQuery: false, WatchList: false,
   SystemdWatchdog: true, ContainerStopSignals: true, KubeletServiceAccountTokenForCredentialProviders: true, PodsAPI: true}
 ---
 port: 1
 `,
-		"d/a.conf": header + "qosReserved: {memory: 50%}",
+		"d/a.conf": header + "volumePluginDir: /plugins",
 		"d/b.yaml": header,
 	}, "--experimental-mounter-path=/x", "--feature-gates=ImageVolume=false")
 	if err != nil {
@@ -144,11 +148,11 @@ port: 1
 		`main: unknown field "zzz" is ignored`,
 		`d/b.yaml: is not read, because a drop-in's name must end in .conf`,
 		`main: unknown feature gate "MemoryQos"; did you mean "MemoryQoS"?`,
-		`set, but not acted on: configMapAndSecretChangeDetectionStrategy (main), qosReserved (d/a.conf), featureGates.ImageVolume (--feature-gates), ` +
-			`featureGates.QOSReserved (main), --experimental-mounter-path`,
+		`set, but not acted on: configMapAndSecretChangeDetectionStrategy (main), volumePluginDir (d/a.conf), featureGates.ImageVolume (--feature-gates), ` +
+			`featureGates.KubeletInUserNamespace (main), --experimental-mounter-path`,
 	})
 	equal(t, "mis-cased, repeated and lost keys", []int32{cfg.MaxPods, cfg.PodsPerCore, cfg.Port}, []int32{110, 2, 10250})
-	equal(t, "gates", []bool{cfg.Enabled("QOSReserved"), cfg.Enabled("ImageVolume"), cfg.Enabled("MemoryQos"), cfg.Enabled("Unset")},
+	equal(t, "gates", []bool{cfg.Enabled("KubeletInUserNamespace"), cfg.Enabled("ImageVolume"), cfg.Enabled("MemoryQos"), cfg.Enabled("Unset")},
 		[]bool{false, true, true, false})
 }
 

@@ -49,6 +49,7 @@ func (c *Config) parseResources(r *report) {
 	c.SystemReservedResources = parseReservation("systemReserved", c.SystemReserved, r)
 	c.KubeReservedResources = parseReservation("kubeReserved", c.KubeReserved, r)
 	c.parseEviction(r)
+	c.parseQOSReserved(r)
 
 	var err error
 	if c.ReservedCPUs, err = parseCPUs(c.ReservedSystemCPUs); err != nil {
@@ -63,6 +64,22 @@ func (c *Config) parseResources(r *report) {
 		r.errorf("containerLogMaxSize", "%w", err)
 	}
 	c.ContainerLogMaxBytes = size.Value()
+}
+
+func (c *Config) parseQOSReserved(r *report) {
+	for _, name := range slices.Sorted(maps.Keys(c.QOSReserved)) {
+		path, text := "qosReserved."+name, c.QOSReserved[name]
+		number, isPercentage := strings.CutSuffix(text, "%")
+		percent, err := strconv.Atoi(number)
+		switch {
+		case name != string(v1.ResourceMemory):
+			r.errorf(path, "only memory can be reserved")
+		case !isPercentage || err != nil || percent < 0 || percent > 100:
+			r.errorf(path, "%q is not a percentage from 0%% to 100%%", text)
+		default:
+			c.QOSReservedMemory = percent
+		}
+	}
 }
 
 // parseCPUs bounds the numbers first, because cpuset.Parse spells ranges out.

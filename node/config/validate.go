@@ -57,6 +57,12 @@ func validate(k *v1beta1.KubeletConfiguration, r *report) {
 	} else if k.TLSCertFile == "" && k.TLSPrivateKeyFile != "" {
 		r.errorf("tlsPrivateKeyFile", "needs tlsCertFile")
 	}
+	if k.UserNamespaces != nil && k.UserNamespaces.IDsPerPod != nil {
+		const unit = 1 << 16
+		if ids := *k.UserNamespaces.IDsPerPod; ids <= 0 || ids > math.MaxUint32 || ids%unit != 0 {
+			r.errorf("userNamespaces.idsPerPod", "must be a positive multiple of %d below 2^32, not %d", unit, ids)
+		}
+	}
 	validateImages(k, r)
 	validateCgroups(k, r)
 	validateShutdown(k, r)

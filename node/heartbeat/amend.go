@@ -32,6 +32,22 @@ func (h *Heartbeat) Require(check func() error) {
 	h.update(func() { h.requirements = append(h.requirements, check) })
 }
 
+// Declare adds to the Node's status.declaredFeatures, by which schedulers place pods and API
+// servers allow updates. That has nothing else, whatever an earlier agent declared. The
+// function is called as an [Amender] is, once the runtime has given its status.
+func (h *Heartbeat) Declare(features func(RuntimeStatus) []string) {
+	h.update(func() { h.declarers = append(h.declarers, features) })
+}
+
+// declaredFeaturesLocked returns them sorted and each once, as the API server requires.
+func (h *Heartbeat) declaredFeaturesLocked(runtime RuntimeStatus) (features []string) {
+	for _, declare := range h.declarers {
+		features = append(features, declare(runtime)...)
+	}
+	slices.Sort(features)
+	return slices.Compact(features)
+}
+
 // Wake calls the amenders again, and has what they change written at once.
 func (h *Heartbeat) Wake() {
 	before := h.Node()

@@ -32,6 +32,19 @@ func TestAmendmentsAreWrittenOnce(t *testing.T) {
 	})
 }
 
+func TestOnlyThisAgentsFeaturesAreDeclared(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		h, _ := w.start(t, Options{})
+		w.editNode(func(node *v1.Node) { node.Status.DeclaredFeatures = []string{"ExtendWebSocketsToKubelet"} })
+		w.advance(time.Minute)
+		equal(t, "a kubelet's", w.node.Status.DeclaredFeatures, nil)
+		h.Declare(func(RuntimeStatus) []string { return []string{"B", "A"} })
+		h.Declare(func(RuntimeStatus) []string { return []string{"A"} })
+		w.advance(time.Minute)
+		equal(t, "the agent's", w.node.Status.DeclaredFeatures, []string{"A", "B"})
+	})
+}
+
 // inUse amends the Node with one volume for as long as it is set.
 type inUse struct{ atomic.Bool }
 

@@ -43,6 +43,7 @@ type Heartbeat struct {
 	facts        facts
 	amenders     []Amender
 	requirements []func() error
+	declarers    []func(RuntimeStatus) []string
 	// stored is the API server's latest copy, or nil before the first.
 	stored *v1.Node
 	// confirmed is stored, or nil if that has been deleted or a write may yet change it.
@@ -221,6 +222,9 @@ func (h *Heartbeat) completeLocked(node *v1.Node, known []v1.NodeCondition) {
 		}
 	}
 	facts.apply(node, h.opts, known, now)
+	if facts.runtime != nil {
+		node.Status.DeclaredFeatures = h.declaredFeaturesLocked(*facts.runtime)
+	}
 	amend(node, h.amenders, before, now)
 }
 

@@ -30,6 +30,9 @@ type RuntimeStatus struct {
 	NotReady, NetworkNotReady error
 	Handlers                  []v1.NodeRuntimeHandler
 	Features                  *v1.NodeFeatures
+	// MountOptions and UserNamespacesHostNetwork are CRI's features of those names. The Node
+	// shows them only through [Heartbeat.Declare].
+	MountOptions, UserNamespacesHostNetwork bool
 }
 
 // ImageLister is a [Runtime] that has images, which the scheduler takes into account.

@@ -59,6 +59,8 @@ func (r criRuntime) Status(ctx context.Context) (heartbeat.RuntimeStatus, error)
 	slices.SortFunc(status.Handlers, func(a, b v1.NodeRuntimeHandler) int { return cmp.Compare(a.Name, b.Name) })
 	if features := reply.GetFeatures(); features != nil {
 		status.Features = &v1.NodeFeatures{SupplementalGroupsPolicy: new(features.GetSupplementalGroupsPolicy())}
+		status.MountOptions = features.GetMountOptions()
+		status.UserNamespacesHostNetwork = features.GetUserNamespacesHostNetwork()
 	}
 	return status, nil
 }
