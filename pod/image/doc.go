@@ -35,8 +35,12 @@
 // the pod's imagePullSecrets, then the node's Docker config, then those from
 // credential provider plugins. Within each, the most specific match goes first.
 // Only if none matches is the pull anonymous. Credentials are read anew for each
-// pull, but for what a plugin allows to be cached. Docker's credential helpers
-// are not run.
+// pull, but for what a plugin allows to be cached.
+//
+// The node's Docker config may name a credential helper for a registry, in credHelpers,
+// or for all, in credsStore. Then "docker-credential-<name> get" is run from PATH, for
+// up to 30 s, and its login is tried before those in the file. A pod's Secret can't
+// name a helper. What a helper prints is never logged.
 //
 // An image that was pulled with a pod's own credentials is only for pods that have
 // those too. Any other must pull it, which the registry may refuse. See

@@ -27,15 +27,14 @@ func parseDockerConfig(data []byte, legacy bool) (keyring, error) {
 	var config struct {
 		Auths dockerAuths `json:"auths"`
 	}
-	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
 	var err error
 	if legacy {
-		err = json.Unmarshal(data, &config.Auths)
+		err = decodeDockerJSON(data, &config.Auths)
 	} else {
-		err = json.Unmarshal(data, &config)
+		err = decodeDockerJSON(data, &config)
 	}
 	if err != nil {
-		return nil, discreetJSONError(err)
+		return nil, err
 	}
 	var ring keyring
 	for _, key := range slices.Sorted(maps.Keys(config.Auths)) {
@@ -60,6 +59,14 @@ func parseDockerConfig(data []byte, legacy bool) (keyring, error) {
 		}
 	}
 	return ring, err
+}
+
+// decodeDockerJSON allows a byte-order mark. Its error quotes no secret.
+func decodeDockerJSON(data []byte, into any) error {
+	if err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\uFEFF")), into); err != nil {
+		return discreetJSONError(err)
+	}
+	return nil
 }
 
 // discreetJSONError says where a secret document is wrong, but not what is there.

@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,7 +52,7 @@ type keychain struct {
 func (k *keychain) credentials(ctx context.Context, pod *v1.Pod, repository string) iter.Seq[credential] {
 	sources := []func() (keyring, error){
 		func() (keyring, error) { return k.podKeyring(ctx, pod) },
-		k.nodeKeyring,
+		func() (keyring, error) { return k.nodeKeyring(ctx, repository) },
 	}
 	for _, p := range k.plugins {
 		sources = append(sources, func() (keyring, error) { return p.keyring(ctx, pod, repository) })
@@ -134,24 +135,52 @@ func parseSecret(secret *v1.Secret) (keyring, error) {
 	}
 }
 
-// nodeKeyring reads the first usable file. Its error tells of those passed over.
-func (k *keychain) nodeKeyring() (keyring, error) {
+// nodeKeyring returns the credentials in the node's Docker config, after the one from
+// the helper that it names for the repository.
+func (k *keychain) nodeKeyring(ctx context.Context, repository string) (keyring, error) {
+	config, err := k.readNodeConfig()
+	h, found := config.helpers.choose(repository)
+	if !found {
+		return config.logins, err
+	}
+	ring, helperErr := h.keyring(ctx)
+	return append(ring, config.logins...), errors.Join(err, helperErr)
+}
+
+// nodeConfig is the node's own Docker config. Unlike a pod's Secret, it may name programs.
+type nodeConfig struct {
+	logins  keyring
+	helpers helperConfig
+}
+
+// readNodeConfig reads the first usable file. Its error tells of those passed over.
+func (k *keychain) readNodeConfig() (nodeConfig, error) {
 	var errs []error
 	for _, file := range k.files {
-		var ring keyring
+		var config nodeConfig
 		data, err := os.ReadFile(file)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
 		if err == nil {
-			ring, err = parseDockerConfig(data, filepath.Base(file) == legacyConfigName)
+			config, err = parseNodeConfig(data, filepath.Base(file) == legacyConfigName)
 		}
 		if err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", file, err))
 		}
-		if err == nil || len(ring) > 0 {
-			return ring, errors.Join(errs...)
+		if err == nil || len(config.logins) > 0 || !config.helpers.isEmpty() {
+			return config, errors.Join(errs...)
 		}
 	}
-	return nil, errors.Join(errs...)
+	return nodeConfig{}, errors.Join(errs...)
+}
+
+// parseNodeConfig returns what is sound beside an error for the rest.
+func parseNodeConfig(data []byte, legacy bool) (config nodeConfig, err error) {
+	config.logins, err = parseDockerConfig(data, legacy)
+	if legacy {
+		return config, err
+	}
+	helpersErr := decodeDockerJSON(data, &config.helpers)
+	return config, cmp.Or(err, helpersErr)
 }

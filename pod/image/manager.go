@@ -44,7 +44,8 @@ type Options struct {
 	// Secrets may be nil on a node without an API server.
 	Secrets Secrets
 	// DockerConfigFiles are where the node's Docker config may be. The first that
-	// can be read and parsed counts. See [DockerConfigFiles].
+	// can be read and parsed counts. It may name credential helpers, which are then
+	// run, so only the node's owner may be able to write it. See [DockerConfigFiles].
 	DockerConfigFiles []string
 	// ProviderConfig is a CredentialProviderConfig file, or a directory of them.
 	// ProviderBinDir holds the plugins that it names.
