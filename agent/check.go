@@ -28,9 +28,7 @@ func (a *Agent) Check(ctx context.Context) (findings []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range undescribed {
-		findings = append(findings, fmt.Sprintf("pod %s: no manifest that the agent reads describes it, so it would be stopped", name))
-	}
+	findings = append(findings, undescribed...)
 	bound, err := a.boundPods(ctx)
 	if err != nil {
 		return nil, err
@@ -43,21 +41,26 @@ func (a *Agent) Check(ctx context.Context) (findings []string, err error) {
 	return findings, nil
 }
 
-// undescribedPods names the static pods that run, and are not among the manifests'.
-func (a *Agent) undescribedPods(ctx context.Context, manifests []*v1.Pod) (names []string, err error) {
+// undescribedPods has a finding for each static pod that runs, and is not among the manifests'.
+func (a *Agent) undescribedPods(ctx context.Context, manifests []*v1.Pod) (findings []string, err error) {
 	ready := &runtimeapi.PodSandboxStateValue{State: runtimeapi.PodSandboxState_SANDBOX_READY}
 	for sandbox, err := range a.parts.CRI.Sandboxes(ctx, &runtimeapi.PodSandboxFilter{State: ready}) {
 		if err != nil {
 			return nil, err
 		}
 		running := sandbox.Metadata
-		isStatic := nodekit.PodSource(sandbox.Annotations[nodekit.SourceAnnotation]).Static()
+		source := nodekit.PodSource(sandbox.Annotations[nodekit.SourceAnnotation])
 		describes := func(pod *v1.Pod) bool { return pod.Namespace == running.Namespace && pod.Name == running.Name }
-		if isStatic && !slices.ContainsFunc(manifests, describes) {
-			names = append(names, running.Namespace+"/"+running.Name)
+		if !source.Static() || slices.ContainsFunc(manifests, describes) {
+			continue
 		}
+		finding := fmt.Sprintf("pod %s/%s: no manifest that the agent reads describes it, so it would be stopped", running.Namespace, running.Name)
+		if source == nodekit.SourceHTTP && a.parts.Config.StaticPodURL != "" {
+			finding += " once staticPodURL gives a good answer that lacks it"
+		}
+		findings = append(findings, finding)
 	}
-	return names, nil
+	return findings, nil
 }
 
 // boundPods returns the API server's pods that are on this node and have not ended.

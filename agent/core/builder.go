@@ -197,6 +197,17 @@ func (b *Builder) addSources() (err error) {
 		RescanInterval: cfg.FileCheckFrequency.Duration,
 		RootDir:        cfg.RootDir,
 		Recorder:       b.Recorder,
+
+		ManifestURL:       cfg.StaticPodURL,
+		ManifestURLHeader: cfg.StaticPodURLHeader,
+		PollInterval:      cfg.HTTPCheckFrequency.Duration,
+	}
+	if cfg.StaticPodURL == "" {
+		// Pods from a URL that the node once had stop at once, even if the API server is away.
+		b.Pods.MarkSynced(nodekit.SourceHTTP)
+	}
+	if lister, ok := b.runtime.(RunningPodLister); ok {
+		options.RunningUIDs = lister.RunningUIDs
 	}
 	if finder, ok := b.runtime.(StaticPodFinder); ok {
 		options.Takeover = &source.Takeover{RunningUID: finder.RunningStaticUID, Supported: b.hooks.check}

@@ -19,6 +19,7 @@
 //	server.LogReader          kubectl logs
 //	heartbeat.Runtime         its version and health, on the Node
 //	HealthChecker             whether it still sees its pods
+//	RunningPodLister          clean-up while staticPodURL has never answered
 //	nodekit.ContainerUpdater  in-place resizes
 //	nodekit.Hook              any step of a pod's life, such as refusing one
 //

@@ -36,7 +36,7 @@ var (
 		"application-metrics-count-limit", "boot-id-file", "container-hints", "containerd", "containerd-namespace",
 		"event-storage-age-limit", "event-storage-event-limit", "experimental-mounter-path",
 		"global-housekeeping-interval", "housekeeping-interval", "log-flush-frequency",
-		"log-json-info-buffer-size", "log-text-info-buffer-size", "machine-id-file", "manifest-url-header",
+		"log-json-info-buffer-size", "log-text-info-buffer-size", "machine-id-file",
 		"maximum-dead-containers", "maximum-dead-containers-per-container", "minimum-container-ttl-duration",
 		"storage-driver-buffer-duration", "storage-driver-db",
 		"storage-driver-host", "storage-driver-password", "storage-driver-table", "storage-driver-user", "vmodule",

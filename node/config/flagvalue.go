@@ -32,6 +32,9 @@ func (v *value) String() string { return v.text }
 
 func (v *value) Type() string {
 	t := v.target.Type()
+	if t == reflect.TypeFor[map[string][]string]() {
+		return "name:value,..."
+	}
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
@@ -48,6 +51,10 @@ func (v *value) Type() string {
 }
 
 func (v *value) Set(text string) error {
+	if headers, ok := v.target.Addr().Interface().(*map[string][]string); ok {
+		addHeaders(headers, text)
+		return nil
+	}
 	v.text = text
 	if reservations, ok := v.target.Addr().Interface().(*[]v1beta1.MemoryReservation); ok {
 		return addReservations(reservations, text)

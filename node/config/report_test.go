@@ -170,3 +170,24 @@ func TestHeadersStaySecret(t *testing.T) {
 	}
 	equal(t, "the original", cfg.StaticPodURLHeader["Authorization"], []string{"hunter2"})
 }
+
+func TestStaticPodURLHeaderFlag(t *testing.T) {
+	cfg := mustLoad(t, files{"main": header + "staticPodURLHeader: {Old: [x]}"},
+		"--manifest-url=https://pods.test/a", "--manifest-url-header=A:one, B: x:y", "--manifest-url-header=A:two")
+	equal(t, "headers", cfg.StaticPodURLHeader, map[string][]string{"A": {"one", "two"}, "B": {"x:y"}})
+}
+
+func TestBadStaticPodURLIsNotQuoted(t *testing.T) {
+	for flag, want := range map[string]string{
+		"--manifest-url=ftp://me:hunter2@pods.test":    "--manifest-url: staticPodURL: must be",
+		"--manifest-url=http://me:hunter2@pods.test:x": "--manifest-url: staticPodURL: must be",
+		"--manifest-url-header=hunter2":                "--manifest-url-header: staticPodURLHeader: a header's name",
+		"--manifest-url-header=Bearer hunter2:x":       "a header's name",
+		"--manifest-url-header=Token:hunter2\nA:b":     "the value of Token",
+	} {
+		_, _, err := load(t, nil, "--manifest-url=http://pods.test", flag)
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%q: the error is %v, want %q and no secret", flag, err, want)
+		}
+	}
+}

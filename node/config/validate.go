@@ -63,6 +63,7 @@ func validate(k *v1beta1.KubeletConfiguration, r *report) {
 			r.errorf("userNamespaces.idsPerPod", "must be a positive multiple of %d below 2^32, not %d", unit, ids)
 		}
 	}
+	validateStaticPodURL(k, r)
 	validateImages(k, r)
 	validateCgroups(k, r)
 	validateShutdown(k, r)

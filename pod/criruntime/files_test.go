@@ -119,11 +119,16 @@ func TestRunningStaticUID(t *testing.T) {
 		r.start(newPod("bound", v1.RestartPolicyAlways))
 		r.pods.Put(nodekit.SourceFile, newPod("static", v1.RestartPolicyAlways))
 		r.pods.Put(nodekit.SourceFile, ended)
+		r.pods.Put(nodekit.SourceHTTP, newPod("fetched", v1.RestartPolicyAlways))
 		advance(time.Minute)
 		r.exit(ended, 0)
 		advance(time.Minute)
+		if got, err := r.runtime.RunningUIDs(r.Context(), nodekit.SourceFile); len(got) != 1 || got[0] != "uid-s" || err != nil {
+			r.Errorf("the files' running pods are %q (%v)", got, err)
+		}
 		for name, want := range map[types.NamespacedName]types.UID{
-			{Namespace: "ns", Name: "static"}: "uid-s", {Namespace: "other", Name: "static"}: "",
+			{Namespace: "ns", Name: "fetched"}: "uid-f",
+			{Namespace: "ns", Name: "static"}:  "uid-s", {Namespace: "other", Name: "static"}: "",
 			{Namespace: "ns", Name: "bound"}: "", {Namespace: "ns", Name: "ended"}: "",
 		} {
 			if got, err := r.runtime.RunningStaticUID(r.Context(), name); got != want || err != nil {

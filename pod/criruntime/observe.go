@@ -70,11 +70,25 @@ func (r *Runtime) RunningStaticUID(ctx context.Context, name types.NamespacedNam
 		if err != nil {
 			return "", fmt.Errorf("listing sandboxes: %w", err)
 		}
-		if nodekit.PodSource(s.Annotations[nodekit.SourceAnnotation]) == nodekit.SourceFile {
+		if nodekit.PodSource(s.Annotations[nodekit.SourceAnnotation]).Static() {
 			return types.UID(s.Labels[kubelettypes.KubernetesPodUIDLabel]), nil
 		}
 	}
 	return "", nil
+}
+
+// RunningUIDs returns the pods of a source whose sandboxes are ready.
+func (r *Runtime) RunningUIDs(ctx context.Context, source nodekit.PodSource) (uids []types.UID, err error) {
+	ready := &runtimeapi.PodSandboxStateValue{State: runtimeapi.PodSandboxState_SANDBOX_READY}
+	for s, err := range r.client.Sandboxes(ctx, &runtimeapi.PodSandboxFilter{State: ready}) {
+		if err != nil {
+			return nil, fmt.Errorf("listing sandboxes: %w", err)
+		}
+		if nodekit.PodSource(s.Annotations[nodekit.SourceAnnotation]) == source {
+			uids = append(uids, types.UID(s.Labels[kubelettypes.KubernetesPodUIDLabel]))
+		}
+	}
+	return uids, nil
 }
 
 func (r *Runtime) observeSandboxes(ctx context.Context, selector map[string]string, last, record *podRecord) error {

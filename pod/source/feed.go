@@ -23,7 +23,7 @@ type Feed struct {
 
 	mu sync.Mutex
 	// pods are those in the store, by the names that the caller gave them.
-	pods map[types.NamespacedName]*manifest
+	pods map[types.NamespacedName]*staticPod
 }
 
 // NewFeed adds a source to the store. Call it before anything runs. Until the first
@@ -44,15 +44,15 @@ func (f *Feed) Replace(pods ...*v1.Pod) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var errs []error
-	next := make(map[types.NamespacedName]*manifest, len(pods))
+	next := make(map[types.NamespacedName]*staticPod, len(pods))
 	for _, pod := range pods {
 		name := nameOf(pod)
 		fill(&name.Namespace, metav1.NamespaceDefault)
-		m, err := f.parse(pod)
+		p, err := f.parse(pod)
 		if next[name] != nil {
 			errs = append(errs, fmt.Errorf("pod %s: it is given twice", name))
 		} else if err == nil {
-			next[name] = m
+			next[name] = p
 		} else {
 			errs = append(errs, fmt.Errorf("pod %s: %w", name, err))
 			if last := f.pods[name]; last != nil {
@@ -63,13 +63,13 @@ func (f *Feed) Replace(pods ...*v1.Pod) error {
 
 	store := f.source.store
 	for name, last := range f.pods {
-		if m := next[name]; m == nil || m.hash != last.hash {
+		if p := next[name]; p == nil || p.hash != last.hash {
 			store.Remove(last.pod.UID)
 		}
 	}
-	for name, m := range next {
-		if last := f.pods[name]; last == nil || m.hash != last.hash {
-			store.Put(f.name, m.pod)
+	for name, p := range next {
+		if last := f.pods[name]; last == nil || p.hash != last.hash {
+			store.Put(f.name, p.pod)
 		}
 	}
 	f.pods = next
@@ -77,7 +77,7 @@ func (f *Feed) Replace(pods ...*v1.Pod) error {
 	return errors.Join(errs...)
 }
 
-func (f *Feed) parse(pod *v1.Pod) (*manifest, error) {
+func (f *Feed) parse(pod *v1.Pod) (*staticPod, error) {
 	content, err := json.Marshal(&v1.Pod{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
 		ObjectMeta: metav1.ObjectMeta{
@@ -88,12 +88,13 @@ func (f *Feed) parse(pod *v1.Pod) (*manifest, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, err := parseManifest(content, f.source.nodeName)
+	parsed, err := parseManifest(content, f.source.nodeName, f.name)
 	if err != nil {
 		return nil, err
 	}
-	if holder := f.source.store.Get(m.pod.UID); holder != nil && holder.Source != f.name {
-		return nil, fmt.Errorf("metadata.uid: %s belongs to a pod from the source %q", m.pod.UID, holder.Source)
+	p := parsed.pods[0]
+	if holder := f.source.store.Get(p.pod.UID); holder != nil && holder.Source != f.name {
+		return nil, fmt.Errorf("metadata.uid: %s belongs to a pod from the source %q", p.pod.UID, holder.Source)
 	}
-	return m, nil
+	return p, nil
 }

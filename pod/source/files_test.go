@@ -38,6 +38,13 @@ func start(t *testing.T, dir, rootDir string) *rig {
 }
 
 func startWith(t *testing.T, opts Options) *rig {
+	r := launch(t, opts)
+	<-r.store.AllSynced()
+	return r
+}
+
+// launch doesn't wait for the sources to sync.
+func launch(t *testing.T, opts Options) *rig {
 	r := &rig{t: t, dir: opts.ManifestPath, store: store.New(nodekit.SourceAPI, nodekit.SourceFile), news: make(chan string, 100)}
 	r.store.Subscribe(func(old, current *nodekit.PodSnapshot) {
 		if current == nil {
@@ -58,7 +65,6 @@ func startWith(t *testing.T, opts Options) *rig {
 	go func() { done <- source.Run(ctx) }()
 	r.stop = sync.OnceFunc(func() { cancel(); check.Must(t, <-done) })
 	t.Cleanup(r.stop)
-	<-r.store.AllSynced()
 	return r
 }
 
@@ -106,6 +112,15 @@ func TestFileIsChangedAndRemoved(t *testing.T) {
 	r.expect("-web one", "+web two")
 	check.Must(t, os.Remove(path))
 	r.expect("-web two")
+}
+
+func TestOnePodOfAFileChangesAlone(t *testing.T) {
+	r, _ := startWithWeb(t)
+	write(t, r.dir, "web.yaml", podsText("a:one", "web:one", "b:one"))
+	r.expect("+a one", "+b one")
+	write(t, r.dir, "web.yaml", listText("List", podText("b", "one"), podText("a", "two"), podText("web", "one")))
+	r.expect("-a one", "+a two")
+	r.expectNothing()
 }
 
 func TestRemovedAndPutStraightBack(t *testing.T) {
@@ -274,20 +289,28 @@ func TestUnlistableDirectoryFallsBackAfterARestart(t *testing.T) {
 }
 
 func TestStateFile(t *testing.T) {
-	open := func(content string) (*fileSource, error) {
+	open := func(content string) (*staticPods, error) {
 		dir := t.TempDir()
 		check.Must(t, os.Mkdir(filepath.Join(dir, "nodekit"), 0o700))
 		write(t, dir, "nodekit/manifests.json", content)
-		return newFileSource(t.Context(), store.New(), testNode, Options{RootDir: dir})
+		source, err := New(testNode, store.New(), Options{RootDir: dir, ManifestPath: "/etc/kubernetes/manifests", ManifestURL: "http://pods.test"})
+		check.Must(t, err)
+		return newStaticPods(t.Context(), source)
 	}
 	first := sample(t, "state/v1/manifests.json")
 	s, err := open(first)
 	check.Must(t, err)
-	check.Equal(t, "pod of the sample", s.inForce()["/etc/kubernetes/manifests/web.yaml"].pod, parse(t, sample(t, "valid/minimal.yaml")).pod)
+	check.Equal(t, "pod of the sample", s.tracker.files["/etc/kubernetes/manifests/web.yaml"].granted[0].pod, parse(t, sample(t, "valid/minimal.yaml")).pod)
+
+	s, err = open(sample(t, "state/v1/manifests-with-url.json"))
+	check.Must(t, err)
+	check.Equal(t, "pods of the URL", namesOf(s.tracker.url.granted).UnsortedList(), []types.NamespacedName{{Namespace: "default", Name: "b-node-1"}})
+	// If this changes, upgrading the agent restarts every pod from a URL.
+	check.Equal(t, "UID", s.tracker.url.granted[0].pod.UID, "74e3f57a4d5c304ed37c1e09412d2d22")
 
 	s, err = open(first[:len(first)/2])
 	check.Must(t, err)
-	check.Equal(t, "pods of a damaged file", len(s.inForce()), 0)
+	check.Equal(t, "pods of a damaged file", len(s.tracker.files), 0)
 
 	_, err = open(`{"version": 2}`)
 	wantError(t, err, statefile.ErrNewer.Error())
@@ -310,4 +333,15 @@ func TestSavedCopyStartsNothingWhileTheDirectoryIsAway(t *testing.T) {
 	check.Must(t, os.RemoveAll(dir))
 	time.AfterFunc(4*settleTime, func() { check.Must(t, os.Mkdir(dir, 0o755)) })
 	start(t, dir, state).expectNothing()
+}
+
+func TestSavedCopyStartsNoPodThatItsFileHasDropped(t *testing.T) {
+	t.Parallel()
+	dir, state := t.TempDir(), t.TempDir()
+	write(t, dir, "pods.yaml", podsText("a:one", "b:one"))
+	start(t, dir, state).stop()
+	write(t, dir, "pods.yaml", podsText("b:two"))
+	r := start(t, dir, state)
+	r.expect("+b two")
+	r.expectNothing()
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -33,11 +34,38 @@ func sample(t testing.TB, name string) string {
 	return string(content)
 }
 
-func parse(t testing.TB, text string) *manifest {
+func parseAll(t testing.TB, text string) *manifest {
 	t.Helper()
-	m, err := parseManifest([]byte(text), testNode)
+	m, err := parseManifest([]byte(text), testNode, nodekit.SourceFile)
 	check.Must(t, err)
 	return m
+}
+
+// parse returns the only pod of a file.
+func parse(t testing.TB, text string) *staticPod {
+	t.Helper()
+	pods := parseAll(t, text).pods
+	check.Equal(t, "number of pods", len(pods), 1)
+	return pods[0]
+}
+
+// podsText has a document for each "name:image".
+func podsText(pods ...string) string {
+	var documents []string
+	for _, pod := range pods {
+		name, image, _ := strings.Cut(pod, ":")
+		documents = append(documents, podText(name, image))
+	}
+	return strings.Join(documents, "---\n")
+}
+
+// listText is a list of this kind, with the given YAML as its items.
+func listText(kind string, items ...string) string {
+	text := "apiVersion: v1\nkind: " + kind + "\nitems:\n"
+	for _, item := range items {
+		text += "- " + strings.ReplaceAll(strings.TrimSpace(item), "\n", "\n  ") + "\n"
+	}
+	return text
 }
 
 // podText is a manifest that is still valid without its last line.
@@ -54,9 +82,9 @@ func TestManifestBecomesAStaticPod(t *testing.T) {
 	check.Equal(t, "annotations", pod.Annotations, map[string]string{nodekit.HashAnnotation: string(pod.UID)})
 	check.Equal(t, "tolerations", pod.Spec.Tolerations, []v1.Toleration{{Operator: "Exists", Effect: "NoExecute"}})
 
-	elsewhere, err := parseManifest([]byte(sample(t, "valid/minimal.yaml")), "node-2")
+	elsewhere, err := parseManifest([]byte(sample(t, "valid/minimal.yaml")), "node-2", nodekit.SourceFile)
 	check.Must(t, err)
-	if changed := parse(t, sample(t, "valid/minimal.yaml")+"      tty: true\n"); changed.pod.UID == pod.UID || elsewhere.pod.UID == pod.UID {
+	if changed := parse(t, sample(t, "valid/minimal.yaml")+"      tty: true\n"); changed.pod.UID == pod.UID || elsewhere.pods[0].pod.UID == pod.UID {
 		t.Error("another spec or node has the same UID")
 	}
 }
@@ -101,9 +129,8 @@ func TestManifestsAsPeopleSaveThem(t *testing.T) {
 		"JSON with escapes":     strings.Replace(string(compact), "ü", `\u00fc`, 1),
 	} {
 		t.Run(name, func(t *testing.T) {
-			m := parse(t, text)
-			check.Equal(t, "pod", m.pod, parse(t, clean).pod)
-			check.Equal(t, "warnings", len(m.ignored), 0)
+			check.Equal(t, "pod", parse(t, text).pod, parse(t, clean).pod)
+			check.Equal(t, "warnings", len(parseAll(t, text).ignored), 0)
 		})
 	}
 }
@@ -133,12 +160,12 @@ func TestErrorsNameTheField(t *testing.T) {
 		maps.Copy(spec, c.Spec)
 		content, err := yaml.Marshal(map[string]any{"apiVersion": "v1", "kind": "Pod", "metadata": map[string]any{"name": "p"}, "spec": spec})
 		check.Must(t, err)
-		_, err = parseManifest(content, testNode)
+		_, err = parseManifest(content, testNode, nodekit.SourceFile)
 		wantError(t, err, c.Field+": ")
 	}
 }
 
-func TestFilesThatAreNotOnePod(t *testing.T) {
+func TestFilesThatAreRefused(t *testing.T) {
 	good := podText("web", "app")
 	limited := func(cpu string) string { return good + "    resources: {limits: {cpu: '" + cpu + "'}}\n" }
 	for _, c := range []struct{ text, want string }{
@@ -148,7 +175,20 @@ func TestFilesThatAreNotOnePod(t *testing.T) {
 		{"- a\n- b\n", "must hold a Pod"},
 		{"a: \xfc\n", "UTF-8"},
 		{good + "\tx: 1\n", "line 10"},
-		{good + "---\n" + good, "several documents"},
+		{podsText("web:a", "web:b"), "document 2: metadata.name: pod default/web-node-1 is described twice"},
+		{podText("a\n  uid: u", "app") + "---\n" + podText("b\n  uid: u", "app"), "document 2: metadata.uid: u is used twice"},
+		{podsText("a:app", "b:''", "c:app"), "document 2: spec.containers[0].image: Required"},
+		{good + "---\nkind: [", "document 2: "},
+		{good + "---\n" + listText("List", podText("a", "app"), podText("b", "''")), "document 2: items[1]: spec.containers[0].image: Required"},
+		{listText("List", strings.Replace(good, "kind: Pod\n", "", 1)), "items[0].kind: Required"},
+		{listText("PodList", strings.Replace(good, "Pod", "Service", 1)), `items[0].kind: Unsupported value: "Service"`},
+		{listText("List", listText("List", good)), `items[0].kind: Unsupported value: "List"`},
+		{listText("List", "null"), "items[0]: Invalid value: must be a Pod"},
+		{listText("List") + "  a: b\n", "items: Invalid value: must be an array"},
+		{strings.Replace(listText("List", good), "items", "Items", 1), "items: Required"},
+		{listText("PodList", slices.Repeat([]string{"{}"}, maxManifestPods+1)...), "more than 1000 pods"},
+		{strings.Repeat(listText("PodList", slices.Repeat([]string{"{}"}, 600)...)+"---\n", 2), "more than 1000 pods"},
+		{strings.Repeat("{}\n", maxManifestPods+1), "more than 1000 pods"},
 		{strings.Replace(good, "Pod", "Deployment", 1), `kind: Unsupported value: "Deployment"`},
 		{strings.Replace(good, "Pod", "[Pod]", 1), "kind: Unsupported value"},
 		{strings.Replace(good, "apiVersion: v1\n", "", 1), "apiVersion: Required"},
@@ -161,16 +201,50 @@ func TestFilesThatAreNotOnePod(t *testing.T) {
 		{limited(strings.Repeat("9", 1<<16)), "resources.limits.cpu: Invalid"},
 		{good + strings.Repeat("  - {}\n", 50), " more"},
 	} {
-		_, err := parseManifest([]byte(c.text), testNode)
+		_, err := parseManifest([]byte(c.text), testNode, nodekit.SourceFile)
 		wantError(t, err, c.want)
 	}
 }
 
 func TestLostTextIsReported(t *testing.T) {
-	m := parse(t, podText("web", "first")+"    image: second\n    Command: [x]\n")
-	check.Equal(t, "image", m.pod.Spec.Containers[0].Image, "second")
+	m := parseAll(t, podText("web", "first")+"    image: second\n    Command: [x]\n")
+	check.Equal(t, "image", m.pods[0].pod.Spec.Containers[0].Image, "second")
 	check.Equal(t, "warnings", fmt.Sprint(m.ignored),
 		`[unknown field "spec.containers[0].Command" line 10: key "image" already set in map; the last value counts]`)
+
+	m = parseAll(t, podsText("a:one", "b:one")+"    image: second\n    Command: [x]\n")
+	check.Equal(t, "warnings about a later document", fmt.Sprint(m.ignored),
+		`[document 2: unknown field "spec.containers[0].Command" line 20: key "image" already set in map; the last value counts]`)
+}
+
+// A pod has the UID that it would have in a file of its own.
+func TestFormsOfSeveralPods(t *testing.T) {
+	a, b := podText("a", "one"), podText("b", "two")
+	asJSON := func(text string) string {
+		data, err := yaml.YAMLToJSON([]byte(text))
+		check.Must(t, err)
+		return string(data)
+	}
+	bare := strings.TrimPrefix(b, "apiVersion: v1\nkind: Pod\n")
+	for name, text := range map[string]string{
+		"documents":           a + "---\n" + b,
+		"documents from Helm": "\ufeff" + strings.ReplaceAll("---\n# Source: a\n"+a+"---\n---\n"+b+"---\n", "\n", "\r\n"),
+		"JSON documents":      asJSON(a) + "\n" + asJSON(b),
+		"List":                listText("List", a, b) + "metadata: {resourceVersion: ''}\n",
+		"PodList":             listText("PodList", a, bare),
+		"PodList in JSON":     asJSON(listText("PodList", a, bare)),
+		"mixed":               a + "---\n" + listText("List") + "---\n" + listText("List", b),
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := parseAll(t, text)
+			var pods []*v1.Pod
+			for _, p := range m.pods {
+				pods = append(pods, p.pod)
+			}
+			check.Equal(t, "pods", pods, []*v1.Pod{parse(t, a).pod, parse(t, b).pod})
+			check.Equal(t, "warnings", len(m.ignored), 0)
+		})
+	}
 }
 
 func FuzzManifest(f *testing.F) {
@@ -178,14 +252,16 @@ func FuzzManifest(f *testing.F) {
 		f.Add([]byte(sample(f, "valid/"+name+".yaml")))
 	}
 	f.Add([]byte(`{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": {"containers": [null], "volumes": [null]}}`))
+	f.Add([]byte(podText("a", "one") + "---\n" + listText("PodList", podText("b", "one"))))
 	f.Fuzz(func(t *testing.T, content []byte) {
-		m, err := parseManifest(content, testNode)
-		if err != nil {
+		m, err := parseManifest(content, testNode, nodekit.SourceFile)
+		if err != nil || len(m.pods) == 0 {
 			return
 		}
+		pod := m.pods[len(m.pods)-1].pod
 		// These become parts of paths.
-		parts := []string{m.pod.Namespace, m.pod.Name, string(m.pod.UID), m.pod.Spec.Containers[0].Name}
-		for _, volume := range m.pod.Spec.Volumes {
+		parts := []string{pod.Namespace, pod.Name, string(pod.UID), pod.Spec.Containers[0].Name}
+		for _, volume := range pod.Spec.Volumes {
 			parts = append(parts, volume.Name)
 		}
 		for _, part := range parts {
@@ -193,8 +269,8 @@ func FuzzManifest(f *testing.F) {
 				t.Errorf("accepted the name %q", part)
 			}
 		}
-		again := m.pod.DeepCopy()
+		again := pod.DeepCopy()
 		setDefaults(again)
-		check.Equal(t, "pod after defaulting it again", again, m.pod)
+		check.Equal(t, "pod after defaulting it again", again, pod)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"path/filepath"
 	"sync"
 	"time"
@@ -36,6 +37,17 @@ type Options struct {
 	// RescanInterval is how often manifests are read in case a change went
 	// unannounced, as on a network file system. The default is 20 seconds.
 	RescanInterval time.Duration
+	// ManifestURL is an http or https URL that serves a manifest. Its pods have the
+	// source [nodekit.SourceHTTP]. Its user, password and query are never shown or saved.
+	ManifestURL string
+	// ManifestURLHeader is sent to that URL's host, and to no other. It is as secret.
+	ManifestURLHeader http.Header
+	// PollInterval is how often the URL is fetched. The default is 20 seconds.
+	PollInterval time.Duration
+	// RunningUIDs returns the pods of a source that run on the node, as does
+	// criruntime.Runtime.RunningUIDs. It tells whether a URL that is down must be
+	// waited for. Without it, the URL is waited for unless an answer was saved.
+	RunningUIDs func(ctx context.Context, source nodekit.PodSource) ([]types.UID, error)
 	// RootDir is the agent's directory, where the last good manifests are kept in
 	// nodekit/manifests.json. Without it, nothing is saved.
 	RootDir string
@@ -46,19 +58,21 @@ type Options struct {
 	Recorder nodekit.EventRecorder
 }
 
-const defaultRescanInterval = 20 * time.Second
+// defaultInterval is that of both rescans and polls.
+const defaultInterval = 20 * time.Second
 
 // Source keeps a store up to date with a node's pods.
 type Source struct {
 	store    *store.Store
 	nodeName string
 	opts     Options
+	url      *manifestURL // nil if there is none
 	mirrors  *mirrors
 	feeds    sets.Set[nodekit.PodSource]
 }
 
-// New returns a Source of the named node's pods. It has the store wait for both
-// [nodekit.SourceAPI] and [nodekit.SourceFile].
+// New returns a Source of the named node's pods. It has the store wait for
+// [nodekit.SourceAPI], [nodekit.SourceFile] and, if there is a URL, [nodekit.SourceHTTP].
 func New(nodeName string, pods *store.Store, opts Options) (*Source, error) {
 	switch {
 	case nodeName == "" || pods == nil:
@@ -67,17 +81,31 @@ func New(nodeName string, pods *store.Store, opts Options) (*Source, error) {
 		return nil, errors.New("source: Options.Takeover needs both of its functions")
 	case opts.RescanInterval < 0:
 		return nil, fmt.Errorf("source: Options.RescanInterval is %v, but must not be negative", opts.RescanInterval)
+	case opts.PollInterval < 0:
+		return nil, fmt.Errorf("source: Options.PollInterval is %v, but must not be negative", opts.PollInterval)
 	}
-	opts.RescanInterval = cmp.Or(opts.RescanInterval, defaultRescanInterval)
+	opts.RescanInterval = cmp.Or(opts.RescanInterval, defaultInterval)
+	opts.PollInterval = cmp.Or(opts.PollInterval, defaultInterval)
 	if opts.ManifestPath != "" {
 		var err error
 		if opts.ManifestPath, err = filepath.Abs(opts.ManifestPath); err != nil {
 			return nil, fmt.Errorf("source: Options.ManifestPath: %w", err)
 		}
 	}
+	s := &Source{
+		store: pods, nodeName: nodeName, opts: opts,
+		mirrors: newMirrors(pods, opts.Client, nodeName), feeds: sets.New[nodekit.PodSource](),
+	}
+	if opts.ManifestURL != "" {
+		var err error
+		if s.url, err = newManifestURL(opts.ManifestURL, opts.ManifestURLHeader); err != nil {
+			return nil, fmt.Errorf("source: Options.ManifestURL: %w", err)
+		}
+		pods.AddSource(nodekit.SourceHTTP)
+	}
 	pods.AddSource(nodekit.SourceAPI)
 	pods.AddSource(nodekit.SourceFile)
-	return &Source{pods, nodeName, opts, newMirrors(pods, opts.Client, nodeName), sets.New[nodekit.PodSource]()}, nil
+	return s, nil
 }
 
 // markSynced hands out the mirrors first, so that they are there whichever source syncs last.
@@ -92,14 +120,19 @@ func (s *Source) markSynced(source nodekit.PodSource) {
 func (s *Source) Run(ctx context.Context) error {
 	var running sync.WaitGroup
 	defer running.Wait()
+	static, err := newStaticPods(ctx, s)
+	if err != nil {
+		return fmt.Errorf("source: %w", err)
+	}
+	files := newFileSource(static)
 	if s.opts.ManifestPath == "" {
 		s.markSynced(nodekit.SourceFile)
+		files.markTried()
 	} else {
-		files, err := newFileSource(ctx, s.store, s.nodeName, s.opts)
-		if err != nil {
-			return fmt.Errorf("source: %w", err)
-		}
-		running.Go(func() { files.run(ctx, func() { s.markSynced(nodekit.SourceFile) }) })
+		running.Go(func() { files.run(ctx) })
+	}
+	if s.url != nil {
+		running.Go(func() { urlSource{static, s.url}.run(ctx, files.tried) })
 	}
 	if s.opts.Client == nil {
 		s.markSynced(nodekit.SourceAPI)
@@ -112,23 +145,28 @@ func (s *Source) Run(ctx context.Context) error {
 	return nil
 }
 
-// ReadManifests returns the static pods that the files describe now, and an error for
-// each file that would be refused. It has no effect, and needs no call of [Source.Run].
+// ReadManifests returns the static pods that the files and the URL describe now, and an
+// error for each manifest that would be refused, in whole or in part. It has no effect,
+// and needs no call of [Source.Run]. It waits up to ten seconds for the URL.
 func (s *Source) ReadManifests() (pods []*v1.Pod, refused []error) {
-	if s.opts.ManifestPath == "" {
-		return nil, nil
+	t := newTracker(s.nodeName, s.url)
+	if s.opts.ManifestPath != "" {
+		paths, err := listManifests(s.opts.ManifestPath)
+		if err != nil {
+			refused = append(refused, err)
+		}
+		t.settleAtOnce(paths, readManifest)
 	}
-	paths, err := listManifests(s.opts.ManifestPath)
-	if err != nil {
-		return nil, []error{err}
+	if s.url != nil {
+		content, err := s.url.fetch(context.Background())
+		t.readURL(time.Now(), content, err)
 	}
-	t := newTracker(s.nodeName)
-	t.settleAtOnce(paths, readManifest)
-	for _, path := range paths {
-		if f := t.files[path]; f.inForce != nil {
-			pods = append(pods, f.inForce.pod)
-		} else {
-			refused = append(refused, fmt.Errorf("%s: %w", path, cmp.Or(f.err, f.conflict)))
+	for _, f := range t.all() {
+		for _, p := range f.granted {
+			pods = append(pods, p.pod)
+		}
+		if err := f.problem(); err != nil {
+			refused = append(refused, err)
 		}
 	}
 	return pods, refused

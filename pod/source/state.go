@@ -1,39 +1,72 @@
 package source
 
 import (
-	"maps"
+	"bytes"
+	"cmp"
 	"path/filepath"
 	"slices"
 
-	"github.com/go-logr/logr"
-
+	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/statefile"
 )
 
-// savedManifest is the last good content of a file, byte for byte.
+// savedManifest is the last good content of a file or of the URL, byte for byte.
 type savedManifest struct {
-	Path    string `json:"path"`
-	Content []byte `json:"content"`
+	// Source is empty for a file, and Path for the URL, which may hold secrets.
+	Source  nodekit.PodSource `json:"source,omitempty"`
+	Path    string            `json:"path,omitempty"`
+	Content []byte            `json:"content"`
+	// Withheld has the namespace/name of each of its pods that another file had first.
+	Withheld []string `json:"withheld,omitempty"`
+}
+
+func (s savedManifest) source() nodekit.PodSource { return cmp.Or(s.Source, nodekit.SourceFile) }
+
+func (s savedManifest) equal(other savedManifest) bool {
+	return s.Source == other.Source && s.Path == other.Path &&
+		bytes.Equal(s.Content, other.Content) && slices.Equal(s.Withheld, other.Withheld)
 }
 
 func stateFile(rootDir string) statefile.File[[]savedManifest] {
 	return statefile.File[[]savedManifest]{Path: filepath.Join(rootDir, "nodekit", "manifests.json"), Version: 1}
 }
 
-func loadState(log logr.Logger, rootDir string) ([]savedManifest, error) {
-	if rootDir == "" {
-		return nil, nil
+// state returns what the next agent needs in order to put the same pods in force.
+func (t *tracker) state() []savedManifest {
+	state := []savedManifest{}
+	for _, f := range t.all() {
+		var saved savedManifest
+		switch {
+		case f == t.url && f.inForce != nil:
+			saved.Source = f.source // That the URL has no pods is worth knowing too.
+		case len(f.granted) > 0:
+			saved.Path = f.name
+		default:
+			continue
+		}
+		saved.Content = f.inForce.content
+		for _, p := range f.withheld() {
+			saved.Withheld = append(saved.Withheld, nameOf(p.pod).String())
+		}
+		state = append(state, saved)
 	}
-	return stateFile(rootDir).Load(log)
+	return state
 }
 
-func saveState(rootDir string, byPath map[string]*manifest) error {
-	if rootDir == "" {
-		return nil
+// restore puts in force what an earlier agent had in force.
+func (t *tracker) restore(saved savedManifest) error {
+	m, err := t.parse(saved.Content, saved.source())
+	if err != nil {
+		return err
 	}
-	state := []savedManifest{}
-	for _, path := range slices.Sorted(maps.Keys(byPath)) {
-		state = append(state, savedManifest{path, byPath[path].content})
+	f := t.url
+	if saved.source() == nodekit.SourceFile {
+		f = t.file(saved.Path)
 	}
-	return stateFile(rootDir).Save(state)
+	f.seen, f.settled = fingerprintOf(saved.Content, nil), true
+	f.wanted, f.inForce = m, m
+	f.granted = slices.DeleteFunc(slices.Clone(m.pods), func(p *staticPod) bool {
+		return slices.Contains(saved.Withheld, nameOf(p.pod).String())
+	})
+	return nil
 }

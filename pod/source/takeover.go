@@ -15,8 +15,8 @@ import (
 // can't run. A kubelet derives other UIDs, so its static pods are otherwise recreated.
 //
 // If a manifest's pod is unsupported when the Source starts, and a static pod of that name
-// is running, the manifest takes that pod's UID. The pod is then adopted like any other.
-// The files count as synced only once both functions have answered for each manifest.
+// is running, it takes that pod's UID. It is then adopted like any other. The files and the
+// URL each count as synced only once both functions have answered for each of their pods.
 type Takeover struct {
 	// RunningUID returns the UID under which a static pod of this name runs, or "".
 	// criruntime.Runtime.RunningStaticUID is such a function.
@@ -39,18 +39,26 @@ func (t *Takeover) inheritedUID(ctx context.Context, pod *v1.Pod) (types.UID, er
 	return "", err
 }
 
-// takeOver must succeed before any pod is published.
-func (s *fileSource) takeOver(ctx context.Context) error {
+// takeOver must succeed before the pods that a source has at its start are published.
+func (s *staticPods) takeOver(ctx context.Context) error {
 	if s.opts.Takeover == nil {
 		return nil
 	}
-	for path, m := range s.inForce() {
-		uid, err := s.opts.Takeover.inheritedUID(ctx, m.pod)
-		if err != nil {
-			return fmt.Errorf("%s: %w", path, err)
+	for _, f := range s.tracker.all() {
+		if s.progress[f.source] != sourceRead {
+			continue
 		}
-		if uid != "" {
-			s.tracker.inherit(m.hash, uid)
+		for _, p := range f.granted {
+			if s.isPublished(p) {
+				continue
+			}
+			uid, err := s.opts.Takeover.inheritedUID(ctx, p.pod)
+			if err != nil {
+				return fmt.Errorf("%s: %w", f.name, err)
+			}
+			if uid != "" {
+				s.tracker.inherit(p.hash, uid)
+			}
 		}
 	}
 	return nil

@@ -11,31 +11,41 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodekit/nodekit"
 )
 
 const (
 	// settleTime is how long a file must stay the same, or absent, for that to count.
 	settleTime = 250 * time.Millisecond
-	// prefixSettleTime applies instead when only the end of the file is missing.
-	prefixSettleTime = 10 * time.Second
+	// partSettleTime applies instead to what may be only a part of the manifest.
+	partSettleTime = 10 * time.Second
 )
 
 var errCutShort = errors.New("the file breaks off within a line of its former content; if that is meant, end it with a newline")
 
-// tracker decides, from successive readings of the files, which manifests are in
-// force. It does no I/O.
+// tracker decides, from successive readings of the files and the URL, which manifests
+// are in force. It does no I/O.
 type tracker struct {
 	nodeName string
 	files    map[string]*trackedFile
-	// inherited has the UIDs of a [Takeover], by the manifests' hashes.
+	url      *trackedFile // nil if there is none
+	// inherited has the UIDs of a [Takeover], by the pods' hashes.
 	inherited map[string]types.UID
 }
 
+// trackedFile is a file, or what the URL serves.
 type trackedFile struct {
-	// seen is the latest reading, unchanged since the given time.
+	// name is the path, or the URL without its secrets.
+	name   string
+	source nodekit.PodSource
+
+	// seen is the latest reading, which has waited to settle since the given time.
 	seen    fingerprint
 	since   time.Time
 	settled bool
+	// mayBePart means that the last reading to be judged must wait for partSettleTime.
+	mayBePart bool
 
 	// These describe the last reading that settled. If the file was there and
 	// bad, wanted is nil and err says why.
@@ -43,9 +53,11 @@ type trackedFile struct {
 	wanted *manifest
 	err    error
 
-	// inForce is the manifest whose pod should run, if any. It differs from wanted
-	// if there is an err or a conflict with another file.
-	inForce  *manifest
+	// inForce is the manifest that counts, if any. It differs from wanted if there
+	// is an err, and may if there is a conflict with another file.
+	inForce *manifest
+	// granted are those of its pods that should run, because no other file has them.
+	granted  []*staticPod
 	conflict error
 }
 
@@ -55,76 +67,121 @@ type fingerprint struct {
 	err     string
 }
 
-func newTracker(nodeName string) *tracker {
-	return &tracker{nodeName: nodeName, files: map[string]*trackedFile{}, inherited: map[string]types.UID{}}
+func fingerprintOf(content []byte, err error) fingerprint {
+	seen := fingerprint{present: true, sum: sha256.Sum256(content)}
+	if err != nil {
+		seen.err = err.Error()
+	}
+	return seen
 }
 
-func (t *tracker) parse(content []byte) (*manifest, error) {
-	m, err := parseManifest(content, t.nodeName)
-	if err == nil && t.inherited[m.hash] != "" {
-		setUID(m.pod, t.inherited[m.hash])
+// newTracker takes a nil URL for none.
+func newTracker(nodeName string, url *manifestURL) *tracker {
+	t := &tracker{nodeName: nodeName, files: map[string]*trackedFile{}, inherited: map[string]types.UID{}}
+	if url != nil {
+		t.url = &trackedFile{name: url.name, source: nodekit.SourceHTTP, settled: true}
+	}
+	return t
+}
+
+// file returns the file at path, which it starts to track if need be.
+func (t *tracker) file(path string) *trackedFile {
+	if t.files[path] == nil {
+		t.files[path] = &trackedFile{name: path, source: nodekit.SourceFile}
+	}
+	return t.files[path]
+}
+
+// all returns the files by path, and then the URL.
+func (t *tracker) all() []*trackedFile {
+	all := slices.SortedFunc(maps.Values(t.files), func(a, b *trackedFile) int { return cmp.Compare(a.name, b.name) })
+	if t.url != nil {
+		all = append(all, t.url)
+	}
+	return all
+}
+
+func (t *tracker) parse(content []byte, source nodekit.PodSource) (*manifest, error) {
+	m, err := parseManifest(content, t.nodeName, source)
+	if err == nil {
+		t.setInheritedUIDs(m)
 	}
 	return m, err
 }
 
-// inherit gives a UID to every manifest with this hash, now and later. A copy of a file
+// inherit gives a UID to every pod with this hash, now and later. A copy of a file
 // may come to stand in for it.
 func (t *tracker) inherit(hash string, uid types.UID) {
 	t.inherited[hash] = uid
-	for _, f := range t.files {
-		for _, m := range []*manifest{f.wanted, f.inForce} {
-			if m != nil && m.hash == hash {
-				setUID(m.pod, uid)
-			}
-		}
+	for _, f := range t.all() {
+		t.setInheritedUIDs(f.wanted)
+		t.setInheritedUIDs(f.inForce)
 	}
 }
 
-// restore puts in force what an earlier agent had in force.
-func (t *tracker) restore(path string, content []byte) error {
-	m, err := parseManifest(content, t.nodeName)
-	if err == nil {
-		t.files[path] = &trackedFile{seen: fingerprint{present: true, sum: sha256.Sum256(content)}, settled: true, wanted: m, inForce: m}
+func (t *tracker) setInheritedUIDs(m *manifest) {
+	if m == nil {
+		return
 	}
-	return err
+	for _, p := range m.pods {
+		if uid := t.inherited[p.hash]; uid != "" && uid != p.pod.UID {
+			setUID(p.pod, uid)
+		}
+	}
 }
 
 // scan takes a reading of the files that exist. If it returns a positive
 // duration, something is unsettled, and it should be called again by then.
 func (t *tracker) scan(now time.Time, paths []string, read func(path string) ([]byte, error)) (again time.Duration) {
-	within := func(d time.Duration) {
-		if d > 0 && (again == 0 || d < again) {
-			again = d
-		}
-	}
-	present := map[string]bool{}
+	present := map[*trackedFile]bool{}
 	for _, path := range paths {
-		present[path] = true
-		if t.files[path] == nil {
-			t.files[path] = &trackedFile{}
-		}
+		present[t.file(path)] = true
 	}
 	for path, f := range t.files {
 		var seen fingerprint
 		var content []byte
 		var err error
-		if present[path] {
+		if present[f] {
 			content, err = read(path)
-			seen = fingerprint{present: true, sum: sha256.Sum256(content)}
-		}
-		if err != nil {
-			seen.err = err.Error()
+			seen = fingerprintOf(content, err)
 		}
 		if errors.Is(err, errBeingWritten) {
-			within(settleTime) // nothing announces that a file was closed
+			again = sooner(again, settleTime) // nothing announces that a file was closed
 		}
 		if seen != f.seen {
 			f.seen, f.since, f.settled = seen, now, false
 		}
-		within(f.settle(now, content, err, t.parse))
+		if wait := f.since.Add(settleTime).Sub(now); wait > 0 {
+			again = sooner(again, wait)
+		} else {
+			again = sooner(again, t.settle(f, now, content, err))
+		}
 	}
 	maps.DeleteFunc(t.files, func(_ string, f *trackedFile) bool { return f.absent })
-	t.resolve()
+	resolve(t.all())
+	return again
+}
+
+// sooner returns the shorter of two waits, of which 0 is none.
+func sooner(a, b time.Duration) time.Duration {
+	if a == 0 || b == 0 {
+		return max(a, b)
+	}
+	return min(a, b)
+}
+
+// readURL is scan for an answer from the URL. That counts at once, unless it may be a part.
+func (t *tracker) readURL(now time.Time, content []byte, err error) (again time.Duration) {
+	f := t.url
+	if seen := fingerprintOf(content, err); seen != f.seen {
+		// A server may never give the same bytes twice, so a wait that has begun goes on.
+		if f.settled {
+			f.since = now
+		}
+		f.seen, f.settled = seen, false
+	}
+	again = t.settle(f, now, content, err)
+	resolve(t.all())
 	return again
 }
 
@@ -132,107 +189,83 @@ func (t *tracker) scan(now time.Time, paths []string, read func(path string) ([]
 func (t *tracker) settleAtOnce(paths []string, read func(path string) ([]byte, error)) {
 	for _, path := range paths {
 		content, err := read(path)
-		t.files[path] = &trackedFile{seen: fingerprint{present: true}} // and long unchanged
-		t.files[path].settle(time.Now(), content, err, t.parse)
+		f := t.file(path)
+		f.seen = fingerprintOf(content, err)
+		t.settle(f, time.Now(), content, err)
 	}
-	t.resolve()
+	resolve(t.all())
 }
 
-// settle acts on the latest reading if it is old enough, or says how long to wait.
-func (f *trackedFile) settle(now time.Time, content []byte, err error, parse func([]byte) (*manifest, error)) time.Duration {
+// settle acts on the latest reading, or says how long to wait because it may be a part.
+func (t *tracker) settle(f *trackedFile, now time.Time, content []byte, err error) time.Duration {
 	if f.settled {
 		return 0
 	}
-	settle := settleTime
-	if lost := f.lostEnd(content); len(lost) > 0 {
-		if content[len(content)-1] != '\n' && lost[len(lost)-1] == '\n' && lost[0] != '\n' && lost[0] != '\r' {
-			err = errCutShort
-		} else {
-			settle = prefixSettleTime
-		}
+	lost := f.lostEnd(content)
+	mayBePart := len(lost) > 0
+	if mayBePart && breaksWithinLine(content, lost) {
+		mayBePart, err = false, errCutShort
 	}
-	if wait := f.since.Add(settle).Sub(now); wait > 0 {
+	var wanted *manifest
+	if f.seen.present && err == nil {
+		wanted, err = t.parse(content, f.source)
+	}
+	f.mayBePart = mayBePart || f.losesPodsTo(wanted)
+	if wait := f.since.Add(partSettleTime).Sub(now); f.mayBePart && wait > 0 {
 		return wait
 	}
-	f.settled, f.absent, f.wanted, f.err = true, !f.seen.present, nil, err
-	if !f.absent && err == nil {
-		f.wanted, f.err = parse(content)
-	}
+	f.settled, f.absent, f.wanted, f.err = true, !f.seen.present, wanted, err
 	return 0
 }
 
-// lostEnd returns what content lacks if it is the start of the manifest in force.
-func (f *trackedFile) lostEnd(content []byte) []byte {
-	if f.inForce == nil || len(content) == 0 || !bytes.HasPrefix(f.inForce.content, content) {
-		return nil
-	}
-	return f.inForce.content[len(content):]
-}
-
-// resolve gives each pod name and UID to one file.
-func (t *tracker) resolve() {
-	names, uids := map[types.NamespacedName]string{}, map[types.UID]string{}
-	claim := func(path string, m *manifest) error {
-		if other, taken := names[nameOf(m.pod)]; taken {
-			return fmt.Errorf("metadata.name: pod %s is already described by %s", nameOf(m.pod), other)
-		}
-		if other, taken := uids[m.pod.UID]; taken {
-			return fmt.Errorf("metadata.uid: %s is already used by %s", m.pod.UID, other)
-		}
-		names[nameOf(m.pod)], uids[m.pod.UID] = path, path
-		return nil
-	}
-	// First come the files that go on with the pod that they have, then those that
-	// want another. If they can't have it, they keep the old one.
-	var staying, changing, refused []string
-	// Of two new files the shorter name wins, since a copy's is the longer one.
-	shortest := func(a, b string) int { return cmp.Or(len(a)-len(b), cmp.Compare(a, b)) }
-	for _, path := range slices.SortedFunc(maps.Keys(t.files), shortest) {
-		f := t.files[path]
-		f.conflict = nil
-		if t.keepsItsPod(f) {
-			staying = append(staying, path)
-		} else if f.wanted != nil {
-			changing = append(changing, path)
-		}
-	}
-	for _, path := range slices.Concat(staying, changing) {
-		f := t.files[path]
-		m := f.wanted
-		fill(&m, f.inForce)
-		if f.conflict = claim(path, m); f.conflict == nil {
-			f.inForce = m
-		} else {
-			refused = append(refused, path)
-		}
-	}
-	for _, path := range refused {
-		if f := t.files[path]; f.inForce != nil && claim(path, f.inForce) != nil {
-			f.inForce = nil
-		}
-	}
-}
-
-// takesUID reports whether f wants a UID that is in force for another file.
-func (t *tracker) takesUID(f *trackedFile) bool {
-	if f.wanted.pod.UID == f.inForce.pod.UID {
-		return false
-	}
-	for _, other := range t.files {
-		if other.inForce != nil && other.inForce.pod.UID == f.wanted.pod.UID {
+// awaitsRest reports whether any file is unsettled because it may be only a part.
+func (t *tracker) awaitsRest() bool {
+	for _, f := range t.files {
+		if f.mayBePart && !f.settled {
 			return true
 		}
 	}
 	return false
 }
 
-// keepsItsPod reports whether a file goes on describing the pod that it has now.
-func (t *tracker) keepsItsPod(f *trackedFile) bool {
-	if f.inForce == nil {
+// lostEnd returns what content lacks if it is the start of the manifest in force.
+func (f *trackedFile) lostEnd(content []byte) []byte {
+	if len(f.granted) == 0 || len(content) == 0 || !bytes.HasPrefix(f.inForce.content, content) {
+		return nil
+	}
+	return f.inForce.content[len(content):]
+}
+
+// breaksWithinLine reports whether text that ended with a newline was cut in the middle of a line.
+func breaksWithinLine(kept, lost []byte) bool {
+	return kept[len(kept)-1] != '\n' && lost[len(lost)-1] == '\n' && lost[0] != '\n' && lost[0] != '\r'
+}
+
+// losesPodsTo reports whether a manifest, which may be nil, lacks a pod that the file runs.
+// So does one that was edited and then cut between two documents, though it is no prefix.
+func (f *trackedFile) losesPodsTo(next *manifest) bool {
+	if next == nil || len(f.granted) == 0 {
 		return false
 	}
-	if f.wanted == nil {
-		return true
+	if len(f.inForce.pods) == 1 && len(next.pods) == 1 {
+		return false // The only pod was renamed.
 	}
-	return nameOf(f.wanted.pod) == nameOf(f.inForce.pod) && !t.takesUID(f)
+	return !namesOf(next.pods).IsSuperset(namesOf(f.granted))
+}
+
+// withheld returns the pods of the manifest in force that another file has.
+func (f *trackedFile) withheld() []*staticPod {
+	if f.inForce == nil {
+		return nil
+	}
+	granted := namesOf(f.granted)
+	return slices.DeleteFunc(slices.Clone(f.inForce.pods), func(p *staticPod) bool { return granted.Has(nameOf(p.pod)) })
+}
+
+// problem returns why the file is refused in whole or in part, or nil.
+func (f *trackedFile) problem() error {
+	if err := cmp.Or(f.err, f.conflict); err != nil {
+		return fmt.Errorf("%s: %w", f.name, err)
+	}
+	return nil
 }

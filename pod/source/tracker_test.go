@@ -1,7 +1,6 @@
 package source
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -19,7 +18,7 @@ type folder struct {
 }
 
 func newFolder(texts map[string]string) *folder {
-	f := &folder{tracker: newTracker(testNode), now: time.Unix(1, 0), texts: texts}
+	f := &folder{tracker: newTracker(testNode, nil), now: time.Unix(1, 0), texts: texts}
 	f.after(settleTime)
 	return f
 }
@@ -36,14 +35,14 @@ func (f *folder) after(d time.Duration) {
 func (f *folder) images() string {
 	var list []string
 	for _, path := range slices.Sorted(maps.Keys(f.files)) {
-		if m := f.files[path].inForce; m != nil {
-			list = append(list, path+"="+m.pod.Spec.Containers[0].Image)
+		for _, p := range f.files[path].granted {
+			list = append(list, path+"="+p.pod.Spec.Containers[0].Image)
 		}
 	}
 	return strings.Join(list, " ")
 }
 
-func (f *folder) problem(path string) error { return cmp.Or(f.files[path].err, f.files[path].conflict) }
+func (f *folder) problem(path string) error { return f.files[path].problem() }
 
 func TestChangesCountOnceSettled(t *testing.T) {
 	f := newFolder(map[string]string{"a": podText("a", "one")})
@@ -67,7 +66,7 @@ func TestNoPartOfAFileReplacesTheWhole(t *testing.T) {
 		f.texts["a"] = whole[:length]
 		wait := time.Hour
 		if length > 0 && (whole[length-1] == '\n' || whole[length] == '\n') {
-			wait = prefixSettleTime - 1 // Its last lines may have been deleted on purpose.
+			wait = partSettleTime - 1 // Its last lines may have been deleted on purpose.
 		}
 		if f.after(wait); f.files["a"].inForce != want {
 			t.Errorf("replaced by %q", whole[:length])
@@ -81,8 +80,8 @@ func TestNoPartOfAFileReplacesTheWhole(t *testing.T) {
 func TestLastLineCanBeDeleted(t *testing.T) {
 	f := newFolder(map[string]string{"a": podText("a", "one")})
 	f.texts["a"] = strings.TrimSuffix(f.texts["a"], "    workingDir: /work\n")
-	f.after(prefixSettleTime)
-	check.Equal(t, "workingDir", f.files["a"].inForce.pod.Spec.Containers[0].WorkingDir, "")
+	f.after(partSettleTime)
+	check.Equal(t, "workingDir", f.files["a"].granted[0].pod.Spec.Containers[0].WorkingDir, "")
 }
 
 func TestOnePodInTwoFiles(t *testing.T) {
@@ -114,4 +113,69 @@ func TestFilesCanSwapPods(t *testing.T) {
 	f.texts["a"], f.texts["b"] = f.texts["b"], f.texts["a"]
 	f.after(settleTime)
 	check.Equal(t, "pods", f.images(), "a=two b=one")
+}
+
+func TestCutFileKeepsAllItsPods(t *testing.T) {
+	whole := podsText("a:one", "b:two")
+	// The second is cut while it is rewritten with a change, so no part of it is a prefix.
+	for _, written := range []string{whole, podsText("b:new", "a:one")} {
+		for length := range strings.LastIndex(written, "one") {
+			f := newFolder(map[string]string{"f": whole})
+			f.texts["f"] = written[:length]
+			f.after(partSettleTime - 1)
+			check.Equal(t, "pods with "+written[:length], f.images(), "f=one f=two")
+		}
+	}
+}
+
+func TestPodCanBeDeletedFromAFile(t *testing.T) {
+	for text, want := range map[string]string{podsText("a:one"): "f=one", podsText("b:two"): "f=two", listText("List"): ""} {
+		f := newFolder(map[string]string{"f": podsText("a:one", "b:two")})
+		f.texts["f"] = text
+		f.after(partSettleTime - 1)
+		check.Equal(t, "while it may be a part", f.images(), "f=one f=two")
+		f.after(1)
+		check.Equal(t, "afterwards", f.images(), want)
+	}
+}
+
+func TestOneBadPodLeavesTheFileAsItWas(t *testing.T) {
+	f := newFolder(map[string]string{"f": podsText("a:one", "b:two")})
+	f.texts["f"] = podsText("a:new", "b:''")
+	f.after(time.Hour)
+	check.Equal(t, "pods", f.images(), "f=one f=two")
+	wantError(t, f.problem("f"), "f: document 2: spec.containers[0].image")
+}
+
+func TestOnlyThePodThatIsTakenIsLeftOut(t *testing.T) {
+	f := newFolder(map[string]string{"first": podsText("a:first")})
+	f.texts["f"] = podsText("a:second", "b:one", "c:one")
+	f.after(settleTime)
+	check.Equal(t, "at first", f.images(), "f=one f=one first=first")
+	wantError(t, f.problem("f"), "pod default/a-node-1 is already described by first")
+
+	f.texts["f"] = podsText("a:second", "b:two")
+	f.after(partSettleTime)
+	check.Equal(t, "after a change", f.images(), "f=two first=first")
+
+	// The shorter name would win if the state did not say who was first.
+	saved := f.state()
+	f.tracker = newTracker(testNode, nil)
+	for _, m := range saved {
+		check.Must(t, f.restore(m))
+	}
+	f.after(settleTime)
+	check.Equal(t, "after a restart", f.images(), "f=two first=first")
+
+	delete(f.texts, "first")
+	f.after(settleTime)
+	check.Equal(t, "without the first", f.images(), "f=two f=second")
+}
+
+func TestPodRenamedToAnothersKeepsRunning(t *testing.T) {
+	f := newFolder(map[string]string{"f": podsText("a:one", "b:two"), "g": podsText("c:three")})
+	f.texts["f"], f.texts["h"] = podsText("a:one", "c:two"), podsText("b:late")
+	f.after(time.Hour)
+	check.Equal(t, "pods", f.images(), "f=one f=two g=three")
+	wantError(t, f.problem("f"), "already described by g")
 }

@@ -1,0 +1,203 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/event"
+	"github.com/nodekit/nodekit/pod/store"
+)
+
+// takeoverRetry is how soon a [Takeover] that could not answer is asked again.
+const takeoverRetry = time.Second
+
+// sourceProgress is how far the files or the URL have come since the agent started.
+type sourceProgress int
+
+const (
+	// sourceUnread has only saved copies, which may be out of date. None is published.
+	sourceUnread sourceProgress = iota
+	// sourceRead has its pods published, but an earlier agent may have run others.
+	sourceRead
+	sourceSynced
+)
+
+// staticPods keeps the state file and the store up to date with the manifests in force.
+// The files and the URL share it, because a pod's name can belong to only one of them.
+type staticPods struct {
+	log    logr.Logger
+	node   event.Subject
+	store  *store.Store
+	opts   Options
+	synced func(nodekit.PodSource)
+
+	// mu guards the rest. The callers of all methods hold it.
+	mu        sync.Mutex
+	tracker   *tracker
+	progress  map[nodekit.PodSource]sourceProgress
+	saved     []savedManifest          // in the state file
+	published map[types.UID]*staticPod // in the store
+	problems  problemLog
+}
+
+func newStaticPods(ctx context.Context, source *Source) (*staticPods, error) {
+	log, opts := logr.FromContextOrDiscard(ctx), source.opts
+	s := &staticPods{
+		log: log, node: event.Node(opts.Recorder, source.nodeName), store: source.store, opts: opts, synced: source.markSynced,
+		tracker:   newTracker(source.nodeName, source.url),
+		progress:  map[nodekit.PodSource]sourceProgress{},
+		published: map[types.UID]*staticPod{},
+		problems:  problemLog{log: log},
+	}
+	if opts.RootDir == "" {
+		return s, nil
+	}
+	var err error
+	if s.saved, err = stateFile(opts.RootDir).Load(log); err != nil {
+		return nil, err
+	}
+	inUse := map[nodekit.PodSource]bool{nodekit.SourceFile: opts.ManifestPath != "", nodekit.SourceHTTP: source.url != nil}
+	for _, saved := range s.saved {
+		if !inUse[saved.source()] {
+			continue
+		}
+		if err := s.tracker.restore(saved); err != nil {
+			log.Error(err, "Dropping the saved copy of a manifest", "source", saved.source(), "file", saved.Path)
+		}
+	}
+	if opts.ManifestPath == "" && source.url == nil {
+		s.save() // Nothing else would drop the copies, which must not come back years later.
+	}
+	return s, nil
+}
+
+// publish brings the state file, and then the store, in line with the tracker after a
+// reading of the source. The pods of the given files restart even if they are the same.
+// If it returns false, it did nothing, and should be called again after takeoverRetry.
+func (s *staticPods) publish(ctx context.Context, source nodekit.PodSource, restart sets.Set[*trackedFile]) bool {
+	s.progress[source] = max(s.progress[source], sourceRead)
+	if err := s.takeOver(ctx); err != nil {
+		if ctx.Err() == nil {
+			s.problems.report(err, "Can't tell whether a static pod may be replaced; will keep trying")
+		}
+		return false
+	}
+	s.problems.nextRound()
+	s.save()
+
+	files := slices.DeleteFunc(s.tracker.all(), func(f *trackedFile) bool { return s.progress[f.source] == sourceUnread })
+	keep := sets.New[types.UID]()
+	for _, f := range files {
+		for _, p := range f.granted {
+			if s.isPublished(p) && !restart.Has(f) {
+				keep.Insert(p.pod.UID)
+			}
+		}
+	}
+	for uid, p := range s.published {
+		if !keep.Has(uid) {
+			s.log.V(2).Info("Removing a static pod", "pod", nameOf(p.pod), "uid", uid)
+			s.store.Remove(uid)
+			delete(s.published, uid)
+		}
+	}
+	for _, f := range files {
+		s.reportProblem(f)
+		s.putPods(f)
+	}
+	return true
+}
+
+func (s *staticPods) isPublished(p *staticPod) bool {
+	old := s.published[p.pod.UID]
+	return old != nil && old.hash == p.hash
+}
+
+func (s *staticPods) markSynced(source nodekit.PodSource) {
+	if s.progress[source] != sourceSynced {
+		s.progress[source] = sourceSynced
+		s.synced(source)
+	}
+}
+
+func (s *staticPods) save() {
+	state := s.tracker.state()
+	if s.opts.RootDir == "" || slices.EqualFunc(state, s.saved, savedManifest.equal) {
+		return
+	}
+	if err := stateFile(s.opts.RootDir).Save(state); err != nil {
+		s.problems.report(err, "Can't save the last good static pod manifests")
+		return
+	}
+	s.saved = state
+}
+
+// putPods adds a file's new pods to the store, but for those whose UIDs another source has.
+func (s *staticPods) putPods(f *trackedFile) {
+	added := false
+	for _, p := range f.granted {
+		if s.isPublished(p) {
+			continue
+		}
+		if holder := s.store.Get(p.pod.UID); holder != nil && !holder.Source.Static() {
+			s.warn("Refusing a static pod", fmt.Errorf("%s: metadata.uid: %s is already used by pod %s", f.name, p.pod.UID, nameOf(holder.Pod)))
+			continue
+		}
+		s.log.V(2).Info("Adding a static pod", "pod", nameOf(p.pod), "uid", p.pod.UID, "file", f.name)
+		s.store.Put(f.source, p.pod)
+		s.published[p.pod.UID] = p
+		added = true
+	}
+	if added {
+		for _, err := range f.inForce.ignored {
+			s.log.Error(err, "Ignoring part of a static pod manifest", "file", f.name)
+		}
+	}
+}
+
+func (s *staticPods) reportProblem(f *trackedFile) {
+	switch err := f.problem(); {
+	case err == nil:
+	case len(f.granted) == 0:
+		s.warn("Refusing a static pod manifest", err)
+	case f.inForce == f.wanted:
+		s.warn("Refusing part of a static pod manifest", err)
+	default:
+		s.warn("Refusing a static pod manifest; its last good content stays in force", err)
+	}
+}
+
+func (s *staticPods) warn(message string, err error) {
+	if s.problems.report(err, message) {
+		s.node.Warningf("InvalidManifest", "%s: %v", message, err)
+	}
+}
+
+// problemLog logs a problem in the first round that meets it, and not while it lasts.
+type problemLog struct {
+	log           logr.Logger
+	current, last map[string]bool
+}
+
+func (l *problemLog) nextRound() { l.current, l.last = nil, l.current }
+
+// report logs a problem if it is new, and says whether it was.
+func (l *problemLog) report(err error, message string) bool {
+	if l.current == nil {
+		l.current = map[string]bool{}
+	}
+	known := l.current[err.Error()] || l.last[err.Error()]
+	l.current[err.Error()] = true
+	if !known {
+		l.log.Error(err, message)
+	}
+	return !known
+}

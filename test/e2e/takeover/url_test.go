@@ -1,0 +1,41 @@
+//go:build e2e
+
+package takeover
+
+import (
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/nodekit/nodekit/test/testbed"
+	"github.com/nodekit/nodekit/test/testbed/check"
+)
+
+func TestPodsFromAURLThatIsDownAtTheSwitch(t *testing.T) {
+	t.Parallel()
+	testbed.DiffersFromKubelet(t, "the test runs both agents itself")
+	unsupported, plain := testbed.NewPod("unsupported", testbed.Idle("main")), testbed.NewPod("plain", testbed.Idle("main"))
+	readEnvFile(unsupported)
+	server := testbed.NewManifestServer(t)
+	server.Serve(t, unsupported, plain)
+	node := testbed.SharedCluster(t).AddNode(t, testbed.NodeOptions{Stopped: true, Config: server.Configure})
+	mirror, plainMirror := node.MirrorPod(t, unsupported), node.MirrorPod(t, plain)
+	node.StartKubelet(t)
+	before, plainBefore := mirror.WaitReady(t), plainMirror.WaitReady(t)
+	node.StopAgent(t)
+
+	check.Contains(t, "--check", runAgent(t, node, "--check"), "/unsupported-"+node.Name+": spec.containers[0].env[0].valueFrom.fileKeyRef")
+	server.Fail()
+	check.Contains(t, "--check", runAgent(t, node, "--check"), "/pods: can't fetch it: 503")
+
+	node.StartAgent(t)
+	node.CreatePod(t, testbed.NewPod("later", testbed.Idle("main"))).WaitReady(t)
+	check.Equal(t, "the mirror while the URL is down", plainMirror.Get(t).UID, plainBefore.UID)
+
+	server.Serve(t, unsupported, plain)
+	plainMirror.Wait(t, "replaced", func(pod *v1.Pod) bool { return pod.UID != plainBefore.UID && testbed.IsReady(pod) })
+	node.Cluster.Kubectl(t, "exec", "-n", before.Namespace, before.Name, "-c", "main", "--", "sh", "-c", `test "$KEY" = value`)
+	after := mirror.WaitReady(t)
+	check.Equal(t, "the mirror's UID", after.UID, before.UID)
+	check.Equal(t, "the pod", identity(after), identity(before))
+}
