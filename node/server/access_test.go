@@ -20,13 +20,14 @@ import (
 )
 
 func TestEveryRouteNeedsItsRight(t *testing.T) {
-	r := newRig(t)
+	r := newRig(t).withRuntime(fakeRuntime{})
+	r.options.Config.EnableSystemLogQuery = new(true)
 	runtime := critest.Start(critest.Options{})
 	t.Cleanup(runtime.Close)
 	r.options.CRI, r.options.Logs = runtime.Client(), logFunc(nil)
 	r.start(func(s *server.Server) {
 		s.Register("/metrics/resource")
-		for _, pattern := range []string{"/stats/summary", "/logs/", "/checkpoint/", "/run/", "/vendor"} {
+		for _, pattern := range []string{"/stats/summary", "/vendor"} {
 			s.Handle(pattern, http.NotFoundHandler())
 		}
 	})
@@ -35,17 +36,19 @@ func TestEveryRouteNeedsItsRight(t *testing.T) {
 		"GET /pods": "get:pods get:proxy", "GET /pods/": "get:pods get:proxy", "GET /configz": "get:configz get:proxy",
 		"GET /metrics": "get:metrics", "GET /metrics/resource": "get:metrics", "GET /stats/summary": "get:stats",
 		"GET /logs/syslog": "get:log", "POST /checkpoint/ns/pod/main": "create:checkpoint",
+		"GET /logs/?query=/syslog": "get:log", "GET /runningpods/": "get:pods get:proxy", "POST /stats/summary": "create:stats",
 		"GET /containerLogs/ns/pod/main": "get:proxy", "GET /debug/pprof/threadcreate": "get:proxy",
 		"GET /vendor": "get:proxy", "PUT /vendor": "update:proxy", "PATCH /vendor": "patch:proxy", "DELETE /vendor": "delete:proxy",
 		"GET /": "get:proxy", "GET /metricsandmore": "get:proxy", "GET /metrics%2Fresource": "get:proxy",
 		"GET /%65xec/ns/pod/main": "create:proxy",
 	}
 	for _, path := range []string{
-		"/exec/ns/pod/main", "/exec/ns/pod/uid/main", "/attach/ns/pod/main", "/attach/ns/pod/uid/main", "/portForward/ns/pod", "/portForward/ns/pod/uid", "/run/ns/pod/main",
+		"/exec/ns/pod/main", "/exec/ns/pod/uid/main", "/attach/ns/pod/main", "/attach/ns/pod/uid/main", "/portForward/ns/pod", "/portForward/ns/pod/uid",
+		"/run/ns/pod/main", "/run/ns/pod/uid/main",
 	} {
 		routes["GET "+path], routes["POST "+path] = "create:proxy", "create:proxy"
 	}
-	users := strings.Fields("get:proxy create:proxy update:proxy patch:proxy delete:proxy get:healthz get:pods get:configz get:metrics get:stats get:log create:checkpoint")
+	users := strings.Fields("get:proxy create:proxy update:proxy patch:proxy delete:proxy get:healthz get:pods get:configz get:metrics get:stats create:stats get:log create:checkpoint")
 	client := r.client(nil)
 	for route, enough := range routes {
 		upgrades, users := [][]string{nil}, users

@@ -19,11 +19,14 @@
 // with GET.
 //
 //	/healthz                                   healthz, or else proxy
-//	/pods                                      pods, or else proxy
+//	/pods, /runningpods                        pods, or else proxy
 //	/configz                                   configz, or else proxy
 //	/metrics, /metrics/…                       metrics
 //	/stats/…                                   stats
+//	/logs/…                                    log
+//	/checkpoint/NAMESPACE/POD/CONTAINER        checkpoint
 //	/containerLogs/NAMESPACE/POD/CONTAINER     proxy
+//	/run/NAMESPACE/POD[/UID]/CONTAINER         proxy, with create
 //	/exec/NAMESPACE/POD[/UID]/CONTAINER        proxy, with create
 //	/attach/NAMESPACE/POD[/UID]/CONTAINER      proxy, with create
 //	/portForward/NAMESPACE/POD[/UID]           proxy, with create
@@ -36,7 +39,24 @@
 // checks. Package node/stats has those for resource usage.
 //
 // A second, plain server on healthzPort answers /healthz alone, with no
-// credentials. There is no read-only port.
+// credentials. If readOnlyPort is set, a third shows anyone /healthz, /pods,
+// /stats/summary, /metrics and its cadvisor, probes and resource. It has no other
+// route that a program adds.
+//
+// Turning off enableDebuggingHandlers removes /runningpods, and every route in the
+// table from /logs down.
+//
+// # The node's logs
+//
+// /logs has the files and listings of [Options.NodeLogDir], unless
+// enableSystemLogHandler is off. A link is followed only if it ends inside that
+// directory, as those in /var/log/containers do.
+//
+// With enableSystemLogQuery, /logs/?query=NAME asks for one file, if NAME has a slash,
+// or else for a service. There may be four services. One's log comes from journalctl
+// if the journal has NAME.service, or else from the file NAME, NAME.log or
+// NAME/NAME.log. Only the journal can be filtered, by sinceTime, untilTime, tailLines,
+// pattern and boot. After 30 s, the connection of a query for services is cut.
 //
 // # The serving certificate
 //

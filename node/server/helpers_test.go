@@ -42,8 +42,9 @@ func TestMain(m *testing.M) {
 }
 
 const (
-	httpsAddress   = "0.0.0.0:10250"
-	healthzAddress = "127.0.0.1:10248"
+	httpsAddress    = "0.0.0.0:10250"
+	healthzAddress  = "127.0.0.1:10248"
+	readOnlyAddress = "0.0.0.0:10255"
 	// admin is a token with every right.
 	admin = "admin"
 )
@@ -82,6 +83,9 @@ func newRig(t *testing.T) *rig {
 func (r *rig) start(extend ...func(*server.Server)) *rig {
 	r.t.Helper()
 	r.ports = map[string]*bufconn.Listener{httpsAddress: bufconn.Listen(1 << 16), healthzAddress: bufconn.Listen(1 << 16)}
+	if r.options.Config.ReadOnlyPort != 0 {
+		r.ports[readOnlyAddress] = bufconn.Listen(1 << 16)
+	}
 	s, err := server.New("node-1", r.pods, r.options)
 	check.Must(r.t, err)
 	for _, f := range extend {

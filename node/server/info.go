@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"encoding/json"
 	"io"
 	"net/http"
@@ -38,7 +39,7 @@ func serveOK(w http.ResponseWriter, _ *http.Request) {
 
 // servePods lists the pods that are wanted, with the node's own view of their status.
 func (s *Server) servePods(w http.ResponseWriter, _ *http.Request) {
-	list := v1.PodList{TypeMeta: metav1.TypeMeta{Kind: "PodList", APIVersion: "v1"}, Items: []v1.Pod{}}
+	list := newPodList()
 	for snapshot := range s.pods.All() {
 		if snapshot.Removed {
 			continue
@@ -49,7 +50,29 @@ func (s *Server) servePods(w http.ResponseWriter, _ *http.Request) {
 		}
 		list.Items = append(list.Items, pod)
 	}
-	writeJSON(w, &list)
+	writeJSON(w, list)
+}
+
+// A RunningPodLister tells what runs on the node. Package pod/criruntime has one.
+type RunningPodLister interface {
+	// RunningPods returns the pods that run, wanted or not. Each needs only its namespace,
+	// name and UID, and the names and images of its running containers. It is called concurrently.
+	RunningPods(ctx context.Context) ([]v1.Pod, error)
+}
+
+func (s *Server) serveRunningPods(w http.ResponseWriter, r *http.Request) {
+	pods, err := s.opts.RunningPods.RunningPods(r.Context())
+	if err != nil {
+		writeError(w, err)
+		return
+	}
+	list := newPodList()
+	list.Items = append(list.Items, pods...)
+	writeJSON(w, list)
+}
+
+func newPodList() *v1.PodList {
+	return &v1.PodList{TypeMeta: metav1.TypeMeta{Kind: "PodList", APIVersion: "v1"}, Items: []v1.Pod{}}
 }
 
 func (s *Server) serveConfig(w http.ResponseWriter, _ *http.Request) {

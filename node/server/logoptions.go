@@ -11,6 +11,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
+// renameTail turns the older parameter tail into tailLines, which it overrides.
+func renameTail(query url.Values) url.Values {
+	switch tail := query.Get("tail"); tail {
+	case "":
+	case "all":
+		query.Del("tailLines")
+	default:
+		query.Set("tailLines", tail)
+	}
+	return query
+}
+
 func parseLogOptions(query url.Values) (*v1.PodLogOptions, error) {
 	// As in the API, a flag that is present is set unless it is 0 or false.
 	flag := func(name string) bool {

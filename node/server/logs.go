@@ -26,13 +26,16 @@ type LogReader interface {
 }
 
 func (s *Server) serveLogs(w http.ResponseWriter, r *http.Request) {
-	opts, err := parseLogOptions(r.URL.Query())
+	opts, err := parseLogOptions(renameTail(r.URL.Query()))
 	if err != nil {
 		writeError(w, err)
 		return
 	}
 	opts.Container = r.PathValue("container")
 	snapshot, err := s.targetPod(r)
+	if errors.Is(err, errNoPod) {
+		err = notFound("pod %q does not exist", r.PathValue("pod")) // The kubelet names it only here.
+	}
 	if err != nil {
 		writeError(w, err)
 		return

@@ -38,8 +38,17 @@ type Options struct {
 	Logs LogReader
 	// CRI serves exec, attach and port-forward. Without it, Exec serves exec. The
 	// routes that neither serves are missing, and [Server.Handle] may supply them.
-	CRI  StreamingRuntime
+	CRI StreamingRuntime
+	// Exec also serves /run.
 	Exec ExecFunc
+	// RunningPods serves /runningpods, and Checkpointer /checkpoint. Without one, its
+	// route is missing.
+	RunningPods  RunningPodLister
+	Checkpointer Checkpointer
+	// NodeLogDir is what /logs serves, usually /var/log. Without it, that route is missing.
+	NodeLogDir string
+	// NoLogQuery overrides enableSystemLogQuery, as turning off the gate NodeLogQuery does.
+	NoLogQuery bool
 
 	// API says how to reach the API server, which reviews tokens and rights and
 	// issues the certificate for serverTLSBootstrap. Without it, no token is accepted,
@@ -69,6 +78,7 @@ type Server struct {
 	opts     Options
 
 	mux           *http.ServeMux
+	replaceable   *http.ServeMux                  // the routes that give way to those of mux
 	registries    map[string]*prometheus.Registry // by path
 	authenticator *authenticator
 	authorizer    *authorizer
@@ -87,6 +97,7 @@ func New(nodeName string, pods Pods, opts Options) (*Server, error) {
 		opts.Listen = net.Listen
 	}
 	s := &Server{nodeName: nodeName, pods: pods, opts: opts, mux: http.NewServeMux(), registries: map[string]*prometheus.Registry{}}
+	s.replaceable = http.NewServeMux()
 	s.listening = make(chan struct{})
 	if err := s.secure(); err != nil {
 		return nil, fmt.Errorf("server: %w", err)
@@ -111,30 +122,10 @@ func (s *Server) secure() (err error) {
 	return err
 }
 
-func (s *Server) addRoutes() {
-	s.addHealthRoutes(s.mux)
-	s.mux.HandleFunc("GET /pods", s.servePods)
-	s.mux.HandleFunc("GET /pods/{$}", s.servePods)
-	s.mux.HandleFunc("GET /configz", s.serveConfig)
-	s.addOwnMetrics()
-	if !ptr.Deref(s.opts.Config.EnableDebuggingHandlers, true) {
-		return
-	}
-	if s.opts.Logs != nil {
-		s.mux.HandleFunc("GET /containerLogs/{namespace}/{pod}/{container}", s.serveLogs)
-	}
-	if s.opts.CRI != nil {
-		s.addStreamRoutes()
-	} else if s.opts.Exec != nil {
-		s.handleStream(execPatterns, s.serveExec)
-	}
-	if ptr.Deref(s.opts.Config.EnableProfilingHandler, true) {
-		s.mux.HandleFunc("GET /debug/pprof/{name}", serveProfile)
-	}
-}
-
 // Handle adds a route to the HTTPS port. Like [http.ServeMux.Handle], whose
 // patterns it takes, it panics on a conflict. Call it before [Server.Run].
+// The server's own /run, /runningpods, /checkpoint and /logs are no conflict: they
+// get the requests that no added route takes.
 //
 // The path's first segment decides what rights a caller needs: those in the
 // package guide, log for /logs, checkpoint for /checkpoint, and otherwise proxy.
@@ -149,7 +140,7 @@ func (s *Server) Run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	group, ctx := errgroup.WithContext(ctx)
-	// open stops the port that is open already if it fails.
+	// open stops the ports that are open already if it fails.
 	open := func(host string, port int32, handler http.Handler, tlsConfig *tls.Config) error {
 		listener, err := s.opts.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(int(port))))
 		if err != nil {
@@ -160,13 +151,19 @@ func (s *Server) Run(ctx context.Context) error {
 		return nil
 	}
 
+	address := cmp.Or(config.Address, "0.0.0.0")
 	if ptr.Deref(config.EnableServer, true) {
 		stop, err := s.certificate.start(ctx)
 		if err != nil {
 			return fmt.Errorf("serving certificate: %w", err)
 		}
 		defer stop()
-		if err := open(cmp.Or(config.Address, "0.0.0.0"), cmp.Or(config.Port, 10250), s.guard(s.mux), s.tls); err != nil {
+		if err := open(address, cmp.Or(config.Port, 10250), s.guard(http.HandlerFunc(s.route)), s.tls); err != nil {
+			return err
+		}
+	}
+	if config.ReadOnlyPort > 0 {
+		if err := open(address, config.ReadOnlyPort, s.readOnlyRoutes(), nil); err != nil {
 			return err
 		}
 	}

@@ -122,12 +122,12 @@ func TestDebuggingHandlersCanBeTurnedOff(t *testing.T) {
 	r.options.CRI, r.options.Logs, r.options.Config.EnableDebuggingHandlers = runtime.Client(), logFunc(nil), new(false)
 	r.start()
 	for _, path := range []string{"/containerLogs/ns/web/main", "/exec/ns/web/main", "/attach/ns/web/main", "/portForward/ns/web", "/debug/pprof/heap"} {
-		r.expect(admin, "GET "+path, http.StatusNotFound, "404 page not found")
+		r.expect(admin, "GET "+path, http.StatusMethodNotAllowed, "Debug endpoints are disabled.")
 	}
 
 	r = newRig(t)
 	r.options.Config.EnableProfilingHandler = new(false)
-	r.start().expect(admin, "GET /debug/pprof/heap", http.StatusNotFound, "")
+	r.start().expect(admin, "GET /debug/pprof/heap", http.StatusMethodNotAllowed, "profiling endpoint is disabled.")
 }
 
 func TestProfiles(t *testing.T) {

@@ -77,7 +77,7 @@ func (s *Server) streamRequest(r *http.Request, parse streamParser) (nodekit.Str
 	}
 	pod := snapshot.Pod
 	request := nodekit.StreamRequest{
-		Pod:       nodekit.PodRef{UID: pod.UID, Namespace: pod.Namespace, Name: pod.Name},
+		Pod:       refOf(pod),
 		Container: r.PathValue("container"),
 	}
 	err = parse(r.URL.Query(), pod, &request)

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
@@ -16,6 +17,8 @@ const (
 	syncTimeout = 10 * time.Second
 	syncPoll    = 20 * time.Millisecond
 )
+
+var errNoPod = notFound("pod does not exist")
 
 // targetPod finds the pod that a request's path names.
 func (s *Server) targetPod(r *http.Request) (*nodekit.PodSnapshot, error) {
@@ -30,7 +33,7 @@ func (s *Server) targetPod(r *http.Request) (*nodekit.PodSnapshot, error) {
 			return found, nil
 		}
 		if found == nil && synced {
-			return nil, notFound("pod %q does not exist", r.PathValue("pod"))
+			return nil, errNoPod
 		}
 		if background.Sleep(ctx, syncPoll) == nil {
 			continue
@@ -82,4 +85,8 @@ func supersedes(a, b *nodekit.PodSnapshot) bool {
 		return b.Removed
 	}
 	return a.Life > b.Life
+}
+
+func refOf(pod *v1.Pod) nodekit.PodRef {
+	return nodekit.PodRef{UID: pod.UID, Namespace: pod.Namespace, Name: pod.Name}
 }

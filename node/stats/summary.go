@@ -19,7 +19,11 @@ import (
 // A rate of CPU use is the average since the last request that was at least a
 // second earlier, or if there was none since the start.
 func (p *Provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	brief, _ := strconv.ParseBool(r.URL.Query().Get("only_cpu_and_memory"))
+	if err := r.ParseForm(); err != nil { // A POST may have the parameter in its body.
+		http.Error(w, "failed to parse form: "+err.Error(), http.StatusBadRequest)
+		return
+	}
+	brief, _ := strconv.ParseBool(r.Form.Get("only_cpu_and_memory"))
 	summary, err := p.summary(r.Context(), brief)
 	if err != nil && r.Context().Err() == nil {
 		logr.FromContextOrDiscard(r.Context()).Error(err, "Failed to measure some usage")

@@ -22,6 +22,9 @@
 // A container's status names the image that its spec asked for, in full form, even
 // if the runtime knows that image by other tags too.
 //
+// [Runtime.RunningPods] and [Runtime.CheckpointContainer] are for the routes of
+// package node/server.
+//
 // # The kubelet's names
 //
 // Sandboxes and containers carry the kubelet's labels and annotations, and their

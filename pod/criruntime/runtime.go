@@ -34,8 +34,8 @@ type Client interface {
 
 // Options configure a [Runtime]. The zero value gives the kubelet's defaults.
 type Options struct {
-	// RootDir holds termination messages, under pods/, and seccomp profiles, under
-	// seccomp/. The default is /var/lib/kubelet.
+	// RootDir holds termination messages, under pods/, seccomp profiles, under seccomp/,
+	// and containers' checkpoints, under checkpoints/. The default is /var/lib/kubelet.
 	RootDir string
 	// PodLogsDir holds the containers' logs. The default is /var/log/pods.
 	PodLogsDir string
@@ -66,6 +66,8 @@ type Runtime struct {
 	lastRelist atomic.Pointer[relistResult]
 	turns      turns
 	inventory  inventory
+	// archives has the paths of the checkpoints that are being written.
+	archives sync.Map
 	// foundUnsettled tells Watch of an unsettled observation.
 	foundUnsettled chan struct{}
 
