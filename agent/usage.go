@@ -33,6 +33,7 @@ func (b *Builder) addStats(context.Context) (err error) {
 		return err
 	}
 	b.Server.Handle("GET /stats/summary", b.Stats)
+	b.Server.Handle("POST /stats/summary", b.Stats)
 	b.Server.Register("/metrics", b.Stats.VolumeMetrics())
 	b.Server.Register("/metrics/resource", b.Stats.ResourceMetrics())
 	b.Server.Register("/metrics/cadvisor", b.Stats.ContainerMetrics())

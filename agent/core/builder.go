@@ -278,6 +278,12 @@ func (b *Builder) addServer() (err error) {
 	options := server.Options{Config: &cfg.KubeletConfiguration, API: b.API, Node: b.Node.Node, CertDir: cfg.CertDir, Exec: execOf(b.runtime)}
 	options.Logs, _ = b.runtime.(server.LogReader)
 	options.CRI, _ = b.runtime.(server.StreamingRuntime)
+	options.RunningPods, _ = b.runtime.(server.RunningPodLister)
+	if cfg.Enabled("ContainerCheckpoint") {
+		options.Checkpointer, _ = b.runtime.(server.Checkpointer)
+	}
+	options.NodeLogDir = "/var/log"
+	options.NoLogQuery = !cfg.Enabled("NodeLogQuery")
 	b.Server, err = server.New(cfg.NodeName, b.Pods, options)
 	b.components = append(b.components, b.Server)
 	return err

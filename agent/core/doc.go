@@ -17,6 +17,8 @@
 //	StreamExecer              kubectl exec with input and a terminal
 //	server.StreamingRuntime   exec, attach and port-forward, on a server of its own
 //	server.LogReader          kubectl logs
+//	server.RunningPodLister   /runningpods
+//	server.Checkpointer       /checkpoint
 //	heartbeat.Runtime         its version and health, on the Node
 //	HealthChecker             whether it still sees its pods
 //	RunningPodLister          clean-up while staticPodURL has never answered

@@ -45,6 +45,7 @@ func checkRuntime(runtime lifecycle.Runtime) error {
 	optionals := []methods.Optional{
 		methods.Of[nodekit.Execer](), methods.Of[StreamExecer](), methods.Of[server.StreamingRuntime](), methods.Of[server.LogReader](),
 		methods.Of[heartbeat.Runtime](), methods.Of[HealthChecker](), methods.Of[StaticPodFinder](), methods.Of[RunningPodLister](),
+		methods.Of[server.RunningPodLister](), methods.Of[server.Checkpointer](),
 		methods.Of[nodekit.ContainerUpdater](), methods.Of[nodekit.Hook](),
 	}
 	return cmp.Or(methods.Check(runtime, optionals...), methods.CheckFields(runtime, optionals...))

@@ -11,7 +11,7 @@ import (
 func Example() {
 	set := pflag.NewFlagSet("agent", pflag.ExitOnError)
 	flags := config.AddFlags(set)
-	_ = set.Parse([]string{"--config=testdata/kubeadm.yaml", "--hostname-override=Worker-1", "--max-pods=50", "--read-only-port=10255"})
+	_ = set.Parse([]string{"--config=testdata/kubeadm.yaml", "--hostname-override=Worker-1", "--max-pods=50", "--runonce"})
 
 	cfg, warnings, err := flags.Load()
 	for _, warning := range warnings {
@@ -23,6 +23,6 @@ func Example() {
 	}
 	fmt.Println(cfg.NodeName, cfg.MaxPods, cfg.CgroupDriver, cfg.RuntimeRequestTimeout.Duration, cfg.ContainerLogMaxBytes)
 	// Output:
-	// warning: set, but not acted on: readOnlyPort (--read-only-port)
+	// warning: set, but not acted on: runOnce (--runonce)
 	// worker-1 50 systemd 2m0s 10485760
 }

@@ -18,6 +18,8 @@ var switchableGates = map[Gate]bool{
 	"MemoryQoS":                 true,
 	reduceBackOff:               false,
 	"InPlacePodVerticalScaling": true,
+	"ContainerCheckpoint":       true,
+	"NodeLogQuery":              true,
 	"ExecProbeTimeout":          true,
 	"GracefulNodeShutdown":      true,
 	"SELinuxMount":              false,
@@ -48,15 +50,10 @@ var gatesAlwaysOn = []Gate{
 // gatesAlwaysOff stand for behaviour that nodekit doesn't have.
 var gatesAlwaysOff = []Gate{
 	"AllAlpha", "AllBeta",
-	"CSIVolumeHealth", "ClientsAllowCBOR", "ClientsPreferCBOR", "ComponentFlagz",
-	"ComponentStatusz", "ContainerCheckpoint",
-	"InPlacePodVerticalScalingExclusiveCPUs",
-	"InPlacePodVerticalScalingExclusiveMemory", "KubeletInUserNamespace",
-	"KubeletPSI", "KubeletSeparateDiskGC",
-	"KubeletTracing",
-	"LocalStorageCapacityIsolationFSQuotaMonitoring", "LoggingAlphaOptions", "LoggingBetaOptions",
-	"NodeLogQuery",
-	"PodLogsQuerySplitStreams", "RuntimeClassInImageCriApi",
+	"CSIVolumeHealth", "ClientsAllowCBOR", "ClientsPreferCBOR", "ComponentFlagz", "ComponentStatusz",
+	"InPlacePodVerticalScalingExclusiveCPUs", "InPlacePodVerticalScalingExclusiveMemory", "KubeletInUserNamespace",
+	"KubeletPSI", "KubeletSeparateDiskGC", "KubeletTracing", "LocalStorageCapacityIsolationFSQuotaMonitoring",
+	"LoggingAlphaOptions", "LoggingBetaOptions", "PodLogsQuerySplitStreams", "RuntimeClassInImageCriApi",
 }
 
 // foreignGates are known to the kubelet but change nothing that a node does.

@@ -18,6 +18,7 @@ func (c *Config) parseAddresses(r *report) {
 	}
 	parseIP("address", c.Address)
 	within(r, "port", c.Port, 1, math.MaxUint16)
+	within(r, "readOnlyPort", c.ReadOnlyPort, 0, math.MaxUint16)
 	within(r, "healthzPort", *c.HealthzPort, 0, math.MaxUint16)
 	for i, text := range c.ClusterDNS {
 		c.ClusterDNSAddrs = append(c.ClusterDNSAddrs, parseIP(indexed("clusterDNS", i), text))

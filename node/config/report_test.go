@@ -37,7 +37,9 @@ func TestErrorBlamesWhatReplacedTheList(t *testing.T) {
 
 func TestBadFields(t *testing.T) {
 	for content, want := range map[string]string{
-		"port: 70000":                                         "port: must be from 1 to 65535",
+		"port: 70000":      "port: must be from 1 to 65535",
+		"readOnlyPort: -1": "readOnlyPort: must be from 0 to 65535",
+		"enableSystemLogQuery: true\nenableSystemLogHandler: false": "enableSystemLogQuery: needs enableSystemLogHandler",
 		"maxPods: -1":                                         "maxPods: must be at least 0",
 		"maxPods: '5'":                                        "maxPods: must be an integer that fits in 32 bits, without quotes",
 		"maxPods: 1.5":                                        "maxPods: must be an integer",

@@ -57,16 +57,24 @@ func validate(k *v1beta1.KubeletConfiguration, r *report) {
 	} else if k.TLSCertFile == "" && k.TLSPrivateKeyFile != "" {
 		r.errorf("tlsPrivateKeyFile", "needs tlsCertFile")
 	}
-	if k.UserNamespaces != nil && k.UserNamespaces.IDsPerPod != nil {
-		const unit = 1 << 16
-		if ids := *k.UserNamespaces.IDsPerPod; ids <= 0 || ids > math.MaxUint32 || ids%unit != 0 {
-			r.errorf("userNamespaces.idsPerPod", "must be a positive multiple of %d below 2^32, not %d", unit, ids)
-		}
+	if *k.EnableSystemLogQuery && !*k.EnableSystemLogHandler {
+		r.errorf("enableSystemLogQuery", "needs %s to be true", r.describe("enableSystemLogHandler"))
 	}
-	validateStaticPodURL(k, r)
 	validateImages(k, r)
 	validateCgroups(k, r)
+	validateStaticPodURL(k, r)
+	validateUserNamespaces(k.UserNamespaces, r)
 	validateShutdown(k, r)
+}
+
+func validateUserNamespaces(settings *v1beta1.UserNamespaces, r *report) {
+	if settings == nil || settings.IDsPerPod == nil {
+		return
+	}
+	const unit = 1 << 16
+	if ids := *settings.IDsPerPod; ids <= 0 || ids > math.MaxUint32 || ids%unit != 0 {
+		r.errorf("userNamespaces.idsPerPod", "must be a positive multiple of %d below 2^32, not %d", unit, ids)
+	}
 }
 
 func validateShutdown(k *v1beta1.KubeletConfiguration, r *report) {

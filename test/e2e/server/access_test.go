@@ -44,7 +44,9 @@ func TestEveryRouteNeedsItsRight(t *testing.T) {
 	t.Parallel()
 	node := testbed.SharedNode(t)
 	clients := map[string]*http.Client{"nothing": node.HTTPClient(t, "no-rights")}
-	for _, right := range []string{"get proxy", "create proxy", "get stats", "get metrics", "get pods", "get healthz", "get configz"} {
+	for _, right := range []string{
+		"get proxy", "create proxy", "get stats", "create stats", "get metrics", "get pods", "get healthz", "get configz", "get log", "create checkpoint",
+	} {
 		verb, subresource, _ := strings.Cut(right, " ")
 		user := node.Cluster.Namespace(t) + "-" + verb + "-" + subresource
 		grant(t, node.Cluster, user, verb, subresource)
@@ -75,6 +77,12 @@ func TestEveryRouteNeedsItsRight(t *testing.T) {
 	verify("GET /pods", plain, "get pods", "get proxy")
 	verify("GET /configz", plain, "get configz", "get proxy")
 	verify("GET /stats/summary?only_cpu_and_memory=true", plain, "get stats")
+	verify("POST /stats/summary?only_cpu_and_memory=true", plain, "create stats")
+	verify("GET /runningpods/", plain, "get pods", "get proxy")
+	verify("GET /logs/", plain, "get log")
+	verify("GET /logs/?query=absent", plain, "get log")
+	verify("POST /checkpoint/default/absent/main", plain, "create checkpoint")
+	verify("POST /run/default/absent/main?cmd=id", plain, "create proxy")
 	for _, path := range []string{"", "/resource", "/cadvisor", "/probes"} {
 		verify("GET /metrics"+path, plain, "get metrics")
 	}
