@@ -206,7 +206,7 @@ func (b *Builder) addSources() (err error) {
 		// Pods from a URL that the node once had stop at once, even if the API server is away.
 		b.Pods.MarkSynced(nodekit.SourceHTTP)
 	}
-	if lister, ok := b.runtime.(RunningPodLister); ok {
+	if lister, ok := b.runtime.(SourceLister); ok {
 		options.RunningUIDs = lister.RunningUIDs
 	}
 	if finder, ok := b.runtime.(StaticPodFinder); ok {

@@ -21,7 +21,7 @@
 //	server.Checkpointer       /checkpoint
 //	heartbeat.Runtime         its version and health, on the Node
 //	HealthChecker             whether it still sees its pods
-//	RunningPodLister          clean-up while staticPodURL has never answered
+//	SourceLister          clean-up while staticPodURL has never answered
 //	nodekit.ContainerUpdater  in-place resizes
 //	nodekit.Hook              any step of a pod's life, such as refusing one
 //

@@ -35,16 +35,16 @@ type StaticPodFinder interface {
 	RunningStaticUID(ctx context.Context, name types.NamespacedName) (types.UID, error)
 }
 
-// A RunningPodLister is a runtime that can say which pods of a source it runs. A node whose
+// A SourceLister is a runtime that can say which pods of a source it runs. A node whose
 // staticPodURL has never answered then need not wait for it. See source.Options.RunningUIDs.
-type RunningPodLister interface {
+type SourceLister interface {
 	RunningUIDs(ctx context.Context, source nodekit.PodSource) ([]types.UID, error)
 }
 
 func checkRuntime(runtime lifecycle.Runtime) error {
 	optionals := []methods.Optional{
 		methods.Of[nodekit.Execer](), methods.Of[StreamExecer](), methods.Of[server.StreamingRuntime](), methods.Of[server.LogReader](),
-		methods.Of[heartbeat.Runtime](), methods.Of[HealthChecker](), methods.Of[StaticPodFinder](), methods.Of[RunningPodLister](),
+		methods.Of[heartbeat.Runtime](), methods.Of[HealthChecker](), methods.Of[StaticPodFinder](), methods.Of[SourceLister](),
 		methods.Of[server.RunningPodLister](), methods.Of[server.Checkpointer](),
 		methods.Of[nodekit.ContainerUpdater](), methods.Of[nodekit.Hook](),
 	}

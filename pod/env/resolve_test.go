@@ -156,7 +156,7 @@ func TestErrorsNameTheVariableAndHoldNoValue(t *testing.T) {
 		`env "X": secret "absent" not found`:                    secretKey("X", "absent", "B", false),
 		`env "X": couldn't find key C in Secret shop/app`:       secretKey("X", "app", "C", false),
 		`env "X": fieldRef.fieldPath "spec" is not supported`:   field("X", "spec"),
-		`env "X": valueFrom.fileKeyRef is not supported`:                 {Name: "X", ValueFrom: &v1.EnvVarSource{FileKeyRef: &v1.FileKeySelector{}}},
+		`env "X": valueFrom.fileKeyRef is not supported`:        {Name: "X", ValueFrom: &v1.EnvVarSource{FileKeyRef: &v1.FileKeySelector{}}},
 		`env "X": the value of "X" has a NUL byte`:              {Name: "X", Value: "$(KEY)\x00"},
 		`env "X=Y": "X=Y" can't be the name of a variable`:      {Name: "X=Y", Value: "$(KEY)"},
 		`env "X": valueFrom has no source that this node knows`: {Name: "X", ValueFrom: &v1.EnvVarSource{}},

@@ -114,7 +114,7 @@ func (n *Node) launch(t TB, binary string) *process {
 	argv := append([]string{binary}, n.Flags...)
 	if binary == filepath.Join(bed.repo, ".tools/bin/kubelet") {
 		// The default plugin directory is in the host's /usr.
-		argv = slices.Insert(argv, 1, newerFeaturesFlag(), "--volume-plugin-dir="+filepath.Join(n.machine.Dir, "volume-plugins"))
+		argv = slices.Insert(argv, 1, newerFeaturesFlag(), "--volume-plugin-dir="+n.VolumePluginDir)
 	}
 	if n.umask != 0 {
 		argv = slices.Insert(argv, 0, "sh", "-c", fmt.Sprintf(`umask %03o && exec "$@"`, n.umask), "sh")

@@ -49,6 +49,7 @@ type Cluster struct {
 	shared      bool
 	etcd        *process
 	etcdCommand program
+	etcdURL     string
 	apiServer   *process
 	apiCommand  program
 	namespaces  sync.Map // TB to the name of its namespace
@@ -74,6 +75,7 @@ func NewCluster(t TB, options ClusterOptions) *Cluster {
 	writePair(t, filepath.Join(c.dir, "ca"), bed.ca)
 
 	etcdURL := fmt.Sprintf("http://127.1.0.%d:2379", n)
+	c.etcdURL = etcdURL
 	c.etcdCommand = command(tool(t, "bin/etcd"), "--data-dir="+c.dir+"/etcd", "--unsafe-no-fsync", "--log-level=warn",
 		"--listen-client-urls="+etcdURL, "--advertise-client-urls="+etcdURL,
 		fmt.Sprintf("--listen-peer-urls=http://127.1.0.%d:2380", n))

@@ -68,6 +68,8 @@ type Node struct {
 	PodLogsDir string
 	// ManifestDir holds static pods.
 	ManifestDir string
+	// VolumePluginDir holds the stock kubelet's FlexVolume drivers.
+	VolumePluginDir string
 	// ConfigFile is the agent's --config. Only [Node.Configure] rewrites it.
 	ConfigFile string
 	// AgentLogFile holds the output of every run of the agent.
@@ -113,18 +115,19 @@ func newNode(t TB, c *Cluster, options NodeOptions) *Node {
 	t.Helper()
 	m := newMachine(t, options.Systemd)
 	n := &Node{
-		Name:         m.name,
-		IP:           m.ip,
-		PodCIDR:      m.podCIDR,
-		RootDir:      filepath.Join(m.Dir, "kubelet"),
-		PodLogsDir:   filepath.Join(m.Dir, "pod-logs"),
-		ManifestDir:  filepath.Join(m.Dir, "manifests"),
-		ConfigFile:   filepath.Join(m.Dir, "config.yaml"),
-		AgentLogFile: filepath.Join(m.LogDir, "agent.log"),
-		Runtime:      newRuntime(t, m, options.Containerd, options.Network),
-		Cluster:      c,
-		machine:      m,
-		umask:        options.Umask,
+		Name:            m.name,
+		IP:              m.ip,
+		PodCIDR:         m.podCIDR,
+		RootDir:         filepath.Join(m.Dir, "kubelet"),
+		PodLogsDir:      filepath.Join(m.Dir, "pod-logs"),
+		ManifestDir:     filepath.Join(m.Dir, "manifests"),
+		VolumePluginDir: filepath.Join(m.Dir, "volume-plugins"),
+		ConfigFile:      filepath.Join(m.Dir, "config.yaml"),
+		AgentLogFile:    filepath.Join(m.LogDir, "agent.log"),
+		Runtime:         newRuntime(t, m, options.Containerd, options.Network),
+		Cluster:         c,
+		machine:         m,
+		umask:           options.Umask,
 	}
 	must(t, os.Mkdir(n.ManifestDir, 0o755))
 	n.config = n.defaultConfig(t)

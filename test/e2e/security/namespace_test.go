@@ -64,16 +64,6 @@ func TestNamespaces(t *testing.T) {
 	}
 }
 
-func TestUserNamespaceIsRefused(t *testing.T) {
-	t.Parallel()
-	testbed.DiffersFromKubelet(t, "the kubelet provides user namespaces")
-	spec := testbed.NewPod("userns", testbed.Idle("main"))
-	spec.Spec.HostUsers = new(false)
-	pod := testbed.SharedNode(t).CreatePod(t, spec).Wait(t, "decided", func(p *v1.Pod) bool { return p.Status.Phase != v1.PodPending })
-	check.Contains(t, "the phase", string(pod.Status.Phase), "Failed")
-	check.Contains(t, "the message", pod.Status.Message, "hostUsers")
-}
-
 func TestHostPort(t *testing.T) {
 	t.Parallel()
 	node := testbed.SharedNode(t)

@@ -30,6 +30,7 @@ func kubeletNode(t *testing.T) *testbed.Node {
 	t.Parallel()
 	testbed.DiffersFromKubelet(t, "the test runs both agents itself")
 	node := testbed.SharedCluster(t).AddNode(t, testbed.NodeOptions{Stopped: true})
+	installFlexDriver(t, node)
 	node.StartKubelet(t)
 	node.WaitReady(t)
 	return node
@@ -183,18 +184,30 @@ func outline(t *testing.T, node *testbed.Node) (files []string) {
 	return files
 }
 
-// readEnvFile has a pod use what the kubelet supports and the agent doesn't.
-func readEnvFile(spec *v1.Pod) {
-	spec.Spec.Volumes = []v1.Volume{{Name: "env", VolumeSource: v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{}}}}
-	spec.Spec.InitContainers = []v1.Container{testbed.Shell("init", "echo KEY=value > /env/file")}
-	spec.Spec.InitContainers[0].VolumeMounts = []v1.VolumeMount{{Name: "env", MountPath: "/env"}}
-	spec.Spec.Containers[0].Env = []v1.EnvVar{{Name: "KEY", ValueFrom: &v1.EnvVarSource{FileKeyRef: &v1.FileKeySelector{VolumeName: "env", Path: "file", Key: "KEY"}}}}
+// useFlexVolume has a pod use what the kubelet supports and the agent doesn't.
+func useFlexVolume(spec *v1.Pod) {
+	spec.Spec.Volumes = []v1.Volume{{Name: "flex", VolumeSource: v1.VolumeSource{FlexVolume: &v1.FlexVolumeSource{Driver: "nodekit/flex"}}}}
+	spec.Spec.Containers[0].VolumeMounts = []v1.VolumeMount{{Name: "flex", MountPath: "/flex"}}
+}
+
+// installFlexDriver is for the next kubelet. Its volumes have a file named "mounted".
+func installFlexDriver(t *testing.T, node *testbed.Node) {
+	path := filepath.Join(node.VolumePluginDir, "nodekit~flex", "flex")
+	testbed.WriteFile(t, path, `#!/bin/sh
+case $1 in
+init) ;;
+mount) mkdir -p "$2" && touch "$2/mounted" ;;
+*) echo '{"status": "Not supported"}'; exit 1 ;;
+esac
+echo '{"status": "Success", "capabilities": {"attach": false}}'
+`)
+	check.Must(t, os.Chmod(path, 0o755))
 }
 
 func TestUnsupportedPodsAreListedAndLeftRunning(t *testing.T) {
 	node := kubeletNode(t)
 	spec := testbed.NewPod("unsupported", testbed.Idle("main"), testbed.Idle("other"))
-	readEnvFile(spec)
+	useFlexVolume(spec)
 	unsupported, mounted := node.CreatePod(t, spec), node.CreatePod(t, testbed.NewPod("mounted", testbed.Idle("main")))
 	before := unsupported.WaitReady(t)
 	mounted.WaitReady(t)
@@ -208,8 +221,8 @@ func TestUnsupportedPodsAreListedAndLeftRunning(t *testing.T) {
 	node.Cluster.Kubectl(t, "patch", "node", node.Name, "--subresource=status", "-p", `{"status":{"volumesInUse":["disk"]}}`)
 
 	files, object := outline(t, node), node.Object(t)
-	output := runAgent(t, node, "--check", "--qos-reserved=memory=50%")
-	for _, want := range []string{"qosReserved", "/unsupported: spec.containers[0].env[0].valueFrom.fileKeyRef", "/mounted: ", "kubernetes.io/iscsi", "exit status 1"} {
+	output := runAgent(t, node, "--check", "--volume-plugin-dir=/plugins")
+	for _, want := range []string{"volumePluginDir", "/unsupported: spec.volumes[0].flexVolume", "/mounted: ", "kubernetes.io/iscsi", "exit status 1"} {
 		if !strings.Contains(output, want) {
 			t.Errorf("--check doesn't say %q:\n%s", want, output)
 		}
@@ -243,7 +256,7 @@ func TestUnsupportedPodsAreListedAndLeftRunning(t *testing.T) {
 func TestUnsupportedStaticPodIsListedAndLeftRunning(t *testing.T) {
 	node := kubeletNode(t)
 	static, backup := testbed.NewPod("static", testbed.Idle("main")), testbed.NewPod("backup", testbed.Idle("main"))
-	readEnvFile(static)
+	useFlexVolume(static)
 	mirror := node.MirrorPod(t, static)
 	node.WriteManifest(t, static)
 	node.WriteManifest(t, backup)
@@ -257,7 +270,7 @@ func TestUnsupportedStaticPodIsListedAndLeftRunning(t *testing.T) {
 	check.Must(t, os.Rename(path, path+".bak"))
 	node.WriteManifest(t, testbed.NewPod("empty"))
 	output := runAgent(t, node, "--check")
-	check.Contains(t, "--check", output, "/static-"+node.Name+": spec.containers[0].env[0].valueFrom.fileKeyRef")
+	check.Contains(t, "--check", output, "/static-"+node.Name+": spec.volumes[0].flexVolume")
 	check.Contains(t, "--check", output, "/backup-"+node.Name+": no manifest")
 	check.Contains(t, "--check", output, "empty.yaml: spec.containers: Required")
 
@@ -268,7 +281,7 @@ func TestUnsupportedStaticPodIsListedAndLeftRunning(t *testing.T) {
 		}
 		node.StartAgent(t)
 		node.CreatePod(t, testbed.NewPod(fmt.Sprint("later-", i), testbed.Idle("main"))).WaitReady(t)
-		node.Cluster.Kubectl(t, "exec", "-n", before.Namespace, before.Name, "-c", "main", "--", "sh", "-c", `test "$KEY" = value`)
+		node.Cluster.Kubectl(t, "exec", "-n", before.Namespace, before.Name, "-c", "main", "--", "sh", "-c", "test -e /flex/mounted")
 		after := mirror.WaitReady(t)
 		check.Equal(t, "the mirror's UID", after.UID, before.UID)
 		check.Equal(t, "the pod", identity(after), identity(before))

@@ -15,16 +15,17 @@ func TestPodsFromAURLThatIsDownAtTheSwitch(t *testing.T) {
 	t.Parallel()
 	testbed.DiffersFromKubelet(t, "the test runs both agents itself")
 	unsupported, plain := testbed.NewPod("unsupported", testbed.Idle("main")), testbed.NewPod("plain", testbed.Idle("main"))
-	readEnvFile(unsupported)
+	useFlexVolume(unsupported)
 	server := testbed.NewManifestServer(t)
 	server.Serve(t, unsupported, plain)
 	node := testbed.SharedCluster(t).AddNode(t, testbed.NodeOptions{Stopped: true, Config: server.Configure})
 	mirror, plainMirror := node.MirrorPod(t, unsupported), node.MirrorPod(t, plain)
+	installFlexDriver(t, node)
 	node.StartKubelet(t)
 	before, plainBefore := mirror.WaitReady(t), plainMirror.WaitReady(t)
 	node.StopAgent(t)
 
-	check.Contains(t, "--check", runAgent(t, node, "--check"), "/unsupported-"+node.Name+": spec.containers[0].env[0].valueFrom.fileKeyRef")
+	check.Contains(t, "--check", runAgent(t, node, "--check"), "/unsupported-"+node.Name+": spec.volumes[0].flexVolume")
 	server.Fail()
 	check.Contains(t, "--check", runAgent(t, node, "--check"), "/pods: can't fetch it: 503")
 
@@ -34,7 +35,7 @@ func TestPodsFromAURLThatIsDownAtTheSwitch(t *testing.T) {
 
 	server.Serve(t, unsupported, plain)
 	plainMirror.Wait(t, "replaced", func(pod *v1.Pod) bool { return pod.UID != plainBefore.UID && testbed.IsReady(pod) })
-	node.Cluster.Kubectl(t, "exec", "-n", before.Namespace, before.Name, "-c", "main", "--", "sh", "-c", `test "$KEY" = value`)
+	node.Cluster.Kubectl(t, "exec", "-n", before.Namespace, before.Name, "-c", "main", "--", "sh", "-c", "test -e /flex/mounted")
 	after := mirror.WaitReady(t)
 	check.Equal(t, "the mirror's UID", after.UID, before.UID)
 	check.Equal(t, "the pod", identity(after), identity(before))
