@@ -71,6 +71,7 @@ func (b *Builder) addVolumes(context.Context) error {
 		Node:             b.Node.Node,
 		NoMounts:         b.opts.Unprivileged,
 		BindMountOptions: true,
+		ProjectQuotas:    b.Config.Enabled("LocalStorageCapacityIsolationFSQuotaMonitoring"),
 		UsagePeriod:      b.Config.VolumeStatsAggPeriod.Duration,
 		Recorder:         b.Recorder,
 	}

@@ -24,6 +24,8 @@ var switchableGates = map[Gate]bool{
 	"GracefulNodeShutdown":      true,
 	"SELinuxMount":              false,
 	verifyPulledImages:          true,
+
+	"LocalStorageCapacityIsolationFSQuotaMonitoring": false,
 }
 
 // gatesAlwaysOn stand for behaviour that nodekit has and can't turn off.
@@ -52,7 +54,7 @@ var gatesAlwaysOff = []Gate{
 	"AllAlpha", "AllBeta",
 	"CSIVolumeHealth", "ClientsAllowCBOR", "ClientsPreferCBOR", "ComponentFlagz", "ComponentStatusz",
 	"InPlacePodVerticalScalingExclusiveCPUs", "InPlacePodVerticalScalingExclusiveMemory", "KubeletInUserNamespace",
-	"KubeletPSI", "KubeletSeparateDiskGC", "KubeletTracing", "LocalStorageCapacityIsolationFSQuotaMonitoring",
+	"KubeletPSI", "KubeletSeparateDiskGC", "KubeletTracing",
 	"LoggingAlphaOptions", "LoggingBetaOptions", "PodLogsQuerySplitStreams", "RuntimeClassInImageCriApi",
 }
 

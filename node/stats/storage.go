@@ -19,6 +19,7 @@ import (
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/fsusage"
 	"github.com/nodekit/nodekit/internal/poddir"
+	"github.com/nodekit/nodekit/internal/projectquota"
 )
 
 // NodeStorage returns the node's root filesystem and those of the runtime.
@@ -185,7 +186,7 @@ func (p *Provider) addStorage(ctx context.Context, stats *statsapi.PodStats, pod
 		if plugin == "" || poddir.CheckName(volume.Name) != nil {
 			continue
 		}
-		used, err := directoryUsage(ctx, filepath.Join(podDir, "volumes", "kubernetes.io~"+plugin, volume.Name))
+		used, err := volumeUsage(ctx, pod, volume.EmptyDir, filepath.Join(podDir, "volumes", "kubernetes.io~"+plugin, volume.Name))
 		errs = append(errs, unlessGone(err))
 		if used != nil {
 			stats.VolumeStats = append(stats.VolumeStats, statsapi.VolumeStats{Name: volume.Name, FsStats: *used})
@@ -198,6 +199,24 @@ func (p *Provider) addStorage(ctx context.Context, stats *statsapi.PodStats, pod
 	hosts, _ := directoryUsage(ctx, filepath.Join(podDir, "etc-hosts"))
 	addUsed(total, hosts)
 	return errors.Join(errs...)
+}
+
+// volumeUsage goes by the volume's project quota if it has one, and else walks it.
+func volumeUsage(ctx context.Context, pod *v1.Pod, emptyDir *v1.EmptyDirVolumeSource, dir string) (*statsapi.FsStats, error) {
+	if !projectquota.Suits(pod, emptyDir) {
+		return directoryUsage(ctx, dir)
+	}
+	used, ok := projectquota.Of(dir)
+	if !ok {
+		return directoryUsage(ctx, dir)
+	}
+	// Of the project's own directory, the file system would give the project's figures.
+	stats, err := fsusage.Of(filepath.Dir(dir))
+	if err != nil {
+		return nil, err
+	}
+	stats.UsedBytes, stats.InodesUsed = &used.Bytes, &used.Inodes
+	return stats, nil
 }
 
 // logsOf measures each container's logs and termination messages, by its name.

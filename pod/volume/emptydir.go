@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -18,6 +20,7 @@ import (
 	"github.com/nodekit/nodekit/internal/mounts"
 	"github.com/nodekit/nodekit/internal/poddir"
 	"github.com/nodekit/nodekit/internal/podspec"
+	"github.com/nodekit/nodekit/internal/projectquota"
 )
 
 // memoryFS is a tmpfs or, if it has a page size, a hugetlbfs.
@@ -26,9 +29,18 @@ type memoryFS struct {
 	hugePageSize int64
 }
 
-func (m *Manager) setUpEmptyDir(dir podDir, spec Spec) (Source, error) {
-	path := dir.volume(emptyDirPlugin, spec)
-	err := m.ensureEmptyDir(path, dir.readyMarker(spec.Volume.Name), spec.Pod, spec.Volume.EmptyDir)
+func (m *Manager) setUpEmptyDir(ctx context.Context, dir podDir, spec Spec) (Source, error) {
+	path, marker := dir.volume(emptyDirPlugin, spec), dir.readyMarker(spec.Volume.Name)
+	// Files that a volume has already would stay outside its project.
+	if m.opts.ProjectQuotas && projectquota.Suits(spec.Pod, spec.Volume.EmptyDir) && !exists(path) {
+		if err := makeDirs(path); err != nil {
+			return Source{}, err
+		}
+		if err := projectquota.Assign(path); err != nil {
+			logr.FromContextOrDiscard(ctx).Info("Going without a project quota", "volume", spec.Volume.Name, "err", err)
+		}
+	}
+	err := m.ensureEmptyDir(path, marker, spec.Pod, spec.Volume.EmptyDir)
 	return Source{Path: path, SELinuxRelabel: true}, err
 }
 

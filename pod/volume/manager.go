@@ -300,7 +300,7 @@ func (m *Manager) setUpByKind(ctx context.Context, dir podDir, spec Spec) (Sourc
 	case source.Image != nil:
 		return Source{ReadOnly: true}, nil // The image depends on the sandbox's handler.
 	case source.EmptyDir != nil:
-		return m.setUpEmptyDir(dir, spec)
+		return m.setUpEmptyDir(ctx, dir, spec)
 	default:
 		return m.setUpProjection(ctx, dir, spec)
 	}

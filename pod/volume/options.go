@@ -44,6 +44,11 @@ type Options struct {
 	// refuses the container. Otherwise a pod with bindMountOptions is refused.
 	BindMountOptions bool
 
+	// ProjectQuotas gives each emptyDir of a pod with a user namespace a project on its file
+	// system, by which package node/stats then measures it. That needs Linux 5.14, and a root
+	// directory that is mounted with prjquota.
+	ProjectQuotas bool
+
 	// UsagePeriod is how long [Manager.Usage] keeps a volume's figures. The default is a minute.
 	UsagePeriod time.Duration
 

@@ -126,10 +126,10 @@ func testBundles(t *testing.T, node *testbed.Node) {
 	waitForAnchors(t, pod, "named", c)
 	waitForAnchors(t, pod, "live", a, b)
 	waitForAnchors(t, pod, "all", a, b, c)
-	waitForAnchors(t, pod, "none")
 	pod.Expect(t, "main", testbed.Outputs{"stat -Lc %a /certs/live": "644"})
 
-	testbed.DiffersFromKubelet(t, "the kubelet takes minutes to follow a change")
+	testbed.DiffersFromKubelet(t, "the kubelet takes minutes to follow a change, and its cache mixes up a missing selector with an empty one")
+	waitForAnchors(t, pod, "none")
 	check.Must(t, bundles.Delete(t.Context(), "example.com:signer:two", metav1.DeleteOptions{}))
 	waitForAnchors(t, pod, "live", a)
 }
