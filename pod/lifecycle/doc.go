@@ -48,15 +48,16 @@
 //
 // What neither the runtime nor the API server can be trusted to know goes into a
 // checkpoint for the pod, below [Options.RootDir]: why the pod or a container is
-// being stopped, its crash back-off, whether a postStart handler has succeeded, and
-// how a job ended. A pod that simply runs needs none.
+// being stopped, its crash back-off, whether a postStart handler has succeeded,
+// how a job ended, and which instances RestartAllContainers has done away with. A pod
+// that simply runs needs none.
 //
 // # At most once, at least once
 //
 // Under the policy Never, a container that may have run is never run again. Its
 // start is recorded before the runtime is asked. If the runtime then loses the
 // container, or shows it as never started, it has failed with ContainerStatusUnknown.
-// Only a change of its image replaces it, and only while it runs.
+// Only a restart rule runs it again, or a change of its image while it runs.
 //
 // A job that a restore of etcd brings back does not run again either, if it is among the
 // last 2,000 that were removed.

@@ -15,7 +15,7 @@
 //	hostPath                   with its type checks
 //	configMap                  on disk
 //	secret, downwardAPI,
-//	projected                  on tmpfs
+//	projected                  on tmpfs; trust bundles and certificates by [Options.Certificates]
 //	image                      mounted by the runtime
 //	nfs                        by the host's mount.nfs
 //	csi, and the clouds' disks by [Options.CSI]
