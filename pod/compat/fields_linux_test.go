@@ -16,6 +16,7 @@ import (
 	"github.com/nodekit/nodekit/pod/compat"
 	"github.com/nodekit/nodekit/pod/env"
 	"github.com/nodekit/nodekit/pod/volume"
+	"github.com/nodekit/nodekit/test/podfields"
 	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
@@ -28,15 +29,15 @@ type use struct {
 	steps []reflect.StructField
 }
 
-func classes(t *testing.T) map[string]class {
-	byKey := map[string]class{}
-	for _, row := range table {
-		for typ := range strings.FieldsSeq(row.types) {
-			for field := range strings.FieldsSeq(row.fields) {
+func classes(t *testing.T) map[string]podfields.Class {
+	byKey := map[string]podfields.Class{}
+	for _, row := range podfields.Table {
+		for typ := range strings.FieldsSeq(row.Types) {
+			for field := range strings.FieldsSeq(row.Fields) {
 				if byKey[typ+"."+field] != "" {
 					t.Errorf("%s.%s is classed twice", typ, field)
 				}
-				byKey[typ+"."+field] = row.class
+				byKey[typ+"."+field] = row.Class
 			}
 		}
 	}
@@ -44,7 +45,7 @@ func classes(t *testing.T) map[string]class {
 }
 
 // uses yields every field of a PodSpec, going down into the supported ones.
-func uses(classes map[string]class) iter.Seq[use] {
+func uses(classes map[string]podfields.Class) iter.Seq[use] {
 	var all []use
 	var walk func(typ reflect.Type, steps []reflect.StructField)
 	walk = func(typ reflect.Type, steps []reflect.StructField) {
@@ -57,7 +58,7 @@ func uses(classes map[string]class) iter.Seq[use] {
 		for _, field := range reflect.VisibleFields(typ) {
 			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
 				u := use{typ.Name() + "." + name, name, append(slices.Clone(steps), field)}
-				if all = append(all, u); classes[u.key] == supported {
+				if all = append(all, u); classes[u.key] == podfields.Supported {
 					walk(field.Type, u.steps)
 				}
 			}
@@ -71,7 +72,7 @@ func TestEveryFieldIsClassed(t *testing.T) {
 	classes, seen := classes(t), map[string]bool{}
 	for u := range uses(classes) {
 		if classes[u.key] == "" && !seen[u.key] {
-			t.Errorf("%s is not classed in table_test.go", u.key)
+			t.Errorf("%s is not classed in test/podfields", u.key)
 		}
 		seen[u.key] = true
 	}
@@ -109,7 +110,7 @@ func TestRefusedFieldsAreRefusedByName(t *testing.T) {
 	}
 	classes := classes(t)
 	for u := range uses(classes) {
-		if classes[u.key] != refused {
+		if classes[u.key] != podfields.Refused {
 			continue
 		}
 		pod := &v1.Pod{Spec: v1.PodSpec{Containers: []v1.Container{{VolumeMounts: []v1.VolumeMount{{}}}}}}
@@ -133,11 +134,11 @@ func TestManualIsCurrent(t *testing.T) {
 
 func reference() string {
 	var out strings.Builder
-	for _, class := range []class{refused, elsewhere, supported} {
+	for _, class := range []podfields.Class{podfields.Refused, podfields.Elsewhere, podfields.Supported} {
 		fmt.Fprintf(&out, "\n### Fields that are %s\n\n| Type | Fields | Note |\n|---|---|---|\n", class)
-		for _, row := range table {
-			if row.class == class {
-				fmt.Fprintf(&out, "| %s | `%s` | %s |\n", strings.ReplaceAll(row.types, " ", ", "), strings.ReplaceAll(row.fields, " ", "`, `"), row.note)
+		for _, row := range podfields.Table {
+			if row.Class == class {
+				fmt.Fprintf(&out, "| %s | `%s` | %s |\n", strings.ReplaceAll(row.Types, " ", ", "), strings.ReplaceAll(row.Fields, " ", "`, `"), row.Note)
 			}
 		}
 	}
