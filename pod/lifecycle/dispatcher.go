@@ -175,9 +175,9 @@ func (d *dispatcher) originOf(s *nodekit.PodSnapshot) origin {
 }
 
 // isNameTaken reports whether another mirrored pod of the worker's name may be running.
-// That includes one of its own source which can't be judged an orphan yet.
+// That includes a predecessor which can't be judged an orphan yet.
 func (d *dispatcher) isNameTaken(w *worker) bool {
-	return d.namesInUse[w.name] > 0 || d.orphans.hasMirrored(w.source, w.name)
+	return d.namesInUse[w.name] > 0 || d.orphans.hasPredecessor(w.source, w.name)
 }
 
 func (d *dispatcher) hasWorker(uid types.UID) bool { return d.m.opts.Control.worker(uid) != nil }

@@ -52,9 +52,12 @@ func (q *orphanQueue) remove(uid types.UID) {
 	delete(q.others, uid)
 }
 
-func (q *orphanQueue) hasMirrored(source nodekit.PodSource, name types.NamespacedName) bool {
+// hasPredecessor reports whether a pod of this name was found that the source's would
+// replace. The static sources count as one, because a pod may move between them.
+func (q *orphanQueue) hasPredecessor(source nodekit.PodSource, name types.NamespacedName) bool {
 	for _, found := range q.mirrored {
-		if found.Source == source && found.Namespace == name.Namespace && found.Name == name.Name {
+		related := found.Source == source || found.Source.Static() && source.Static()
+		if related && found.Namespace == name.Namespace && found.Name == name.Name {
 			return true
 		}
 	}
@@ -71,7 +74,7 @@ func (d *dispatcher) takeOrphans(ctx context.Context) []*worker {
 			d.orphans.remove(found.UID)
 			return false
 		}
-		return synced
+		return synced || found.Source.Static() && d.hasStaticSuccessor(found, mayCleanUp)
 	}
 
 	var workers []*worker
@@ -92,6 +95,21 @@ func (d *dispatcher) takeOrphans(ctx context.Context) []*worker {
 		}
 	}
 	return workers
+}
+
+// hasStaticSuccessor reports whether a static source that has synced has a new pod of the
+// found one's name. That pod must not wait for the old one's source, which may be a dead URL.
+func (d *dispatcher) hasStaticSuccessor(found FoundPod, hasSynced func(nodekit.PodSource) bool) bool {
+	for uid := range d.newPods {
+		next := d.m.store.Get(uid)
+		if next == nil || next.Removed || !next.Source.Static() {
+			continue
+		}
+		if next.Pod.Namespace == found.Namespace && next.Pod.Name == found.Name && hasSynced(next.Source) {
+			return true
+		}
+	}
+	return false
 }
 
 // findLeftovers adds the pods of which only a checkpoint is left, or something that a
