@@ -20,7 +20,10 @@ func (a *Agent) Check(ctx context.Context) (findings []string, err error) {
 			findings = append(findings, err.Error())
 		}
 	}
-	static, refused := a.parts.Sources.ReadManifests()
+	static, refused := a.parts.Sources.ReadManifestsContext(ctx)
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
 	for _, err := range refused {
 		findings = append(findings, "manifest "+err.Error())
 	}

@@ -202,10 +202,6 @@ func (b *Builder) addSources() (err error) {
 		ManifestURLHeader: cfg.StaticPodURLHeader,
 		PollInterval:      cfg.HTTPCheckFrequency.Duration,
 	}
-	if cfg.StaticPodURL == "" {
-		// Pods from a URL that the node once had stop at once, even if the API server is away.
-		b.Pods.MarkSynced(nodekit.SourceHTTP)
-	}
 	if lister, ok := b.runtime.(SourceLister); ok {
 		options.RunningUIDs = lister.RunningUIDs
 	}

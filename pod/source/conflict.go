@@ -10,9 +10,9 @@ import (
 	"github.com/nodekit/nodekit"
 )
 
-// proposal is a manifest that a file would put in force, and what would come of that.
+// proposal is a manifest that an origin would put in force, and what would come of that.
 type proposal struct {
-	file     *trackedFile
+	origin   *origin
 	manifest *manifest
 
 	granted, refused []*staticPod
@@ -36,14 +36,14 @@ const (
 	newcomer
 )
 
-// resolve gives each pod name and UID to one file. A pod that another file has is left
+// resolve gives each pod name and UID to one origin. A pod that another has is left
 // out, and the rest of its manifest takes effect, unless that would cost a running pod.
-func resolve(files []*trackedFile) {
+func resolve(origins []*origin) {
 	var proposals []*proposal
-	for _, f := range slices.SortedFunc(slices.Values(files), byPrecedence) {
-		f.conflict = nil
-		if m := cmp.Or(f.wanted, f.inForce); m != nil {
-			proposals = append(proposals, &proposal{file: f, manifest: m})
+	for _, o := range slices.SortedFunc(slices.Values(origins), byPrecedence) {
+		o.conflict = nil
+		if m := cmp.Or(o.wanted, o.inForce); m != nil {
+			proposals = append(proposals, &proposal{origin: o, manifest: m})
 		}
 	}
 	for {
@@ -52,20 +52,20 @@ func resolve(files []*trackedFile) {
 		if i < 0 {
 			break
 		}
-		// The file keeps what it has, which others may have counted on getting.
+		// The origin keeps what it has, which others may have counted on getting.
 		p := proposals[i]
-		p.file.conflict = p.conflict()
-		p.manifest = p.file.inForce
+		p.origin.conflict = p.conflict()
+		p.manifest = p.origin.inForce
 	}
 	for _, p := range proposals {
-		p.file.inForce, p.file.granted = p.manifest, p.granted
-		p.file.conflict = cmp.Or(p.file.conflict, p.conflict())
+		p.origin.inForce, p.origin.granted = p.manifest, p.granted
+		p.origin.conflict = cmp.Or(p.origin.conflict, p.conflict())
 	}
 }
 
 // byPrecedence orders the newcomers for one pod. Files go before the URL, and the shorter
 // name before the longer, which is a copy's.
-func byPrecedence(a, b *trackedFile) int {
+func byPrecedence(a, b *origin) int {
 	switch {
 	case a.source == b.source:
 		return cmp.Or(len(a.name)-len(b.name), cmp.Compare(a.name, b.name))
@@ -93,7 +93,7 @@ func allot(proposals []*proposal) {
 		} else if other, taken := uids[uid]; taken {
 			p.refuse(c.pod, fmt.Errorf("metadata.uid: %s is already used by %s", uid, other))
 		} else {
-			names[name], uids[uid] = p.file.name, p.file.name
+			names[name], uids[uid] = p.origin.name, p.origin.name
 			p.granted = append(p.granted, c.pod)
 		}
 	}
@@ -101,7 +101,7 @@ func allot(proposals []*proposal) {
 
 func (p *proposal) claims() (claims []claim) {
 	running := map[types.NamespacedName]types.UID{}
-	for _, old := range p.file.granted {
+	for _, old := range p.origin.granted {
 		running[nameOf(old.pod)] = old.pod.UID
 	}
 	for _, next := range p.manifest.pods {
@@ -125,14 +125,14 @@ func (p *proposal) refuse(pod *staticPod, reason error) {
 // costsAPod reports whether a change gives up a running pod, and asks for one that it
 // can't have. That is how a pod looks that was given another's name or UID by mistake.
 func (p *proposal) costsAPod() bool {
-	if p.manifest == p.file.inForce {
+	if p.manifest == p.origin.inForce {
 		return false
 	}
-	if namesOf(p.granted).IsSuperset(namesOf(p.file.granted)) {
+	if namesOf(p.granted).IsSuperset(namesOf(p.origin.granted)) {
 		return false
 	}
 	// A conflict that was there before has nothing to do with this change.
-	return !namesOf(p.file.withheld()).IsSuperset(namesOf(p.refused))
+	return !namesOf(p.origin.withheld()).IsSuperset(namesOf(p.refused))
 }
 
 func (p *proposal) conflict() error {

@@ -42,7 +42,7 @@
 //     pods run. But a change that drops a pod and asks for one that is taken is
 //     refused whole.
 //   - An editor may rename the file to a backup and write it anew. A file that is
-//     deleted or moved away and then put back does restart its pods.
+//     deleted or moved away and then put back unchanged does restart its pods.
 //   - The whole directory may be replaced, or be missing for 20 seconds.
 //
 // # The URL
@@ -56,7 +56,8 @@
 //
 // If the URL's first answer after a restart is bad or missing, the saved one stands in.
 // [nodekit.SourceHTTP] then syncs unless a pod of that source runs which the saved answer
-// lacks, as after a kubelet. Such a pod is left alone until the URL gives a good answer.
+// lacks, as after a kubelet. Such a pod is left alone until the URL gives a good answer,
+// or a file describes a pod of its name.
 //
 // # Mirror pods
 //

@@ -2,6 +2,8 @@ package source
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +18,11 @@ const (
 	fetchTimeout   = 10 * time.Second
 	maxRedirects   = 10
 	maxHeaderBytes = 256 << 10
+)
+
+var (
+	errTooManyRedirects = fmt.Errorf("stopped after %d redirects", maxRedirects)
+	errInsecureRedirect = errors.New("refusing a redirect from https to http")
 )
 
 // manifestURL fetches a manifest over HTTP.
@@ -62,11 +69,11 @@ func newManifestURL(raw string, header http.Header) (*manifestURL, error) {
 // net/http holds back only the headers that it knows, and gives the query away as Referer.
 func checkRedirect(next *http.Request, via []*http.Request) error {
 	if len(via) > maxRedirects {
-		return fmt.Errorf("stopped after %d redirects", maxRedirects)
+		return errTooManyRedirects
 	}
 	if via[len(via)-1].URL.Scheme == "https" && next.URL.Scheme != "https" {
 		// Whoever can change a manifest on its way owns the node.
-		return errors.New("refusing a redirect from https to http")
+		return errInsecureRedirect
 	}
 	if next.URL.Host != via[0].URL.Host {
 		clear(next.Header)
@@ -74,11 +81,11 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 	return nil
 }
 
-// fetch returns the body of a 200 answer. Its error quotes no URL, and no answer's body.
+// fetch returns the body of a 200 answer. Its error quotes no URL, and nothing of the answer.
 func (u *manifestURL) fetch(ctx context.Context) ([]byte, error) {
 	response, err := u.client.Do(u.request.Clone(ctx))
 	if err != nil {
-		return nil, fetchError(err)
+		return nil, fmt.Errorf("can't fetch it: %w", plainCause(err))
 	}
 	defer response.Body.Close()
 	if code := response.StatusCode; code != http.StatusOK {
@@ -89,7 +96,7 @@ func (u *manifestURL) fetch(ctx context.Context) ([]byte, error) {
 	}
 	content, err := io.ReadAll(io.LimitReader(response.Body, maxManifestSize+1))
 	if err != nil {
-		return nil, fetchError(err)
+		return nil, fmt.Errorf("can't fetch it: %w", plainCause(err))
 	}
 	if len(content) > maxManifestSize {
 		return nil, errTooLarge
@@ -97,14 +104,35 @@ func (u *manifestURL) fetch(ctx context.Context) ([]byte, error) {
 	return content, nil
 }
 
-// fetchError drops the URL from an error, and the local port, which would make each
-// repeat of a failure look new.
-func fetchError(err error) error {
-	if withURL, ok := errors.AsType[*url.Error](err); ok {
-		err = withURL.Err
+// plainCause says why a request failed, in words that are safe to show and stay the same
+// while the failure lasts. Those of net/http are neither: they quote the URL and malformed
+// answers, which may echo its secrets, and they have ports, addresses and times.
+func plainCause(err error) error {
+	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
+		if lookup.IsNotFound {
+			return errors.New("no such host")
+		}
+		return errors.New("the DNS lookup of the host failed")
 	}
-	if withPort, ok := errors.AsType[*net.OpError](err); ok {
-		err = &net.OpError{Op: withPort.Op, Net: withPort.Net, Addr: withPort.Addr, Err: withPort.Err}
+	if late, ok := errors.AsType[net.Error](err); ok && late.Timeout() {
+		return errors.New("timed out")
 	}
-	return fmt.Errorf("can't fetch it: %w", err)
+	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
+		return errors.New("the server's certificate has expired or is not yet valid")
+	}
+	if unverified, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return unverified
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		if op.Op == "proxyconnect" {
+			return fmt.Errorf("the proxy: %w", plainCause(op.Err))
+		}
+		return op.Err
+	}
+	for _, plain := range []error{errTooManyRedirects, errInsecureRedirect, http.ErrSchemeMismatch, context.Canceled, io.ErrUnexpectedEOF, io.EOF} {
+		if errors.Is(err, plain) {
+			return plain
+		}
+	}
+	return errors.New("the answer or its redirect is malformed, or a proxy refused the request")
 }

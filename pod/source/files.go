@@ -89,31 +89,40 @@ func (s *fileSource) sync(ctx context.Context) time.Duration {
 	s.pods.mu.Lock()
 	defer s.pods.mu.Unlock()
 	s.problems.nextRound()
-	starting := s.pods.progress[nodekit.SourceFile] != sourceSynced
-	now := time.Now()
-	again, err := s.scan(now)
-	if err != nil {
-		// Not knowing the files is not the same as there being none.
-		s.problems.report(err, "Can't list the static pod manifests; their pods stay as they are")
-		if !starting || len(s.pods.tracker.files) == 0 {
-			s.markTried()
-			return 0
-		}
-		// The saved copies stand in for the files.
+	if s.pods.progress[nodekit.SourceFile] != sourceSynced {
+		return s.start(ctx, time.Now())
 	}
-	// A saved copy must not start a pod whose file has changed or gone since.
-	if starting && s.awaitsDirectory {
+	again, listed := s.tryScan(time.Now())
+	if !listed {
+		return 0
+	}
+	return s.publish(ctx, again)
+}
+
+// start is sync until the files have synced. It holds the pods back while a file is
+// unsettled, because a saved copy must not start a pod whose file has changed or gone since.
+func (s *fileSource) start(ctx context.Context, now time.Time) time.Duration {
+	again, listed := s.tryScan(now)
+	if !listed && len(s.pods.tracker.files) == 0 {
+		s.markTried() // There are no saved copies to stand in for the files.
+		return 0
+	}
+	if s.awaitsDirectory {
 		return again
 	}
 	fill(&s.firstListed, now)
 	patience := settleTime
-	if starting && s.pods.tracker.awaitsRest() {
+	if s.pods.tracker.awaitsRest() {
 		patience = partSettleTime
 	}
 	if wait := s.firstListed.Add(patience).Sub(now); again > 0 && wait > 0 {
 		return min(again, wait)
 	}
+	return s.publish(ctx, again)
+}
 
+// publish puts the files' pods in the store. It returns again, or less if it must be retried.
+func (s *fileSource) publish(ctx context.Context, again time.Duration) time.Duration {
 	if !s.pods.publish(ctx, nodekit.SourceFile, s.putBack()) {
 		return sooner(again, takeoverRetry)
 	}
@@ -126,15 +135,25 @@ func (s *fileSource) sync(ctx context.Context) time.Duration {
 	return again
 }
 
-// putBack returns the files that were taken away and are back, which restarts their pods.
-func (s *fileSource) putBack() sets.Set[*trackedFile] {
-	files := sets.New[*trackedFile]()
+// putBack returns the files that were taken away and are back unchanged, which restarts
+// their pods. One that is back with a change was only updated, as git and tar do it.
+func (s *fileSource) putBack() sets.Set[*origin] {
+	files := sets.New[*origin]()
 	for path := range s.watcher.left {
-		if f := s.pods.tracker.files[path]; f != nil && f.settled && f.wanted == f.inForce {
+		if f := s.pods.tracker.files[path]; f != nil && f.isAsPublished() {
 			files.Insert(f)
 		}
 	}
 	return files
+}
+
+// tryScan is scan, but reports the error. Not knowing the files is not the same as there being none.
+func (s *fileSource) tryScan(now time.Time) (again time.Duration, listed bool) {
+	again, err := s.scan(now)
+	if err != nil {
+		s.problems.report(err, "Can't list the static pod manifests; their pods stay as they are")
+	}
+	return again, err == nil
 }
 
 // scan reads the files, and returns how soon to do so again, or 0.

@@ -134,6 +134,20 @@ func TestRemovedAndPutStraightBack(t *testing.T) {
 	r.expect("+web one")
 }
 
+func TestUpdateByUnlinkRestartsOnlyWhatChanged(t *testing.T) {
+	r, path := startWithWeb(t)
+	update := func(text string, news ...string) {
+		t.Helper()
+		write(t, r.dir, ".staged", text)
+		check.Must(t, errors.Join(os.Remove(path), os.Rename(filepath.Join(r.dir, ".staged"), path)))
+		r.expect(news...)
+		r.expectNothing()
+	}
+	update(podsText("a:one", "web:one"), "+a one")
+	update(podsText("a:two", "web:one"), "-a one", "+a two")
+	update("# a comment\n" + podsText("a:two", "web:one"))
+}
+
 func TestSavingOrRenamingChangesNothing(t *testing.T) {
 	r, path := startWithWeb(t)
 	check.Must(t, os.Rename(path, path+"~"))

@@ -24,7 +24,7 @@ import (
 // maxManifestPods bounds the pods of one manifest, and so its documents too.
 const maxManifestPods = 1000
 
-var errTooManyPods = fmt.Errorf("the file holds more than %d pods or documents", maxManifestPods)
+var errTooManyPods = fmt.Errorf("the manifest holds more than %d pods or documents", maxManifestPods)
 
 // manifest is the content of a good file or of a good answer from the URL, and the
 // static pods that it describes.
@@ -52,7 +52,7 @@ func parseManifest(content []byte, nodeName string, source nodekit.PodSource) (*
 	}
 	text, _, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), content)
 	if err != nil {
-		return nil, fmt.Errorf("the file must be saved as UTF-8: %w", err)
+		return nil, fmt.Errorf("the manifest must be saved as UTF-8: %w", err)
 	}
 	found, err := findPods(text)
 	if err != nil {
@@ -110,7 +110,7 @@ func splitDocuments(text []byte) (documents []json.RawMessage, err error) {
 		var document json.RawMessage
 		switch err := decoder.Decode(&document); {
 		case errors.Is(err, io.EOF) && documents == nil:
-			return nil, errors.New("the file is empty")
+			return nil, errors.New("the manifest is empty")
 		case errors.Is(err, io.EOF):
 			return documents, nil
 		case err != nil && documents == nil:
@@ -130,7 +130,7 @@ func splitDocuments(text []byte) (documents []json.RawMessage, err error) {
 func podsOfDocument(document json.RawMessage, place string) ([]podData, error) {
 	var tree map[string]any
 	if err := strictjson.UnmarshalCaseSensitivePreserveInts(document, &tree); err != nil {
-		return nil, errors.New("the file must hold a Pod, a PodList or a List, but holds an array or plain text")
+		return nil, errors.New("the manifest must hold a Pod, a PodList or a List, but holds an array or plain text")
 	}
 	if err := checkType(nil, tree, "Pod", "PodList", "List"); err != nil {
 		return nil, err

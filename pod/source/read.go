@@ -20,7 +20,7 @@ const (
 )
 
 var (
-	errTooLarge     = fmt.Errorf("the file is larger than %d MiB", maxManifestSize>>20)
+	errTooLarge     = fmt.Errorf("the manifest is larger than %d MiB", maxManifestSize>>20)
 	errBeingWritten = errors.New("the file is still open for writing")
 )
 

@@ -145,10 +145,15 @@ func (s *Source) Run(ctx context.Context) error {
 	return nil
 }
 
-// ReadManifests returns the static pods that the files and the URL describe now, and an
-// error for each manifest that would be refused, in whole or in part. It has no effect,
-// and needs no call of [Source.Run]. It waits up to ten seconds for the URL.
+// ReadManifests is [Source.ReadManifestsContext] with a context that never ends.
 func (s *Source) ReadManifests() (pods []*v1.Pod, refused []error) {
+	return s.ReadManifestsContext(context.Background())
+}
+
+// ReadManifestsContext returns the static pods that the files and the URL describe now, and
+// an error for each manifest that would be refused, in whole or in part. It has no effect,
+// and needs no call of [Source.Run]. It waits for the URL for ten seconds, or until ctx ends.
+func (s *Source) ReadManifestsContext(ctx context.Context) (pods []*v1.Pod, refused []error) {
 	t := newTracker(s.nodeName, s.url)
 	if s.opts.ManifestPath != "" {
 		paths, err := listManifests(s.opts.ManifestPath)
@@ -158,14 +163,14 @@ func (s *Source) ReadManifests() (pods []*v1.Pod, refused []error) {
 		t.settleAtOnce(paths, readManifest)
 	}
 	if s.url != nil {
-		content, err := s.url.fetch(context.Background())
+		content, err := s.url.fetch(ctx)
 		t.readURL(time.Now(), content, err)
 	}
-	for _, f := range t.all() {
-		for _, p := range f.granted {
+	for _, o := range t.all() {
+		for _, p := range o.granted {
 			pods = append(pods, p.pod)
 		}
-		if err := f.problem(); err != nil {
+		if err := o.problem(); err != nil {
 			refused = append(refused, err)
 		}
 	}

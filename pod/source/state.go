@@ -16,7 +16,7 @@ type savedManifest struct {
 	Source  nodekit.PodSource `json:"source,omitempty"`
 	Path    string            `json:"path,omitempty"`
 	Content []byte            `json:"content"`
-	// Withheld has the namespace/name of each of its pods that another file had first.
+	// Withheld has the namespace/name of each of its pods that another origin had first.
 	Withheld []string `json:"withheld,omitempty"`
 }
 
@@ -34,18 +34,18 @@ func stateFile(rootDir string) statefile.File[[]savedManifest] {
 // state returns what the next agent needs in order to put the same pods in force.
 func (t *tracker) state() []savedManifest {
 	state := []savedManifest{}
-	for _, f := range t.all() {
+	for _, o := range t.all() {
 		var saved savedManifest
 		switch {
-		case f == t.url && f.inForce != nil:
-			saved.Source = f.source // That the URL has no pods is worth knowing too.
-		case len(f.granted) > 0:
-			saved.Path = f.name
+		case o == t.url && o.inForce != nil:
+			saved.Source = o.source // That the URL has no pods is worth knowing too.
+		case len(o.granted) > 0:
+			saved.Path = o.name
 		default:
 			continue
 		}
-		saved.Content = f.inForce.content
-		for _, p := range f.withheld() {
+		saved.Content = o.inForce.content
+		for _, p := range o.withheld() {
 			saved.Withheld = append(saved.Withheld, nameOf(p.pod).String())
 		}
 		state = append(state, saved)
@@ -59,13 +59,13 @@ func (t *tracker) restore(saved savedManifest) error {
 	if err != nil {
 		return err
 	}
-	f := t.url
+	o := t.url
 	if saved.source() == nodekit.SourceFile {
-		f = t.file(saved.Path)
+		o = t.file(saved.Path)
 	}
-	f.seen, f.settled = fingerprintOf(saved.Content, nil), true
-	f.wanted, f.inForce = m, m
-	f.granted = slices.DeleteFunc(slices.Clone(m.pods), func(p *staticPod) bool {
+	o.seen, o.settled = fingerprintOf(saved.Content, nil), true
+	o.wanted, o.inForce = m, m
+	o.granted = slices.DeleteFunc(slices.Clone(m.pods), func(p *staticPod) bool {
 		return slices.Contains(saved.Withheld, nameOf(p.pod).String())
 	})
 	return nil

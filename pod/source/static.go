@@ -66,6 +66,10 @@ func newStaticPods(ctx context.Context, source *Source) (*staticPods, error) {
 	}
 	inUse := map[nodekit.PodSource]bool{nodekit.SourceFile: opts.ManifestPath != "", nodekit.SourceHTTP: source.url != nil}
 	for _, saved := range s.saved {
+		if saved.source() == nodekit.SourceHTTP && source.url == nil {
+			// That source's pods were a former URL's, so they stop even if the API server is away.
+			source.markSynced(nodekit.SourceHTTP)
+		}
 		if !inUse[saved.source()] {
 			continue
 		}
@@ -80,9 +84,9 @@ func newStaticPods(ctx context.Context, source *Source) (*staticPods, error) {
 }
 
 // publish brings the state file, and then the store, in line with the tracker after a
-// reading of the source. The pods of the given files restart even if they are the same.
+// reading of the source. The pods of the given origins restart even if they are the same.
 // If it returns false, it did nothing, and should be called again after takeoverRetry.
-func (s *staticPods) publish(ctx context.Context, source nodekit.PodSource, restart sets.Set[*trackedFile]) bool {
+func (s *staticPods) publish(ctx context.Context, source nodekit.PodSource, restart sets.Set[*origin]) bool {
 	s.progress[source] = max(s.progress[source], sourceRead)
 	if err := s.takeOver(ctx); err != nil {
 		if ctx.Err() == nil {
@@ -93,11 +97,11 @@ func (s *staticPods) publish(ctx context.Context, source nodekit.PodSource, rest
 	s.problems.nextRound()
 	s.save()
 
-	files := slices.DeleteFunc(s.tracker.all(), func(f *trackedFile) bool { return s.progress[f.source] == sourceUnread })
+	origins := slices.DeleteFunc(s.tracker.all(), func(o *origin) bool { return s.progress[o.source] == sourceUnread })
 	keep := sets.New[types.UID]()
-	for _, f := range files {
-		for _, p := range f.granted {
-			if s.isPublished(p) && !restart.Has(f) {
+	for _, o := range origins {
+		for _, p := range o.granted {
+			if s.isPublished(p) && !restart.Has(o) {
 				keep.Insert(p.pod.UID)
 			}
 		}
@@ -109,9 +113,10 @@ func (s *staticPods) publish(ctx context.Context, source nodekit.PodSource, rest
 			delete(s.published, uid)
 		}
 	}
-	for _, f := range files {
-		s.reportProblem(f)
-		s.putPods(f)
+	for _, o := range origins {
+		s.reportProblem(o)
+		s.putPods(o)
+		o.published = o.inForce
 	}
 	return true
 }
@@ -140,35 +145,35 @@ func (s *staticPods) save() {
 	s.saved = state
 }
 
-// putPods adds a file's new pods to the store, but for those whose UIDs another source has.
-func (s *staticPods) putPods(f *trackedFile) {
+// putPods adds an origin's new pods to the store, but for those whose UIDs another source has.
+func (s *staticPods) putPods(o *origin) {
 	added := false
-	for _, p := range f.granted {
+	for _, p := range o.granted {
 		if s.isPublished(p) {
 			continue
 		}
 		if holder := s.store.Get(p.pod.UID); holder != nil && !holder.Source.Static() {
-			s.warn("Refusing a static pod", fmt.Errorf("%s: metadata.uid: %s is already used by pod %s", f.name, p.pod.UID, nameOf(holder.Pod)))
+			s.warn("Refusing a static pod", fmt.Errorf("%s: metadata.uid: %s is already used by pod %s", o.name, p.pod.UID, nameOf(holder.Pod)))
 			continue
 		}
-		s.log.V(2).Info("Adding a static pod", "pod", nameOf(p.pod), "uid", p.pod.UID, "file", f.name)
-		s.store.Put(f.source, p.pod)
+		s.log.V(2).Info("Adding a static pod", "pod", nameOf(p.pod), "uid", p.pod.UID, "manifest", o.name)
+		s.store.Put(o.source, p.pod)
 		s.published[p.pod.UID] = p
 		added = true
 	}
 	if added {
-		for _, err := range f.inForce.ignored {
-			s.log.Error(err, "Ignoring part of a static pod manifest", "file", f.name)
+		for _, err := range o.inForce.ignored {
+			s.log.Error(err, "Ignoring part of a static pod manifest", "manifest", o.name)
 		}
 	}
 }
 
-func (s *staticPods) reportProblem(f *trackedFile) {
-	switch err := f.problem(); {
+func (s *staticPods) reportProblem(o *origin) {
+	switch err := o.problem(); {
 	case err == nil:
-	case len(f.granted) == 0:
+	case len(o.granted) == 0:
 		s.warn("Refusing a static pod manifest", err)
-	case f.inForce == f.wanted:
+	case o.inForce == o.wanted:
 		s.warn("Refusing part of a static pod manifest", err)
 	default:
 		s.warn("Refusing a static pod manifest; its last good content stays in force", err)

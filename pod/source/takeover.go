@@ -44,17 +44,17 @@ func (s *staticPods) takeOver(ctx context.Context) error {
 	if s.opts.Takeover == nil {
 		return nil
 	}
-	for _, f := range s.tracker.all() {
-		if s.progress[f.source] != sourceRead {
+	for _, o := range s.tracker.all() {
+		if s.progress[o.source] != sourceRead {
 			continue
 		}
-		for _, p := range f.granted {
+		for _, p := range o.granted {
 			if s.isPublished(p) {
 				continue
 			}
 			uid, err := s.opts.Takeover.inheritedUID(ctx, p.pod)
 			if err != nil {
-				return fmt.Errorf("%s: %w", f.name, err)
+				return fmt.Errorf("%s: %w", o.name, err)
 			}
 			if uid != "" {
 				s.tracker.inherit(p.hash, uid)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodekit/nodekit"
 )
@@ -22,20 +23,20 @@ const (
 	partSettleTime = 10 * time.Second
 )
 
-var errCutShort = errors.New("the file breaks off within a line of its former content; if that is meant, end it with a newline")
+var errCutShort = errors.New("the manifest breaks off within a line of its former content; if that is meant, end it with a newline")
 
 // tracker decides, from successive readings of the files and the URL, which manifests
 // are in force. It does no I/O.
 type tracker struct {
 	nodeName string
-	files    map[string]*trackedFile
-	url      *trackedFile // nil if there is none
+	files    map[string]*origin
+	url      *origin // nil if there is none
 	// inherited has the UIDs of a [Takeover], by the pods' hashes.
 	inherited map[string]types.UID
 }
 
-// trackedFile is a file, or what the URL serves.
-type trackedFile struct {
+// origin is where a manifest comes from: a file, or the URL.
+type origin struct {
 	// name is the path, or the URL without its secrets.
 	name   string
 	source nodekit.PodSource
@@ -44,21 +45,40 @@ type trackedFile struct {
 	seen    fingerprint
 	since   time.Time
 	settled bool
-	// mayBePart means that the last reading to be judged must wait for partSettleTime.
-	mayBePart bool
+	// loss is that of the last reading to be judged.
+	loss loss
 
-	// These describe the last reading that settled. If the file was there and
+	// These describe the last reading that settled. If the manifest was there and
 	// bad, wanted is nil and err says why.
 	absent bool
 	wanted *manifest
 	err    error
 
 	// inForce is the manifest that counts, if any. It differs from wanted if there
-	// is an err, and may if there is a conflict with another file.
+	// is an err, and may if there is a conflict with another origin.
 	inForce *manifest
-	// granted are those of its pods that should run, because no other file has them.
+	// granted are those of its pods that should run, because no other origin has them.
 	granted  []*staticPod
 	conflict error
+	// published is what was in force when the store was last brought up to date.
+	published *manifest
+}
+
+// loss is what a reading lacks of the manifest in force. A reading that lacks
+// anything may be only a part, and must wait for partSettleTime.
+type loss struct {
+	// end means that the reading is the start of the manifest in force.
+	end  bool
+	pods sets.Set[types.NamespacedName]
+}
+
+func (l loss) isEmpty() bool { return !l.end && l.pods.Len() == 0 }
+
+// verdict is what a reading would mean if it settled.
+type verdict struct {
+	wanted *manifest
+	err    error
+	loss   loss
 }
 
 type fingerprint struct {
@@ -77,24 +97,24 @@ func fingerprintOf(content []byte, err error) fingerprint {
 
 // newTracker takes a nil URL for none.
 func newTracker(nodeName string, url *manifestURL) *tracker {
-	t := &tracker{nodeName: nodeName, files: map[string]*trackedFile{}, inherited: map[string]types.UID{}}
+	t := &tracker{nodeName: nodeName, files: map[string]*origin{}, inherited: map[string]types.UID{}}
 	if url != nil {
-		t.url = &trackedFile{name: url.name, source: nodekit.SourceHTTP, settled: true}
+		t.url = &origin{name: url.name, source: nodekit.SourceHTTP, settled: true}
 	}
 	return t
 }
 
 // file returns the file at path, which it starts to track if need be.
-func (t *tracker) file(path string) *trackedFile {
+func (t *tracker) file(path string) *origin {
 	if t.files[path] == nil {
-		t.files[path] = &trackedFile{name: path, source: nodekit.SourceFile}
+		t.files[path] = &origin{name: path, source: nodekit.SourceFile}
 	}
 	return t.files[path]
 }
 
 // all returns the files by path, and then the URL.
-func (t *tracker) all() []*trackedFile {
-	all := slices.SortedFunc(maps.Values(t.files), func(a, b *trackedFile) int { return cmp.Compare(a.name, b.name) })
+func (t *tracker) all() []*origin {
+	all := slices.SortedFunc(maps.Values(t.files), func(a, b *origin) int { return cmp.Compare(a.name, b.name) })
 	if t.url != nil {
 		all = append(all, t.url)
 	}
@@ -113,9 +133,9 @@ func (t *tracker) parse(content []byte, source nodekit.PodSource) (*manifest, er
 // may come to stand in for it.
 func (t *tracker) inherit(hash string, uid types.UID) {
 	t.inherited[hash] = uid
-	for _, f := range t.all() {
-		t.setInheritedUIDs(f.wanted)
-		t.setInheritedUIDs(f.inForce)
+	for _, o := range t.all() {
+		t.setInheritedUIDs(o.wanted)
+		t.setInheritedUIDs(o.inForce)
 	}
 }
 
@@ -133,31 +153,31 @@ func (t *tracker) setInheritedUIDs(m *manifest) {
 // scan takes a reading of the files that exist. If it returns a positive
 // duration, something is unsettled, and it should be called again by then.
 func (t *tracker) scan(now time.Time, paths []string, read func(path string) ([]byte, error)) (again time.Duration) {
-	present := map[*trackedFile]bool{}
+	present := map[*origin]bool{}
 	for _, path := range paths {
 		present[t.file(path)] = true
 	}
-	for path, f := range t.files {
+	for path, o := range t.files {
 		var seen fingerprint
 		var content []byte
 		var err error
-		if present[f] {
+		if present[o] {
 			content, err = read(path)
 			seen = fingerprintOf(content, err)
 		}
 		if errors.Is(err, errBeingWritten) {
 			again = sooner(again, settleTime) // nothing announces that a file was closed
 		}
-		if seen != f.seen {
-			f.seen, f.since, f.settled = seen, now, false
+		if seen != o.seen {
+			o.seen, o.since, o.settled = seen, now, false
 		}
-		if wait := f.since.Add(settleTime).Sub(now); wait > 0 {
+		if wait := o.since.Add(settleTime).Sub(now); wait > 0 {
 			again = sooner(again, wait)
-		} else {
-			again = sooner(again, t.settle(f, now, content, err))
+		} else if !o.settled {
+			again = sooner(again, o.settle(now, t.judge(o, content, err)))
 		}
 	}
-	maps.DeleteFunc(t.files, func(_ string, f *trackedFile) bool { return f.absent })
+	maps.DeleteFunc(t.files, func(_ string, o *origin) bool { return o.absent })
 	resolve(t.all())
 	return again
 }
@@ -172,56 +192,62 @@ func sooner(a, b time.Duration) time.Duration {
 
 // readURL is scan for an answer from the URL. That counts at once, unless it may be a part.
 func (t *tracker) readURL(now time.Time, content []byte, err error) (again time.Duration) {
-	f := t.url
-	if seen := fingerprintOf(content, err); seen != f.seen {
-		// A server may never give the same bytes twice, so a wait that has begun goes on.
-		if f.settled {
-			f.since = now
-		}
-		f.seen, f.settled = seen, false
+	defer resolve(t.all())
+	o, seen := t.url, fingerprintOf(content, err)
+	isNew := seen != o.seen
+	if o.settled && !isNew {
+		return 0
 	}
-	again = t.settle(f, now, content, err)
-	resolve(t.all())
-	return again
+	o.seen = seen
+	v := t.judge(o, content, err)
+	// A server may never give the same bytes twice, so a wait that has begun goes on,
+	// unless the answer lacks something that the one before it had.
+	lacksMore := v.loss.end || !o.loss.pods.IsSuperset(v.loss.pods)
+	if o.settled || isNew && lacksMore {
+		o.since = now
+	}
+	return o.settle(now, v)
 }
 
 // settleAtOnce takes one reading of the files as final.
 func (t *tracker) settleAtOnce(paths []string, read func(path string) ([]byte, error)) {
 	for _, path := range paths {
 		content, err := read(path)
-		f := t.file(path)
-		f.seen = fingerprintOf(content, err)
-		t.settle(f, time.Now(), content, err)
+		o := t.file(path)
+		o.seen = fingerprintOf(content, err)
+		o.settle(time.Now(), t.judge(o, content, err))
 	}
 	resolve(t.all())
 }
 
-// settle acts on the latest reading, or says how long to wait because it may be a part.
-func (t *tracker) settle(f *trackedFile, now time.Time, content []byte, err error) time.Duration {
-	if f.settled {
-		return 0
-	}
-	lost := f.lostEnd(content)
-	mayBePart := len(lost) > 0
-	if mayBePart && breaksWithinLine(content, lost) {
-		mayBePart, err = false, errCutShort
+// judge parses the origin's latest reading, and compares it with the manifest in force.
+func (t *tracker) judge(o *origin, content []byte, err error) verdict {
+	lost := o.lostEnd(content)
+	if len(lost) > 0 && breaksWithinLine(content, lost) {
+		return verdict{err: errCutShort}
 	}
 	var wanted *manifest
-	if f.seen.present && err == nil {
-		wanted, err = t.parse(content, f.source)
+	if o.seen.present && err == nil {
+		wanted, err = t.parse(content, o.source)
 	}
-	f.mayBePart = mayBePart || f.losesPodsTo(wanted)
-	if wait := f.since.Add(partSettleTime).Sub(now); f.mayBePart && wait > 0 {
+	return verdict{wanted: wanted, err: err, loss: loss{end: len(lost) > 0, pods: o.lostPods(wanted)}}
+}
+
+// settle acts on the latest reading, or says how long to wait because it may be a part.
+func (o *origin) settle(now time.Time, v verdict) time.Duration {
+	o.loss = v.loss
+	if wait := o.since.Add(partSettleTime).Sub(now); !v.loss.isEmpty() && wait > 0 {
+		o.settled = false
 		return wait
 	}
-	f.settled, f.absent, f.wanted, f.err = true, !f.seen.present, wanted, err
+	o.settled, o.absent, o.wanted, o.err = true, !o.seen.present, v.wanted, v.err
 	return 0
 }
 
 // awaitsRest reports whether any file is unsettled because it may be only a part.
 func (t *tracker) awaitsRest() bool {
-	for _, f := range t.files {
-		if f.mayBePart && !f.settled {
+	for _, o := range t.files {
+		if !o.settled && !o.loss.isEmpty() {
 			return true
 		}
 	}
@@ -229,11 +255,11 @@ func (t *tracker) awaitsRest() bool {
 }
 
 // lostEnd returns what content lacks if it is the start of the manifest in force.
-func (f *trackedFile) lostEnd(content []byte) []byte {
-	if len(f.granted) == 0 || len(content) == 0 || !bytes.HasPrefix(f.inForce.content, content) {
+func (o *origin) lostEnd(content []byte) []byte {
+	if len(o.granted) == 0 || len(content) == 0 || !bytes.HasPrefix(o.inForce.content, content) {
 		return nil
 	}
-	return f.inForce.content[len(content):]
+	return o.inForce.content[len(content):]
 }
 
 // breaksWithinLine reports whether text that ended with a newline was cut in the middle of a line.
@@ -241,31 +267,36 @@ func breaksWithinLine(kept, lost []byte) bool {
 	return kept[len(kept)-1] != '\n' && lost[len(lost)-1] == '\n' && lost[0] != '\n' && lost[0] != '\r'
 }
 
-// losesPodsTo reports whether a manifest, which may be nil, lacks a pod that the file runs.
-// So does one that was edited and then cut between two documents, though it is no prefix.
-func (f *trackedFile) losesPodsTo(next *manifest) bool {
-	if next == nil || len(f.granted) == 0 {
-		return false
-	}
-	if len(f.inForce.pods) == 1 && len(next.pods) == 1 {
-		return false // The only pod was renamed.
-	}
-	return !namesOf(next.pods).IsSuperset(namesOf(f.granted))
-}
-
-// withheld returns the pods of the manifest in force that another file has.
-func (f *trackedFile) withheld() []*staticPod {
-	if f.inForce == nil {
+// lostPods returns the origin's running pods that a manifest, which may be nil, lacks. One
+// that was edited and then cut between two documents lacks some, though it is no prefix.
+func (o *origin) lostPods(next *manifest) sets.Set[types.NamespacedName] {
+	if next == nil || len(o.granted) == 0 {
 		return nil
 	}
-	granted := namesOf(f.granted)
-	return slices.DeleteFunc(slices.Clone(f.inForce.pods), func(p *staticPod) bool { return granted.Has(nameOf(p.pod)) })
+	if len(o.inForce.pods) == 1 && len(next.pods) == 1 {
+		return nil // The only pod was renamed.
+	}
+	return namesOf(o.granted).Difference(namesOf(next.pods))
 }
 
-// problem returns why the file is refused in whole or in part, or nil.
-func (f *trackedFile) problem() error {
-	if err := cmp.Or(f.err, f.conflict); err != nil {
-		return fmt.Errorf("%s: %w", f.name, err)
+// isAsPublished reports whether the origin has settled on the very bytes that were last published.
+func (o *origin) isAsPublished() bool {
+	return o.settled && o.wanted != nil && o.published != nil && bytes.Equal(o.wanted.content, o.published.content)
+}
+
+// withheld returns the pods of the manifest in force that another origin has.
+func (o *origin) withheld() []*staticPod {
+	if o.inForce == nil {
+		return nil
+	}
+	granted := namesOf(o.granted)
+	return slices.DeleteFunc(slices.Clone(o.inForce.pods), func(p *staticPod) bool { return granted.Has(nameOf(p.pod)) })
+}
+
+// problem returns why the manifest is refused in whole or in part, or nil.
+func (o *origin) problem() error {
+	if err := cmp.Or(o.err, o.conflict); err != nil {
+		return fmt.Errorf("%s: %w", o.name, err)
 	}
 	return nil
 }

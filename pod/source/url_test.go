@@ -2,15 +2,19 @@ package source
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -118,6 +122,24 @@ func TestURLMustDropAPodTwice(t *testing.T) {
 		check.Equal(t, "pods meanwhile", len(tracker.url.granted), 2)
 		check.Equal(t, "second wait", tracker.readURL(now.Add(time.Hour+partSettleTime), []byte(test.second), nil), 0)
 		check.Equal(t, "pods after "+test.second, len(tracker.url.granted), test.pods)
+	}
+}
+
+func TestEachLossOfTheURLsWaitsInFull(t *testing.T) {
+	whole := podsText("a:one", "b:one")
+	for name, second := range map[string]string{
+		"all pods":      "",
+		"the other pod": "# later\n" + podsText("a:one"),
+		"the last line": strings.TrimSuffix(whole, "    workingDir: /work\n"),
+	} {
+		tracker, now := newTracker(testNode, &manifestURL{name: "url"}), time.Unix(1, 0)
+		tracker.readURL(now, []byte(whole), nil)
+		tracker.readURL(now, []byte(podsText("b:one")), nil)
+		now = now.Add(partSettleTime)
+		check.Equal(t, "wait without "+name, tracker.readURL(now, []byte(second), nil), partSettleTime)
+		check.Equal(t, "in force meanwhile", string(tracker.url.inForce.content), whole)
+		tracker.readURL(now.Add(partSettleTime), []byte(second), nil)
+		check.Equal(t, "in force afterwards", string(tracker.url.inForce.content), second)
 	}
 }
 
@@ -254,18 +276,23 @@ func TestBadAnswers(t *testing.T) {
 		"after 10 redirects": func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, r.RequestURI, http.StatusFound) },
 		"unexpected EOF":     func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "9") },
 		"than 10 MiB":        func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "99999999") },
+		"redirect is malformed": func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Location", "/%zz?"+r.URL.RawQuery)
+			w.WriteHeader(http.StatusFound)
+		},
+		"the answer or": func(w http.ResponseWriter, r *http.Request) { w.Header().Set("Transfer-Encoding", r.URL.RawQuery) },
 		"larger than": func(w http.ResponseWriter, _ *http.Request) {
 			for err := error(nil); err == nil; {
 				_, err = io.WriteString(w, strings.Repeat("#", 1<<16))
 			}
 		},
-		"Timeout": func(w http.ResponseWriter, r *http.Request) {
+		"timed out": func(w http.ResponseWriter, r *http.Request) {
 			w.(http.Flusher).Flush()
 			<-r.Context().Done()
 		},
 	} {
 		u := secretURL(t, serve(t, handler))
-		if want == "Timeout" {
+		if want == "timed out" {
 			u.client.Timeout /= 100
 		}
 		_, err := u.fetch(t.Context())
@@ -284,4 +311,57 @@ func TestNoRedirectFromHTTPSToHTTP(t *testing.T) {
 	u.client.Transport = server.Client().Transport
 	_, err = u.fetch(t.Context())
 	wantError(t, err, "from https to http")
+}
+
+func TestLastingFailureKeepsItsWords(t *testing.T) {
+	reset := func(n int) error {
+		return &net.OpError{Op: "read", Source: &net.TCPAddr{Port: n}, Addr: &net.TCPAddr{Port: n}, Err: syscall.ECONNRESET}
+	}
+	for want, failure := range map[string]func(n int) error{
+		"connection reset": reset,
+		"the proxy":        func(n int) error { return &net.OpError{Op: "proxyconnect", Err: reset(n)} },
+		"DNS lookup":       func(n int) error { return &net.OpError{Op: "dial", Err: &net.DNSError{Err: reset(n).Error()}} },
+		"no such host": func(n int) error {
+			return &net.OpError{Op: "dial", Err: &net.DNSError{Server: fmt.Sprint(n), Err: "no such host", IsNotFound: true}}
+		},
+		"has expired": func(n int) error {
+			return &tls.CertificateVerificationError{Err: x509.CertificateInvalidError{Reason: x509.Expired, Detail: fmt.Sprint("current time ", n)}}
+		},
+	} {
+		u, dials := secretURL(t, "http://pods.test"), 0
+		u.client.Transport = &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+			dials++
+			return nil, failure(dials)
+		}}
+		_, first := u.fetch(t.Context())
+		_, second := u.fetch(t.Context())
+		wantError(t, first, want)
+		check.Equal(t, "the second error", fmt.Sprint(second), fmt.Sprint(first))
+	}
+}
+
+func TestReadManifestsEndsWithItsContext(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	url := serve(t, func(_ http.ResponseWriter, r *http.Request) {
+		cancel()
+		<-r.Context().Done()
+	})
+	source, err := New(testNode, store.New(), Options{ManifestURL: url})
+	check.Must(t, err)
+	_, refused := source.ReadManifestsContext(ctx)
+	wantError(t, errors.Join(refused...), context.Canceled.Error())
+}
+
+func TestOnlyAURLThatWasInUseIsTakenToHaveNoPods(t *testing.T) {
+	s := newSite(t, podsText("a:one"))
+	startWith(t, s.opts).stop()
+	for rootDir, want := range map[string]bool{s.opts.RootDir: true, t.TempDir(): false} {
+		pods := store.New() // Its API source never syncs.
+		source, err := New(testNode, pods, Options{RootDir: rootDir})
+		check.Must(t, err)
+		_, err = newStaticPods(t.Context(), source)
+		check.Must(t, err)
+		check.Equal(t, "whether the URL's pods may be cleaned up", isClosed(pods.MayCleanUp(nodekit.SourceHTTP)), want)
+	}
 }
