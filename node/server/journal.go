@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/utils/ptr"
 )
 
 const unitSuffix = ".service"
@@ -51,7 +50,10 @@ func copyJournal(ctx context.Context, w io.Writer, services []string, filter log
 
 // journalArgs joins each value to its option, so that none can pass for an option itself.
 func journalArgs(services []string, filter logFilter) []string {
-	args := []string{"--utc", "--no-pager", "--output=short-precise", fmt.Sprintf("--boot=%d", ptr.Deref(filter.boot, 0))}
+	args := []string{"--utc", "--no-pager", "--output=short-precise"}
+	if filter.boot != nil {
+		args = append(args, fmt.Sprintf("--boot=%d", *filter.boot))
+	}
 	for _, service := range services {
 		args = append(args, "--unit="+service+unitSuffix)
 	}

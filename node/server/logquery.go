@@ -31,7 +31,7 @@ type logQuery struct {
 	filter   logFilter
 }
 
-// A logFilter selects entries of the journal. The zero value selects all since the node booted.
+// A logFilter selects entries of the journal. The zero value selects all, of earlier boots too.
 type logFilter struct {
 	since, until *time.Time
 	tailLines    *int

@@ -88,6 +88,16 @@ func TestAQueryIsOnlyValuesToJournalctl(t *testing.T) {
 	})
 }
 
+func TestAQueryCoversAllBootsUnlessItNamesOne(t *testing.T) {
+	r, _ := newLogRig(t)
+	fakeJournalctl(t, `echo "$@"`)
+	r.start()
+	r.expect(admin, "GET /logs/?query=kubelet&boot=0", 200, "--boot=0")
+	if got := r.expect(admin, "GET /logs/?query=kubelet", 200, "--unit=kubelet"); strings.Contains(got, "--boot") {
+		t.Errorf("the arguments are %s", got)
+	}
+}
+
 func TestServicesAreLookedUpInTheJournalAndThenInFiles(t *testing.T) {
 	r, dir := newLogRig(t)
 	fakeJournalctl(t, "echo journal; echo complaint >&2; exit 1")
