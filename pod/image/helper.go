@@ -83,9 +83,8 @@ func (h helper) ask(ctx context.Context) (credential, error) {
 	ctx, cancel := context.WithTimeout(ctx, h.timeout)
 	defer cancel()
 	var stdout limitedBuffer
-	cmd := exec.CommandContext(ctx, helperPrefix+h.name, "get")
+	cmd := command(ctx, helperPrefix+h.name, "get")
 	cmd.Stdin, cmd.Stdout = strings.NewReader(h.server()), &stdout
-	cmd.WaitDelay = time.Second // A child of the helper may hold its pipes open.
 	switch err := cmd.Run(); {
 	case stdout.overflowed:
 		return credential{}, fmt.Errorf("it printed more than %d bytes", maxPluginOutput)

@@ -177,9 +177,8 @@ func (p *plugin) ask(ctx context.Context, who identity, repository string) (*pro
 		return nil, err
 	}
 	var stdout, stderr limitedBuffer
-	cmd := exec.CommandContext(ctx, p.program, p.Args...)
+	cmd := command(ctx, p.program, p.Args...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(append(request, '\n')), &stdout, &stderr
-	cmd.WaitDelay = time.Second // A child of the plugin may hold its pipes open.
 	cmd.Env = os.Environ()
 	secrets := []string{token}
 	for _, variable := range p.Env {
