@@ -1,6 +1,7 @@
 package criruntime
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -22,6 +23,9 @@ const minCheckpointTimeout = 2 * time.Minute
 //
 // A timeout counts only above two minutes. The error wraps [nodekit.ErrNotRunning] if the
 // container does not run.
+//
+// Once the runtime has been asked, the call waits for its answer even if ctx ends, and then
+// removes the archive. A runtime that overruns the timeout may still write one afterwards.
 func (r *Runtime) CheckpointContainer(ctx context.Context, pod nodekit.PodRef, container string, timeout time.Duration) (string, error) {
 	id, err := r.runningInstance(ctx, pod, container)
 	if err != nil {
@@ -33,13 +37,14 @@ func (r *Runtime) CheckpointContainer(ctx context.Context, pod nodekit.PodRef, c
 	}
 	path := r.claimArchive(dir, pod, container)
 	defer r.archives.Delete(path)
-	_, err = r.cri.CheckpointContainer(ctx, &runtimeapi.CheckpointContainerRequest{
+	// A runtime may go on writing after a cancelled call, so the archive could not be removed.
+	_, err = r.cri.CheckpointContainer(context.WithoutCancel(ctx), &runtimeapi.CheckpointContainerRequest{
 		ContainerId: id,
 		Location:    path,
 		Timeout:     wholeSeconds(max(timeout, minCheckpointTimeout)),
 	})
-	if err != nil {
-		os.Remove(path) // Nobody would learn of a part of an archive.
+	if err := cmp.Or(err, ctx.Err()); err != nil {
+		os.Remove(path) // Nobody would learn of it.
 		return "", err
 	}
 	return path, nil

@@ -22,13 +22,13 @@ import (
 type checkpointingClient struct {
 	criruntime.Client
 	runtimeapi.RuntimeServiceClient
-	checkpoint func(*runtimeapi.CheckpointContainerRequest) error
+	checkpoint func(context.Context, *runtimeapi.CheckpointContainerRequest) error
 }
 
 func (c *checkpointingClient) RuntimeService() runtimeapi.RuntimeServiceClient { return c }
 
-func (c *checkpointingClient) CheckpointContainer(_ context.Context, request *runtimeapi.CheckpointContainerRequest, _ ...grpc.CallOption) (*runtimeapi.CheckpointContainerResponse, error) {
-	return &runtimeapi.CheckpointContainerResponse{}, c.checkpoint(request)
+func (c *checkpointingClient) CheckpointContainer(ctx context.Context, request *runtimeapi.CheckpointContainerRequest, _ ...grpc.CallOption) (*runtimeapi.CheckpointContainerResponse, error) {
+	return &runtimeapi.CheckpointContainerResponse{}, c.checkpoint(ctx, request)
 }
 
 func TestEachCheckpointHasAnArchiveOfItsOwn(t *testing.T) {
@@ -39,8 +39,10 @@ func TestEachCheckpointHasAnArchiveOfItsOwn(t *testing.T) {
 		client := &checkpointingClient{Client: r.cri.Client(), RuntimeServiceClient: r.cri.Client().RuntimeService()}
 		runtime, err := criruntime.New(client, r.opts)
 		r.must(err)
+		ctx, leave := context.WithCancel(r.Context())
+		defer leave()
 		checkpoint := func(timeout time.Duration) (string, error) {
-			return runtime.CheckpointContainer(r.Context(), nodekit.PodRef{UID: pod.UID, Namespace: "ns", Name: "web"}, "main", timeout)
+			return runtime.CheckpointContainer(ctx, nodekit.PodRef{UID: pod.UID, Namespace: "ns", Name: "web"}, "main", timeout)
 		}
 		archive := func(later time.Duration) string {
 			return filepath.Join(r.opts.RootDir, "checkpoints", "checkpoint-web_ns-main-"+time.Now().Add(later).Format(time.RFC3339)+".tar")
@@ -48,7 +50,7 @@ func TestEachCheckpointHasAnArchiveOfItsOwn(t *testing.T) {
 
 		// A second checkpoint begins before the first has written anything.
 		var timeouts []int64
-		client.checkpoint = func(request *runtimeapi.CheckpointContainerRequest) error {
+		client.checkpoint = func(_ context.Context, request *runtimeapi.CheckpointContainerRequest) error {
 			check.Equal(r, "the container", request.ContainerId, id.ID)
 			if timeouts = append(timeouts, request.Timeout); len(timeouts) == 1 {
 				second, err := checkpoint(time.Hour)
@@ -66,12 +68,24 @@ func TestEachCheckpointHasAnArchiveOfItsOwn(t *testing.T) {
 		check.Equal(r, "the directory's mode", dir.Mode().Perm(), 0o700)
 
 		full := errors.New("disk full")
-		client.checkpoint = func(request *runtimeapi.CheckpointContainerRequest) error {
+		client.checkpoint = func(_ context.Context, request *runtimeapi.CheckpointContainerRequest) error {
 			return errors.Join(os.WriteFile(request.Location, nil, 0o600), full)
 		}
 		if _, err := checkpoint(0); !errors.Is(err, full) {
 			r.Errorf("got %v, want the runtime's error", err)
 		}
 		check.Equal(r, "archives after a failure", len(r.files("root/checkpoints/*")), 2)
+
+		client.checkpoint = func(call context.Context, request *runtimeapi.CheckpointContainerRequest) error {
+			leave()
+			if call.Err() != nil {
+				r.Errorf("the runtime's call ended with the client's")
+			}
+			return os.WriteFile(request.Location, nil, 0o600)
+		}
+		if _, err := checkpoint(0); !errors.Is(err, context.Canceled) {
+			r.Errorf("got %v, want the context's error", err)
+		}
+		check.Equal(r, "archives after the client left", len(r.files("root/checkpoints/*")), 2)
 	})
 }
