@@ -25,6 +25,10 @@ plots:
   main: {args: ["exit 3"]}
   until: {waiting: CrashLoopBackOff, event: BackOff}
   unsteady: true
+- name: waits for its gate
+  excludes: [probes]
+  spec: {readinessGates: [{conditionType: example.com/open}]}
+  until: {phase: Running}
 - name: lacks its command
   excludes: [probes, handlers, restart rules, other]
   spec: {restartPolicy: Never}
@@ -127,8 +131,6 @@ traits:
   spec: {runtimeClassName: other, overhead: {cpu: 10m, memory: 4Mi}}
 - name: account
   spec: {serviceAccountName: default, imagePullSecrets: [{name: secret}], enableServiceLinks: {{pick true false}}}
-- name: readiness gate
-  spec: {readinessGates: [{conditionType: ContainersReady}]}
 - name: grace
   spec: {terminationGracePeriodSeconds: {{pick 0 1 3}}}
 

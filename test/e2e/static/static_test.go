@@ -195,8 +195,8 @@ func TestSlipsLeaveThePodRunning(t *testing.T) {
 	testbed.DiffersFromKubelet(t, "the kubelet runs backups, and stops a pod whose file is bad")
 	save(path+".bak", strings.Replace(good, "name: web", "name: backup", 1))
 	for _, slip := range []struct{ text, message string }{
-		{good[:strings.Index(good, "busybox")+4], "the file breaks off"},
-		{"", "the file is empty"},
+		{good[:strings.Index(good, "busybox")+4], "the manifest breaks off"},
+		{"", "the manifest is empty"},
 		{strings.Replace(good, "name: main", "name: Main", 1), "spec.containers[0].name: Invalid"},
 	} {
 		save(path, slip.text)
