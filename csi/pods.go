@@ -215,7 +215,8 @@ func mountsVolume(c podspec.Container, name string) bool {
 }
 
 // AwaitUnstaged waits until each volume that no pod uses has been unstaged, or ctx ends.
-// It is for a node that is about to stop its drivers, or to go down.
+// It is for a node that is about to stop its drivers, or to go down. It does not wait for a
+// driver that is away.
 func (m *Manager) AwaitUnstaged(ctx context.Context) error {
 	for {
 		unused, changed := m.anyUnused()
@@ -233,7 +234,7 @@ func (m *Manager) anyUnused() (*volume, <-chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, v := range m.volumes {
-		if len(v.publications) == 0 {
+		if len(v.publications) == 0 && m.sessionWith(v.driver).absence == nil {
 			return v, v.changed
 		}
 	}

@@ -240,3 +240,17 @@ func TestAwaitUnstagedWaitsOnlyForVolumesWithoutPods(t *testing.T) {
 		b.wantInUse("used")
 	})
 }
+
+func TestAwaitUnstagedDoesNotWaitForADriverThatIsAway(t *testing.T) {
+	onBed(t, func(b *bed) {
+		b.startAlone()
+		deregister := b.register(b.driver)
+		b.mustPublish(newPod("a"), b.newPV("left", v1.ReadWriteOnce))
+		b.driver.answer(unstage, codes.Internal)
+		b.mustUnpublish("a")
+		deregister()
+		ctx, cancel := context.WithTimeout(b.Context(), aWhile)
+		defer cancel()
+		b.must(b.AwaitUnstaged(ctx))
+	})
+}

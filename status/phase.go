@@ -75,7 +75,7 @@ func (p *podView) progressOf(c *containerView) progress {
 	case expected, c.Restarts(p.Pod, c.newest), c.Kind == podspec.App && c.Outdated(c.newest):
 		return restarting
 	}
-	if c.newest.Failed() {
+	if c.newest.Failed() || c.newest.Superseded { // What was to run again has not succeeded.
 		return failed
 	}
 	return succeeded

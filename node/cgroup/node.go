@@ -154,7 +154,7 @@ func (m *Manager) setUp(ctx context.Context) error {
 	}
 	m.limitNodeMemory(ctx)
 	m.widenCPUSets(ctx)
-	return m.inheritBurstable()
+	return errors.Join(m.liftClassLimits(), m.inheritBurstable())
 }
 
 // Run keeps the cgroups right until ctx ends, and then returns nil. It follows pods that
@@ -186,7 +186,8 @@ func (m *Manager) Run(ctx context.Context) error {
 				retryReserve = time.After(0)
 			}
 		case <-retryReserve:
-			if retryReserve = nil; !m.limitClasses(ctx) {
+			retryReserve = nil
+			if !m.limitClasses(ctx) {
 				retryReserve = time.After(limitRetryInterval)
 			}
 		case <-checkCPUs:

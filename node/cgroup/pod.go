@@ -28,8 +28,12 @@ var _ interface {
 	nodekit.LeftoverLister
 } = (*Manager)(nil)
 
-// RestorePod implements [nodekit.Restorer]. It counts the pod towards its class's shares.
-func (m *Manager) RestorePod(_ context.Context, args nodekit.RestoreArgs) { m.count(args.Pod) }
+// RestorePod implements [nodekit.Restorer]. It counts the pod towards its class's shares,
+// and the memory that is reserved.
+func (m *Manager) RestorePod(_ context.Context, args nodekit.RestoreArgs) {
+	m.count(args.Pod)
+	m.restoreReserve(args.Pod)
+}
 
 // PreparePod implements [nodekit.Preparer]. It makes the pod's cgroup. One that
 // already has processes is never shrunk, since its containers may not have been yet.

@@ -33,17 +33,45 @@ type classRequest struct {
 	memory int64
 }
 
+func classRequestOf(pod *v1.Pod) classRequest {
+	return classRequest{nodekit.QOSClass(pod), amount(podspec.PodRequests(pod)[v1.ResourceMemory])}
+}
+
 func (m *Manager) reservesMemory() bool {
 	return m.opts.QOSReservedMemory > 0 && !m.opts.ContainersOnly
 }
 
 // reserveMemoryFor keeps the lower classes from a part of what the pod requests.
 func (m *Manager) reserveMemoryFor(pod *v1.Pod) {
-	if !m.reservesMemory() {
-		return
+	if m.reservesMemory() {
+		m.changeReserve(func() { m.reserve.requests[pod.UID] = classRequestOf(pod) })
 	}
-	request := classRequest{nodekit.QOSClass(pod), amount(podspec.PodRequests(pod)[v1.ResourceMemory])}
-	m.changeReserve(func() { m.reserve.requests[pod.UID] = request })
+}
+
+// restoreReserve only counts the pod: limits from a part of the pods would be too high.
+func (m *Manager) restoreReserve(pod *v1.Pod) {
+	if m.reservesMemory() {
+		m.reserve.mu.Lock()
+		defer m.reserve.mu.Unlock()
+		m.reserve.requests[pod.UID] = classRequestOf(pod)
+	}
+}
+
+// liftClassLimits removes those that an earlier agent has set, if this one reserves nothing.
+func (m *Manager) liftClassLimits() error {
+	if m.reservesMemory() {
+		return nil
+	}
+	for _, class := range []v1.PodQOSClass{v1.PodQOSBurstable, v1.PodQOSBestEffort} {
+		limit, err := m.kernel.memoryLimit(m.QOSPath(class))
+		if err == nil && limit > 0 {
+			err = m.kernel.set(m.QOSPath(class), controls{memory: unlimited})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (m *Manager) unreserveMemory(uid types.UID) {

@@ -36,6 +36,17 @@ func TestMemoryIsReservedFromLowerClasses(t *testing.T) {
 	wantClassLimits(t, m, k, 0, 0)
 }
 
+func TestReserveCountsRestoredPodsAndEndsWithItsSetting(t *testing.T) {
+	m, k := start(t, v2Host, Options{QOSReservedMemory: 100})
+	m.RestorePod(t.Context(), nodekit.RestoreArgs{Pod: podOf("old", sized("memory=2Gi", ""))})
+	prepare(t, m, podOf("new", sized("memory=1Gi", "")))
+	wantClassLimits(t, m, k, 10*gi, 7*gi)
+
+	m.opts.QOSReservedMemory = 0
+	check.Must(t, m.Setup(t.Context()))
+	wantClassLimits(t, m, k, 0, 0)
+}
+
 func TestClassThatUsesTooMuchGrowsNoFurther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m, k := start(t, v1Host, Options{QOSReservedMemory: 100})

@@ -51,7 +51,7 @@ type Config struct {
 	// kubeReserved, and may hold "pid". If there are ReservedCPUs, their count is
 	// the system's CPU reservation and replaces both fields' "cpu".
 	SystemReservedResources, KubeReservedResources v1.ResourceList
-	// QOSReservedMemory is the percentage of memory in qosReserved.
+	// QOSReservedMemory is the percentage of memory in qosReserved, or 0 without its feature gate.
 	QOSReservedMemory int
 	// ReservedCPUs is reservedSystemCPUs.
 	ReservedCPUs cpuset.CPUSet

@@ -127,7 +127,7 @@ var fields = []field{
 	{"preloadedImagesVerificationAllowlist", "", supported, "Needs the policy NeverVerifyAllowlistedImages."},
 	{"protectKernelDefaults", "protect-kernel-defaults", supported, "A kernel setting that differs then stops the agent, and is not changed."},
 	{"providerID", "provider-id", supported, ""},
-	{"qosReserved", "qos-reserved", supported, "Needs no feature gate. The limits stay until a reboot if it is unset."},
+	{"qosReserved", "qos-reserved", supported, "Needs the feature gate `QOSReserved`."},
 	{"readOnlyPort", "read-only-port", supported, "Shows pods, stats and metrics to anyone. 0 turns it off."},
 	{"registerNode", "register-node", supported, ""},
 	{"registerWithTaints", "register-with-taints", supported, ""},

@@ -10,6 +10,7 @@ type Gate string
 
 const (
 	reduceBackOff      Gate = "ReduceDefaultCrashLoopBackOffDecay"
+	qosReserved        Gate = "QOSReserved"
 	verifyPulledImages Gate = "KubeletEnsureSecretPulledImages"
 )
 
@@ -22,6 +23,7 @@ var switchableGates = map[Gate]bool{
 	"NodeLogQuery":              true,
 	"ExecProbeTimeout":          true,
 	"GracefulNodeShutdown":      true,
+	qosReserved:                 false,
 	"SELinuxMount":              false,
 	verifyPulledImages:          true,
 
@@ -43,7 +45,7 @@ var gatesAlwaysOn = []Gate{
 	"ContainerStopSignals", "KubeletServiceAccountTokenForCredentialProviders", "PodsAPI", "SystemdWatchdog",
 	"MutableCSINodeAllocatableCount", "SELinuxChangePolicy", "SELinuxMountReadWriteOncePod",
 	"MemoryManager", "TopologyManagerPolicyAlphaOptions", "TopologyManagerPolicyBetaOptions", "TopologyManagerPolicyOptions",
-	"GracefulNodeShutdownBasedOnPodPriority", "QOSReserved", "DefaultPodSysctls", "EnvFiles", "NodeDeclaredFeatures",
+	"GracefulNodeShutdownBasedOnPodPriority", "DefaultPodSysctls", "EnvFiles", "NodeDeclaredFeatures",
 	"UserNamespacesSupport", "UserNamespacesHostNetworkSupport", "VolumeBindMountOptions", "RestartAllContainersOnContainerExits",
 	"InPlacePodLevelResourcesVerticalScaling", "InPlacePodVerticalScalingInitContainers",
 	"ClusterTrustBundleProjection", "PodCertificateRequest",

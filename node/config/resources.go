@@ -76,7 +76,7 @@ func (c *Config) parseQOSReserved(r *report) {
 			r.errorf(path, "only memory can be reserved")
 		case !isPercentage || err != nil || percent < 0 || percent > 100:
 			r.errorf(path, "%q is not a percentage from 0%% to 100%%", text)
-		default:
+		case c.Enabled(qosReserved):
 			c.QOSReservedMemory = percent
 		}
 	}

@@ -21,11 +21,11 @@
 //  3. Their statuses are written, while an API server in a later group still runs.
 //
 // The next group begins when all that is done, or when the period is over. To leave time for
-// the last two steps, containers are killed a fifth of the period before its end, or 3 s if
-// that is less.
+// the last two steps, containers are killed 3 s before the period's end, or halfway through a
+// shorter one than 6 s.
 //
 // # If the machine stays up
 //
 // The Node turns Ready again. The pods that were ended stay Failed, for their controllers
-// to replace. Static pods that always restart have none, so they start again.
+// to replace. Static pods have none, so they start again unless their restartPolicy is Never.
 package shutdown

@@ -28,7 +28,7 @@ type Group struct {
 }
 
 // grace is how long the group's containers may take to stop.
-func (g Group) grace() time.Duration { return g.Period - min(g.Period/5, maxWrapUp) }
+func (g Group) grace() time.Duration { return g.Period - min(g.Period/2, maxWrapUp) }
 
 // schedule has at least one group, in order of priority.
 type schedule []Group

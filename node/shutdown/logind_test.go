@@ -158,7 +158,7 @@ func TestLockIsHeldUntilPodsHaveStopped(t *testing.T) {
 }
 
 func TestDelayIsRaisedOrElseObeyed(t *testing.T) {
-	for capped, want := range map[bool]string{false: "0s: end web in 17s", true: "0s: end web in 3.2s"} {
+	for capped, want := range map[bool]string{false: "0s: end web in 17s", true: "0s: end web in 2s"} {
 		onNode(t, Options{}, func(n *node) {
 			n.run(nodekit.SourceAPI, newPod("web", 0), time.Hour)
 			logind := newFakeLogind(n)
@@ -179,7 +179,7 @@ func TestAgentThatStartsDuringAShutdownCarriesItOn(t *testing.T) {
 		logind := newFakeLogind(n)
 		logind.preparing = true
 		logind.follow()
-		n.want("0s: end critical in 8s", "0s: flush")
+		n.want("0s: end critical in 7s", "0s: flush")
 		logind.announce(false)
 		check.Equal(n, "ready", n.isReady(), true)
 		check.Equal(n, "locks", logind.held(), 1)

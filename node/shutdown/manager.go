@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"sync"
+	"time"
 
 	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
@@ -70,8 +71,18 @@ type Manager struct {
 type attempt struct {
 	resumed context.Context
 	resume  context.CancelFunc
-	// staticServers are the pods to start again on Resume. It belongs to whoever has taken [Manager.idle].
-	staticServers sets.Set[types.UID]
+	// carriedOut ends when the groups have first had their turns, or with resumed.
+	carriedOut context.Context
+	finish     context.CancelFunc
+	// toRenew are the pods to start again on Resume. It belongs to whoever has taken [Manager.idle].
+	toRenew sets.Set[types.UID]
+}
+
+func newAttempt() *attempt {
+	a := &attempt{toRenew: sets.New[types.UID]()}
+	a.resumed, a.resume = context.WithCancel(context.Background())
+	a.carriedOut, a.finish = context.WithCancel(a.resumed)
+	return a
 }
 
 var (
@@ -118,8 +129,7 @@ func (m *Manager) begin(ctx context.Context) *attempt {
 	m.mu.Lock()
 	isNew := m.current == nil
 	if isNew {
-		resumed, resume := context.WithCancel(context.Background())
-		m.current = &attempt{resumed, resume, sets.New[types.UID]()}
+		m.current = newAttempt()
 	}
 	a := m.current
 	m.mu.Unlock()
@@ -136,6 +146,7 @@ func (m *Manager) carryOut(ctx context.Context, a *attempt) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(a.resumed, cancel)()
+	defer a.finish()
 
 	var err error
 	select {
@@ -164,7 +175,7 @@ func (m *Manager) Resume() {
 
 	a.resume()
 	<-m.idle
-	for uid := range a.staticServers {
+	for uid := range a.toRenew {
 		m.pods.Renew(uid)
 	}
 	m.idle <- struct{}{}
@@ -177,9 +188,15 @@ func (m *Manager) Resume() {
 // Drain waits until no pods are being stopped for a shutdown, or ctx ends. Call it before
 // the agent stops, since the machine goes down as soon as the agent has exited.
 func (m *Manager) Drain(ctx context.Context) {
+	m.mu.Lock()
+	a := m.current
+	m.mu.Unlock()
+	if a == nil {
+		return
+	}
 	select {
-	case <-m.idle:
-		m.idle <- struct{}{}
+	case <-a.carriedOut.Done():
+	case <-time.After(m.schedule.total()): // A shutdown that is only announced may never be carried out.
 	case <-ctx.Done():
 	}
 }

@@ -116,8 +116,8 @@ func TestGroupsStopInOrder(t *testing.T) {
 
 		check.Must(n, n.ShutDown(n.Context()))
 		n.want("0s: end below in 57s", "0s: end plain in 57s", "5s: flush",
-			"5s: end high in 8s", "8s: flush",
-			"8s: end etcd in 4s", "10s: flush")
+			"5s: end high in 7s", "8s: flush",
+			"8s: end etcd in 2.5s", "10s: flush")
 	})
 }
 
@@ -140,7 +140,7 @@ func TestNothingHoldsAGroupPastItsPeriod(t *testing.T) {
 				n.run(nodekit.SourceAPI, newPod("slow", 0), c.takes)
 				n.run(nodekit.SourceAPI, newPod("critical", CriticalPriority), 0)
 				check.Contains(n, "the error", fmt.Sprint(n.ShutDown(n.Context())), c.blames)
-				check.Contains(n, "the journal", strings.Join(n.journal, "\n"), c.next+": end critical in 8s")
+				check.Contains(n, "the journal", strings.Join(n.journal, "\n"), c.next+": end critical in 7s")
 				if took := time.Since(n.began); took > 30*time.Second {
 					n.Errorf("the shutdown took %v", took)
 				}
@@ -156,7 +156,7 @@ func TestPeriodsFitTheDeadline(t *testing.T) {
 		ctx, cancel := context.WithTimeout(n.Context(), 15*time.Second)
 		defer cancel()
 		check.Contains(n, "the error", fmt.Sprint(n.ShutDown(ctx)), "ns/plain")
-		n.want("0s: end plain in 8s", "10s: end critical in 4s", "11s: flush")
+		n.want("0s: end plain in 7s", "10s: end critical in 2.5s", "11s: flush")
 	})
 }
 
@@ -176,7 +176,7 @@ func TestPodsThatTheAgentHasNotTakenUpAreEndedToo(t *testing.T) {
 			n.run(nodekit.SourceAPI, newPod("late", 0), 0)
 		})
 		check.Must(n, n.ShutDown(n.Context()))
-		n.want("1s: end found in 17s", "2s: flush", "2s: end late in 8s", "2s: flush")
+		n.want("1s: end found in 17s", "2s: flush", "2s: end late in 7s", "2s: flush")
 	})
 }
 
@@ -185,7 +185,9 @@ func TestNodeIsClosedUntilResume(t *testing.T) {
 		job := newPod("static-job", 0)
 		job.Spec.RestartPolicy = v1.RestartPolicyNever
 		n.run(nodekit.SourceFile, job, 0)
-		n.run(nodekit.SourceFile, newPod("static", 0), 0)
+		retrying := newPod("static", 0)
+		retrying.Spec.RestartPolicy = v1.RestartPolicyOnFailure
+		n.run(nodekit.SourceFile, retrying, 0)
 		n.run(nodekit.SourceAPI, newPod("slow", 0), time.Hour)
 		n.run(nodekit.SourceFile, newPod("critical", CriticalPriority), 0)
 		admit := func(uid types.UID) error {
@@ -229,10 +231,10 @@ func TestDrainWaitsForAShutdown(t *testing.T) {
 	onNode(t, Options{}, func(n *node) {
 		n.Drain(n.Context())
 		n.run(nodekit.SourceAPI, newPod("plain", 0), 5*time.Second)
-		go func() { _ = n.ShutDown(n.Context()) }()
-		synctest.Wait()
+		announced := n.begin(n.Context())
+		time.AfterFunc(time.Second, func() { _ = n.carryOut(n.Context(), announced) })
 		n.Drain(n.Context())
-		check.Equal(n, "the wait", time.Since(n.began), 5*time.Second)
+		check.Equal(n, "the wait", time.Since(n.began), 6*time.Second)
 	})
 }
 

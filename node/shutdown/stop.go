@@ -55,8 +55,8 @@ func (m *Manager) stopGroups(ctx context.Context, a *attempt) error {
 			}
 			told.Insert(pod.UID)
 			pods = append(pods, pod)
-			if nodekit.IsStatic(pod) && pod.Spec.RestartPolicy == v1.RestartPolicyAlways {
-				a.staticServers.Insert(pod.UID)
+			if comesBack(snapshot) {
+				a.toRenew.Insert(pod.UID)
 			}
 		}
 
@@ -71,6 +71,12 @@ func (m *Manager) stopGroups(ctx context.Context, a *attempt) error {
 		}
 	}
 	return errors.Join(undone...)
+}
+
+// comesBack reports whether a pod that is ended now must start again if the machine stays up.
+func comesBack(s *nodekit.PodSnapshot) bool {
+	hasEnded := s.Status != nil && (s.Status.Phase == v1.PodSucceeded || s.Status.Phase == v1.PodFailed)
+	return nodekit.IsStatic(s.Pod) && s.Pod.Spec.RestartPolicy != v1.RestartPolicyNever && !hasEnded
 }
 
 func (m *Manager) stopGroup(ctx context.Context, pods []*v1.Pod, grace time.Duration, end time.Time) error {

@@ -43,7 +43,21 @@ func (e *entry) work(pod *v1.Pod, state *nodekit.PodState) (updates, restarts []
 			updates = append(updates, next)
 		}
 	}
-	return updates, restarts
+	return append(updates, e.ephemeralUpdates(pod, state)...), restarts
+}
+
+// ephemeralUpdates follow a resize of the pod itself, whose limits are all that those containers have.
+func (e *entry) ephemeralUpdates(pod *v1.Pod, state *nodekit.PodState) (updates []change) {
+	if e.AppliedPodLevel == nil {
+		return nil
+	}
+	for c := range podspec.All(pod) {
+		if instance := state.Newest(c.Name); c.Kind == podspec.Ephemeral && instance != nil && instance.Phase == nodekit.ContainerRunning {
+			applied, wanted := withPodLimits(c.Resources, e.AppliedPodLevel), withPodLimits(c.Resources, pod.Spec.Resources)
+			updates = append(updates, change{id: instance.ID, container: c.Container, applied: applied, wanted: wanted})
+		}
+	}
+	return updates
 }
 
 func (e *entry) superseded(name string, id nodekit.ContainerID) bool {
@@ -130,7 +144,8 @@ func (m *Manager) recordApplied(ctx context.Context, e *entry, updates []change)
 	next := e.clone()
 	next.Unfinished, next.AppliedPodLevel = false, nil
 	for _, u := range updates {
-		if c := u.container; !e.superseded(c.Name, u.id) {
+		c := u.container
+		if _, isRecorded := next.Containers[c.Name]; isRecorded && !e.superseded(c.Name, u.id) {
 			next.Containers[c.Name] = containerRecord{Allocated: c.Resources, Applied: c.Resources}
 		}
 	}

@@ -2,9 +2,11 @@ package allocation
 
 import (
 	"cmp"
+	"maps"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodekit/nodekit"
@@ -12,7 +14,7 @@ import (
 )
 
 // AmendStatus implements [nodekit.StatusAmender]. It adds the resize conditions, which
-// are absent, never False, and what a pod with spec.resources has of those.
+// are absent, never False, and the pod's own resources.
 func (m *Manager) AmendStatus(args nodekit.StatusArgs) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -25,10 +27,37 @@ func (m *Manager) AmendStatus(args nodekit.StatusArgs) {
 			args.Status.Conditions = append(args.Status.Conditions, *condition)
 		}
 	}
-	if e.PodLevel != nil {
-		args.Status.AllocatedResources = podspec.PodRequests(e.allocated)
+	switch shown := args.Pod.Status.Resources; {
+	case e.PodLevel != nil:
 		args.Status.Resources = cmp.Or(e.AppliedPodLevel, e.PodLevel)
+	case shown != nil: // A kubelet has written it, and the scheduler prefers it to the containers' own.
+		args.Status.Resources = e.appliedSums(shown)
+	default:
+		return
 	}
+	args.Status.AllocatedResources = podspec.PodRequests(withoutOverhead(e.allocated))
+}
+
+// withoutOverhead returns a shallow copy. The scheduler adds the overhead to what a status says.
+func withoutOverhead(pod *v1.Pod) *v1.Pod {
+	bare := *pod
+	bare.Spec.Overhead = nil
+	return &bare
+}
+
+// appliedSums adds up what the containers run with. It has the limits that shown has.
+func (e *entry) appliedSums(shown *v1.ResourceRequirements) *v1.ResourceRequirements {
+	applied := e.clone()
+	for name, own := range applied.Containers {
+		applied.Containers[name] = containerRecord{Allocated: own.Applied}
+	}
+	pod := withoutOverhead(applied.laidOver(e.desired))
+	sums := &v1.ResourceRequirements{Requests: podspec.PodRequests(pod), Limits: podspec.PodLimits(pod)}
+	maps.DeleteFunc(sums.Limits, func(name v1.ResourceName, _ resource.Quantity) bool {
+		_, isShown := shown.Limits[name]
+		return !isShown
+	})
+	return sums
 }
 
 // condition speaks of the desired generation. It returns before if that says the

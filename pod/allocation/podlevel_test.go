@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -38,7 +39,7 @@ func (r *rig) wantPodLevel(want ...string) {
 	r.Helper()
 	status := r.pods.Get("p").Status
 	got := []string{status.AllocatedResources.Cpu().String(), status.AllocatedResources.Memory().String(), status.Resources.Limits.Memory().String()}
-	for _, shown := range status.ContainerStatuses {
+	for _, shown := range slices.Concat(status.ContainerStatuses, status.EphemeralContainerStatuses) {
 		for _, c := range r.cri.Containers() {
 			if id, _ := nodekit.ParseContainerID(shown.ContainerID); id.ID == c.Status.Id {
 				got = append(got, fmt.Sprint(c.Status.Resources.Linux.MemoryLimitInBytes>>20, "Mi"))
@@ -110,4 +111,27 @@ func TestPodLevelResizeWaitsForRoomAndForUsage(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestEphemeralContainerFollowsThePod(t *testing.T) {
+	withRig(t, func(r *rig) {
+		pod := sharedPod(v1.NotRequired)
+		pod.Spec.Overhead = asking("memory=10Mi").Requests
+		pod.Spec.EphemeralContainers = []v1.EphemeralContainer{{EphemeralContainerCommon: v1.EphemeralContainerCommon{Name: "debug", Image: "app"}}}
+		r.create(pod)
+		r.resizePod("p", "cpu=2 memory=200Mi")
+		advance(time.Minute)
+		r.wantPodLevel("2", "200Mi", "200Mi", "100Mi", "200Mi", "200Mi")
+	})
+}
+
+func TestSumsThatAKubeletWroteStayCurrent(t *testing.T) {
+	withRig(t, func(r *rig) {
+		pod := newPod("p", "cpu=1 memory=100Mi", "cpu=1 memory=100Mi")
+		pod.Status.Resources = new(asking("cpu=2 memory=200Mi"))
+		r.create(pod)
+		r.resize("p", "cpu=500m memory=50Mi", "cpu=1 memory=100Mi")
+		advance(time.Minute)
+		r.wantPodLevel("1500m", "150Mi", "150Mi", "50Mi", "100Mi")
+	})
 }

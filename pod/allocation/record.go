@@ -64,10 +64,12 @@ func withPodLimits(own v1.ResourceRequirements, podLevel *v1.ResourceRequirement
 func (r *record) resizePodLevel(allocated *v1.ResourceRequirements) {
 	before := cmp.Or(r.PodLevel, &v1.ResourceRequirements{})
 	for name, own := range r.Containers {
-		own.PodLevel, own.Doubtful = cmp.Or(own.PodLevel, before), true
+		own.PodLevel = cmp.Or(own.PodLevel, before)
+		own.Doubtful = true
 		r.Containers[name] = own
 	}
-	r.AppliedPodLevel, r.PodLevel = cmp.Or(r.AppliedPodLevel, before), allocated
+	r.AppliedPodLevel = cmp.Or(r.AppliedPodLevel, before)
+	r.PodLevel = allocated
 }
 
 func (r record) clone() record {

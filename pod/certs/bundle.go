@@ -1,7 +1,6 @@
 package certs
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -37,7 +36,7 @@ func (m *Manager) TrustAnchors(ctx context.Context, pod *v1.Pod, projection *v1.
 	if err != nil {
 		return nil, fmt.Errorf("while listing ClusterTrustBundles: %w", err)
 	}
-	selects, ifNone, err := selectorOf(projection)
+	selects, err := selectorOf(projection)
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +54,7 @@ func (m *Manager) TrustAnchors(ctx context.Context, pod *v1.Pod, projection *v1.
 		}
 	}
 	if selected == 0 && !ptr.Deref(projection.Optional, false) {
-		return nil, ifNone
+		return nil, noneSelected(projection)
 	}
 	var anchors []string
 	for _, hash := range slices.Sorted(maps.Keys(byHash)) {
@@ -64,24 +63,31 @@ func (m *Manager) TrustAnchors(ctx context.Context, pod *v1.Pod, projection *v1.
 	return encodeCertificates(anchors), nil
 }
 
-// selectorOf returns a test of the bundles that a projection wants, and the error for when there is none.
-func selectorOf(projection *v1.ClusterTrustBundleProjection) (selects func(*certificates.ClusterTrustBundle) bool, ifNone, err error) {
+// selectorOf returns a test of the bundles that a projection wants.
+func selectorOf(projection *v1.ClusterTrustBundleProjection) (selects func(*certificates.ClusterTrustBundle) bool, err error) {
 	if name := projection.Name; name != nil {
-		selects = func(bundle *certificates.ClusterTrustBundle) bool { return bundle.Name == *name }
-		return selects, fmt.Errorf("while getting ClusterTrustBundle: clustertrustbundle.certificates.k8s.io %q not found", *name), nil
+		return func(bundle *certificates.ClusterTrustBundle) bool { return bundle.Name == *name }, nil
 	}
 	if projection.SignerName == nil {
-		return nil, nil, errors.New("clusterTrustBundle needs a name or a signerName")
+		return nil, errors.New("clusterTrustBundle needs a name or a signerName")
 	}
 	selector, err := metav1.LabelSelectorAsSelector(projection.LabelSelector)
 	if err != nil {
-		return nil, nil, fmt.Errorf("clusterTrustBundle.labelSelector: %w", err)
+		return nil, fmt.Errorf("clusterTrustBundle.labelSelector: %w", err)
 	}
 	signer := *projection.SignerName
 	selects = func(bundle *certificates.ClusterTrustBundle) bool {
 		return bundle.Spec.SignerName == signer && selector.Matches(labels.Set(bundle.Labels))
 	}
-	return selects, fmt.Errorf("combination of signerName and labelSelector matched zero ClusterTrustBundles (signerName %q)", signer), nil
+	return selects, nil
+}
+
+// noneSelected says, in the kubelet's words, that a projection has no bundle.
+func noneSelected(projection *v1.ClusterTrustBundleProjection) error {
+	if projection.Name != nil {
+		return fmt.Errorf("while getting ClusterTrustBundle: clustertrustbundle.certificates.k8s.io %q not found", *projection.Name)
+	}
+	return fmt.Errorf("combination of signerName and labelSelector matched zero ClusterTrustBundles (signerName %q)", *projection.SignerName)
 }
 
 // bundlesFor returns all the bundles, which are read-only, and tells the pod of changes from now on.
@@ -100,7 +106,8 @@ func (m *Manager) bundlesFor(ctx context.Context, pod types.UID) (all []certific
 		return nil, ctx.Err()
 	}
 	m.change(func() {
-		if all = w.all; all == nil {
+		all = w.all
+		if all == nil {
 			err = w.failure
 		}
 	})
@@ -117,8 +124,10 @@ func (m *Manager) watchBundles(ctx context.Context) *bundleWatch {
 			if wasRead := w.all != nil || w.failure != nil; wasRead && err == nil {
 				pods = w.pods.UnsortedList()
 			}
-			if w.failure = cmp.Or(err, w.failure); err == nil {
+			if err == nil {
 				w.all = all
+			} else {
+				w.failure = err
 			}
 		})
 		answered()

@@ -235,6 +235,21 @@ func TestNoAnswerIsFinal(t *testing.T) {
 	})
 }
 
+func TestEachLateRefreshIsReported(t *testing.T) {
+	inCluster(t, "v1", func(c *cluster) {
+		c.credentials()
+		c.decide("Issued")
+		c.advance(time.Hour + refreshSpread + overdue)
+		for range 2 {
+			c.decide("")
+			c.advance(retries.Max)
+			c.decide("Issued")
+			c.advance(time.Hour + refreshSpread)
+		}
+		c.locked(func() { check.Equal(c, "events", c.events, []string{overdueReason, overdueReason, overdueReason}) })
+	})
+}
+
 func TestBundlesAreWatchedOnlyWhileAPodUsesThem(t *testing.T) {
 	inCluster(t, "none", func(c *cluster) {
 		anchors := func(pod types.UID) string {

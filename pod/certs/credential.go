@@ -25,6 +25,9 @@ const (
 	minRefresh = time.Minute
 	// refusalPause is the wait after a signer's no, which only a change of the signer can cure.
 	refusalPause = 10 * time.Minute
+	// overdue is how long a refresh may take without a warning.
+	overdue       = 10 * time.Minute
+	overdueReason = "CertificateOverdueForRefresh"
 )
 
 var errNotIssued = errors.New("credential bundle is not issued yet")
@@ -92,16 +95,20 @@ type refresher struct {
 
 func (r *refresher) run(ctx context.Context) {
 	defer time.AfterFunc(patience, r.answer).Stop()
-	for {
-		next := r.obtain(ctx)
-		if next == nil {
-			return
-		}
-		r.change(func() { r.credential.current = next })
+	for next := r.obtain(ctx); next != nil; next = r.refresh(ctx) {
+		r.change(func() { r.credential.current, r.credential.obstacle = next, errNotIssued })
 		r.answer()
 		r.notify(r.pod.UID)
 		awaitAge(ctx, next.requested, max(next.refreshAge, minRefresh)+rand.N(refreshSpread))
 	}
+}
+
+// refresh is obtain, with a warning if that takes long. A signer that is silent causes no failure.
+func (r *refresher) refresh(ctx context.Context) *issued {
+	defer time.AfterFunc(overdue, func() {
+		event.Pod(r.opts.Recorder, r.pod).Warningf(overdueReason, "The certificate of signer %q was due for a refresh %v ago", r.projection.SignerName, overdue)
+	}).Stop()
+	return r.obtain(ctx)
 }
 
 // obtain returns a new key with its certificate, or nil if ctx ends first.
@@ -146,7 +153,7 @@ func (r *refresher) report(ctx context.Context, err error) {
 		events.Warningf(refusal.condition.Type, "%v", err)
 	case !isNew:
 	case isRefresh:
-		events.Warningf("CertificateOverdueForRefresh", "The certificate of signer %q can't be refreshed: %v", r.projection.SignerName, err)
+		events.Warningf(overdueReason, "The certificate of signer %q can't be refreshed: %v", r.projection.SignerName, err)
 	default:
 		logr.FromContextOrDiscard(ctx).V(1).Info("Can't request a pod's certificate; still trying", "signer", r.projection.SignerName, "err", err)
 	}

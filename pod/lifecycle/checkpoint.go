@@ -87,9 +87,7 @@ type exitRecord struct {
 // each start adds for itself at the last moment.
 func makeCheckpoint(f facts, progress *progress) checkpoint {
 	var c checkpoint
-	// A static server has no controller to replace it, so the next agent starts it again.
-	comesBack := nodekit.IsStatic(f.pod) && f.pod.Spec.RestartPolicy == v1.RestartPolicyAlways
-	if end := progress.termination; end.failure != nil && !comesBack {
+	if end := progress.termination; end.failure != nil && !comesBack(f.pod, end.failure) {
 		c.Termination = &terminationRecord{
 			Reason:     end.failure.Reason,
 			Message:    end.failure.Message,
@@ -128,6 +126,13 @@ func makeCheckpoint(f facts, progress *progress) checkpoint {
 		}
 	}
 	return c
+}
+
+// comesBack reports whether the next agent is to start a pod that the node has failed.
+// A static pod has no controller to replace it.
+func comesBack(pod *v1.Pod, failure *status.Failure) bool {
+	policy := pod.Spec.RestartPolicy
+	return nodekit.IsStatic(pod) && (policy == v1.RestartPolicyAlways || policy == v1.RestartPolicyOnFailure && failure.Disruption)
 }
 
 // lastStarted returns a container's newest instance that is past its creation, or nil.

@@ -59,6 +59,9 @@ func (p *planner) callsForFullRestart() bool {
 		if last == nil || last.Phase != nodekit.ContainerExited || last.Superseded {
 			continue
 		}
+		if stop := p.progress.stops[last.ID]; !stop.pending && (stop.cause == specChanged || stop.cause == resized) {
+			continue // The node has asked for this exit, and replaces only that container.
+		}
 		if c.ActionFor(last) == v1.ContainerRestartRuleActionRestartAllContainers {
 			return true
 		}
@@ -98,18 +101,26 @@ func (p *planner) stopForFullRestart() {
 	}
 }
 
+// addUnstartedSuccessors supersedes each instance that was removed before its start, if its
+// predecessor is. Such an instance is recalled with its predecessor's exit.
+func (r *fullRestart) addUnstartedSuccessors(state *nodekit.PodState, shown *v1.PodStatus, starts map[string]startRecord) {
+	for i := range state.Containers {
+		instance := &state.Containers[i]
+		neverStarted := recalled(instance) && starts[instance.Name].Instance != instanceID(instance.ID)
+		if neverStarted && r.superseded.Has(predecessorOfWaiting(shown, instance.ID)) {
+			r.superseded.Insert(instance.ID)
+		}
+	}
+}
+
 // markSuperseded sets the field of that name, in a state that may be changed.
 func (r *fullRestart) markSuperseded(pod *v1.Pod, state *nodekit.PodState, shown *v1.PodStatus, starts map[string]startRecord) {
 	if !r.stopping && len(r.superseded) == 0 {
 		return
 	}
+	r.addUnstartedSuccessors(state, shown, starts)
 	for i := range state.Containers {
 		instance := &state.Containers[i]
-		// A successor that was removed before its start is recalled with its predecessor's exit.
-		neverStarted := recalled(instance) && starts[instance.Name].Instance != instanceID(instance.ID)
-		if neverStarted && r.superseded.Has(predecessorOfWaiting(shown, instance.ID)) {
-			r.superseded.Insert(instance.ID)
-		}
 		c, inSpec := podspec.Find(pod, instance.Name)
 		isSpared := inSpec && c.Kind == podspec.Ephemeral
 		instance.Superseded = !isSpared && (r.stopping || r.superseded.Has(instance.ID))

@@ -76,6 +76,27 @@ func TestStaticJobThatTheNodeFailedStaysFailed(t *testing.T) {
 	})
 }
 
+func TestStaticJobThatRetriesOutlivesADisruption(t *testing.T) {
+	withRig(t, func(_ *testing.T, r *rig) {
+		r.programs["a"] = program{stopDelay: time.Hour}
+		pod := static("p", "p", container("a"))
+		pod.Spec.RestartPolicy = v1.RestartPolicyOnFailure
+		r.start()
+		r.store.Put(nodekit.SourceFile, pod)
+		r.advance(time.Minute)
+		r.beginEviction(pod)
+		r.advance(time.Minute)
+
+		r.kill()
+		r.startUnsynced()
+		r.store.Put(nodekit.SourceFile, pod)
+		r.store.MarkSynced(nodekit.SourceFile)
+		r.syncAPI()
+		r.advance(time.Minute)
+		r.wantStatus(pod, "Running a=ready#1")
+	})
+}
+
 // oneTooMany has room for the pod "critical" only if another leaves.
 type oneTooMany struct{ preempted *atomic.Bool }
 

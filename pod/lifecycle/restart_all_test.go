@@ -182,3 +182,28 @@ func TestEachContainerRunsOnceMoreWheneverTheAgentDies(t *testing.T) {
 		})
 	}
 }
+
+func TestPodDeletedInAFullRestartHasNotSucceeded(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.programs["setup"] = program{runFor: 10 * second}
+		r.start()
+		pod := r.create(withInit(newPod("p", never, container("a")), container("setup"), container("watcher", sidecar, restartsAllOn(88))))
+		r.advance(time.Minute)
+		r.crash(pod, "watcher", 88)
+		r.advance(second)
+		r.delete(pod, 30)
+		r.advance(time.Minute)
+		history := r.history(pod)
+		check.Equal(t, "the last phase", history[len(history)-1].Phase, v1.PodFailed)
+	})
+}
+
+func TestNewImageRestartsOnlyItsContainer(t *testing.T) {
+	withRig(t, func(_ *testing.T, r *rig) {
+		r.start()
+		pod := r.create(newPod("p", always, container("a", restartsAllOn(0)), container("b")))
+		r.edit(pod, func(pod *v1.Pod) { pod.Spec.Containers[0].Image = "other" })
+		r.advance(time.Minute)
+		r.wantStatus(pod, "Running a=ready#1 b=ready")
+	})
+}

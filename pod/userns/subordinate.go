@@ -36,6 +36,8 @@ func subordinateIDs(ctx context.Context) (users, groups []span, err error) {
 	return readSubordinateFiles("/etc", account.Uid)
 }
 
+// askGetsubids fails for a user without IDs, since the program exits alike if its directory
+// service is away. To fall back on all IDs then could give a pod those of another user.
 func askGetsubids(ctx context.Context, program string) (users, groups []span, err error) {
 	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()

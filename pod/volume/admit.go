@@ -82,7 +82,7 @@ func (m *Manager) checkContainer(c *v1.Container) error {
 	}
 	for i, mount := range c.VolumeMounts {
 		for j, option := range mount.BindMountOptions {
-			if !m.opts.BindMountOptions || !setOption(new(nodekit.Mount), option) {
+			if !m.opts.BindMountOptions || bindMountOptions[option] == nil {
 				return unsupported(fmt.Sprintf("volumeMounts[%d].bindMountOptions[%d] %q", i, j, option))
 			}
 		}

@@ -112,7 +112,9 @@ func (m *Manager) mountFor(ctx context.Context, p *podVolumes, args nodekit.Cont
 		SELinuxRelabel: v.source.SELinuxRelabel,
 	}
 	for _, option := range spec.BindMountOptions {
-		setOption(&mount, option)
+		if set, isKnown := bindMountOptions[option]; isKnown { // Admission has refused any other.
+			set(&mount)
+		}
 	}
 	if mount.RecursiveReadOnly, err = m.recursiveReadOnly(spec, args.Sandbox.RuntimeHandler); err != nil {
 		return nodekit.Mount{}, err
@@ -136,19 +138,11 @@ func (m *Manager) mountFor(ctx context.Context, p *podVolumes, args nodekit.Cont
 	return mount, err
 }
 
-// setOption applies one of bindMountOptions, and reports whether there is such an option.
-func setOption(mount *nodekit.Mount, option string) (known bool) {
-	switch option {
-	case "noexec":
-		mount.NoExec = true
-	case "nodev":
-		mount.NoDev = true
-	case "nosuid":
-		mount.NoSUID = true
-	default:
-		return false
-	}
-	return true
+// bindMountOptions has what each value of that field does.
+var bindMountOptions = map[string]func(*nodekit.Mount){
+	"noexec": func(m *nodekit.Mount) { m.NoExec = true },
+	"nodev":  func(m *nodekit.Mount) { m.NoDev = true },
+	"nosuid": func(m *nodekit.Mount) { m.NoSUID = true },
 }
 
 // mountSubPath mounts a part of a volume on mount.HostPath or, without mounts,
