@@ -78,6 +78,8 @@ type ContainerState struct {
 	User *v1.ContainerUser
 	// Resources are the requests and limits in force, if the runtime reports them.
 	Resources *v1.ResourceRequirements
+	// StopSignal is what asks the instance to stop, if the runtime reports it.
+	StopSignal *v1.Signal
 }
 
 // Failed reports whether the instance exited unsuccessfully. One that was

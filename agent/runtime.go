@@ -38,6 +38,7 @@ func (b *Builder) connectRuntime(ctx context.Context, cfg *config.Config) (*criR
 		AllowedUnsafeSysctls: cfg.AllowedUnsafeSysctls,
 		DefaultSysctls:       cfg.DefaultPodSysctls,
 		UserNamespaces:       true,
+		ReportStopSignals:    cfg.Enabled("ContainerStopSignals"),
 	}
 	if b.opts.Unprivileged {
 		options.LogLinksDir = filepath.Join(cfg.RootDir, "log-links")

@@ -131,6 +131,15 @@ func persistentSource(ctx context.Context, pod *v1.Pod, volume *v1.Volume, bound
 func asCSI(ctx context.Context, namespace string, volume *v1.Volume, bound *v1.PersistentVolume) (*v1.PersistentVolume, error) {
 	log := logr.FromContextOrDiscard(ctx)
 	switch {
+	case bound == nil && volume.VsphereVolume != nil && volume.VsphereVolume.StoragePolicyName != "":
+		// The translator panics on an inline volume that has this field.
+		without := volume.DeepCopy()
+		without.VsphereVolume.StoragePolicyName = ""
+		pv, err := asCSI(ctx, namespace, without, nil)
+		if err == nil {
+			pv.Spec.CSI.VolumeAttributes["storagepolicyname"] = volume.VsphereVolume.StoragePolicyName
+		}
+		return pv, err
 	case bound == nil:
 		return translation.New().TranslateInTreeInlineVolumeToCSI(log, volume, namespace)
 	case bound.Spec.CSI == nil:

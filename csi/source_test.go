@@ -9,6 +9,8 @@ import (
 	csiapi "github.com/container-storage-interface/spec/lib/go/csi"
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 var bothModes = []storagev1.VolumeLifecycleMode{storagev1.VolumeLifecyclePersistent, storagev1.VolumeLifecycleEphemeral}
@@ -132,4 +134,11 @@ func TestInTreeSourcesGoToTheirDrivers(t *testing.T) {
 		b.wantInUse("vol-1")
 		b.equal("type", b.driver.lastStage().VolumeCapability.GetMount().FsType, "xfs")
 	})
+}
+
+func TestInlineVSphereVolumeKeepsItsPolicy(t *testing.T) {
+	source := v1.VolumeSource{VsphereVolume: &v1.VsphereVirtualDiskVolumeSource{VolumePath: "[store] d.vmdk", StoragePolicyName: "gold"}}
+	pv, err := asCSI(t.Context(), "ns", &v1.Volume{VolumeSource: source}, nil)
+	check.Must(t, err)
+	check.Equal(t, "the attributes", pv.Spec.CSI.VolumeAttributes, map[string]string{"storagepolicyname": "gold"})
 }

@@ -47,6 +47,7 @@ func (p *podView) containerStatus(c *containerView) v1.ContainerStatus {
 	if instance := c.newest; instance != nil {
 		s.ContainerID, s.RestartCount = instance.ID.String(), instance.RestartCount
 		s.Image, s.ImageID, s.User = cmp.Or(instance.Image, c.Image), instance.ImageRef, instance.User
+		s.StopSignal = instance.StopSignal
 		s.Resources, s.AllocatedResources = c.resourcesInForce(p.Pod), c.Resources.Requests
 	}
 	s.State, s.LastTerminationState = p.states(c)

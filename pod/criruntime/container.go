@@ -154,7 +154,8 @@ func (r *Runtime) mounts(ctx context.Context, spec lifecycle.ContainerSpec) ([]*
 			MountOptions: mountOptions(m),
 		}
 		if m.Image != "" {
-			mount.Image = &runtimeapi.ImageSpec{Image: m.Image, UserSpecifiedImage: m.ImageName}
+			annotations := merged(spec.Sandbox.Pod.Annotations, spec.Sandbox.Options.Annotations)
+			mount.Image = &runtimeapi.ImageSpec{Image: m.Image, UserSpecifiedImage: m.ImageName, Annotations: annotations}
 		}
 		switch m.Propagation {
 		case v1.MountPropagationHostToContainer:
@@ -228,6 +229,17 @@ func stopSignal(c *v1.Container) runtimeapi.Signal {
 		return runtimeapi.Signal_SIGNAL_RUNTIME_DEFAULT
 	}
 	return runtimeapi.Signal(runtimeapi.Signal_value["SIGNAL_"+signalSpelling.Replace(string(*c.Lifecycle.StopSignal))])
+}
+
+var apiSignalSpelling = strings.NewReplacer("SIGNAL_", "", "PLUS", "+", "MINUS", "-")
+
+// signalOf is the inverse of stopSignal.
+func signalOf(signal runtimeapi.Signal) *v1.Signal {
+	name, isKnown := runtimeapi.Signal_name[int32(signal)]
+	if !isKnown || signal == runtimeapi.Signal_SIGNAL_RUNTIME_DEFAULT {
+		return nil
+	}
+	return new(v1.Signal(apiSignalSpelling.Replace(name)))
 }
 
 // StartContainer implements [lifecycle.Runtime].

@@ -219,6 +219,9 @@ func (r *Runtime) describe(ctx context.Context, instance *nodekit.ContainerState
 	if user := status.GetUser().GetLinux(); user != nil {
 		instance.User = &v1.ContainerUser{Linux: &v1.LinuxContainerUser{UID: user.Uid, GID: user.Gid, SupplementalGroups: user.SupplementalGroups}}
 	}
+	if r.opts.ReportStopSignals {
+		instance.StopSignal = signalOf(status.StopSignal)
+	}
 	if instance.Phase == nodekit.ContainerExited {
 		// One that could not be started has no start time of its own.
 		instance.StartedAt = timeOf(cmp.Or(status.StartedAt, status.CreatedAt))

@@ -53,6 +53,9 @@ type Options struct {
 	// UserNamespaces says that a hook sets [nodekit.SandboxOptions.UserNamespace].
 	// Otherwise a pod with hostUsers: false is refused.
 	UserNamespaces bool
+	// ReportStopSignals fills in [nodekit.ContainerState.StopSignal]. An API server without the
+	// gate ContainerStopSignals drops it, so each start of the agent would write every status.
+	ReportStopSignals bool
 }
 
 // Runtime runs pods through a CRI client. It is safe for concurrent use.

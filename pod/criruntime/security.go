@@ -62,7 +62,8 @@ func (r *Runtime) containerSecurity(ctx context.Context, spec lifecycle.Containe
 		SupplementalGroups:       supplementalGroups(spec.Sandbox),
 		SupplementalGroupsPolicy: groupsPolicy(shared),
 	}
-	if spec.Target.ID != "" {
+	// Where the processes are the pod's or the host's, the target's are among those already.
+	if spec.Target.ID != "" && security.NamespaceOptions.Pid == runtimeapi.NamespaceMode_CONTAINER {
 		security.NamespaceOptions.Pid, security.NamespaceOptions.TargetId = runtimeapi.NamespaceMode_TARGET, spec.Target.ID
 	}
 	if own.Capabilities != nil {

@@ -52,6 +52,8 @@ func TestEverySupportedFieldIsGenerated(t *testing.T) {
 	}
 	// A host without AppArmor refuses it, and the test bed loads no profile into one that has it.
 	set.Insert("AppArmorProfile.localhostProfile")
+	// It crashes kubelet 1.34. Package csi tests it.
+	set.Insert("VsphereVirtualDiskVolumeSource.storagePolicyName")
 
 	for _, row := range podfields.Table {
 		for typ := range strings.FieldsSeq(row.Types) {

@@ -84,7 +84,7 @@ plots:
         "cinder: {volumeID: v, fsType: ext4, readOnly: true, secretRef: {name: secret}}"
         "gcePersistentDisk: {pdName: d, fsType: ext4, partition: 1, readOnly: true}"
         "portworxVolume: {volumeID: v, fsType: ext4, readOnly: true}"
-        "vsphereVolume: {volumePath: '[store] d.vmdk', fsType: ext4, storagePolicyID: id, storagePolicyName: gold}"
+        "vsphereVolume: {volumePath: '[store] d.vmdk', fsType: ext4, storagePolicyID: id}"
         `projected: {sources: [{podCertificate: {signerName: example.com/absent, keyType: ED25519, maxExpirationSeconds: 3600, user: 7,
           userAnnotations: {example.com/a: b}, credentialBundlePath: bundle, keyPath: key, certificateChainPath: chain}}]}`}}
   main: {volumeMounts: [{name: far, mountPath: /far}]}

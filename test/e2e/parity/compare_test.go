@@ -23,7 +23,12 @@ type difference struct{ key, kubelets, agents string }
 func (d difference) String() string { return fmt.Sprintf("%s: %q -> %q", d.key, d.kubelets, d.agents) }
 
 // intended maps a pattern of differences, as they are printed, to words of docs/compatibility.md that describe it.
-var intended = map[string]string{}
+var intended = map[string]string{
+	`\.cri\.annotations\.nodekit\.image: "" ->`:                 "the annotation `nodekit.image`",
+	`^sandbox\.cri\.linux\.resources\.hugepage_limits.*: "" ->`: "A sandbox's resources include its huge pages",
+	`\.security_context\.apparmor_profile: .* -> ""$`:           "only in CRI's current field",
+	`\.image_sub_path: .* -> ""$`:                               "`image_sub_path` only for an image volume",
+}
 
 func differingKeys(a, b facts) (keys []string) {
 	for _, key := range sets.List(sets.KeySet(a).Union(sets.KeySet(b))) {

@@ -140,7 +140,7 @@ func (f facts) addJSON(t *testing.T, at, text string) {
 }
 
 // identities are the fields by which the elements of a list are known, whatever their order.
-var identities = []string{"container_path", "destination", "mountPath", "key", "name", "type"}
+var identities = []string{"container_path", "destination", "mountPath", "key", "name", "type", "page_size", "pageSize"}
 
 // unordered are the lists of strings whose order means nothing.
 var unordered = regexp.MustCompile(`\.(env|masked_paths|maskedPaths|additionalGids)$`)
