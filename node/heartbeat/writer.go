@@ -24,6 +24,9 @@ import (
 	"github.com/nodekit/nodekit/internal/apicall"
 )
 
+// dropUnknown keeps a server that is older than status.declaredFeatures from warning at every write.
+const dropUnknown = metav1.FieldValidationIgnore
+
 const (
 	// watchLifetime bounds how long a watch that died in silence can go unnoticed.
 	watchLifetime = 10 * time.Minute
@@ -306,7 +309,7 @@ func (w *writer) register(ctx context.Context) (sent, answer *v1.Node, err error
 	w.completeLocked(sent, nil)
 	w.mu.Unlock()
 	sent = stamped(sent, time.Now())
-	answer, err = w.nodes.Create(ctx, sent, metav1.CreateOptions{})
+	answer, err = w.nodes.Create(ctx, sent, metav1.CreateOptions{FieldValidation: dropUnknown})
 	return sent, answer, err
 }
 
@@ -321,7 +324,7 @@ func (w *writer) patch(ctx context.Context) (sent, answer *v1.Node, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	answer, err = w.nodes.Patch(ctx, w.name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+	answer, err = w.nodes.Patch(ctx, w.name, types.MergePatchType, patch, metav1.PatchOptions{FieldValidation: dropUnknown}, "status")
 	return sent, answer, err
 }
 

@@ -51,7 +51,7 @@ plots:
   main: {securityContext: {runAsNonRoot: true}}
   until: {waiting: CreateContainerConfigError, event: Failed}
 - name: is refused
-  excludes: [placement, resources, pod resources, sysctls, AppArmor]
+  excludes: [placement, resources, pod resources, sysctls, AppArmor, host IPC]
   spec: {{pick
     "{nodeSelector: {absent: label}}"
     "{securityContext: {sysctls: [{name: kernel.msgmax, value: '9000'}]}}"

@@ -43,7 +43,7 @@ func startLogind(t *testing.T) power {
 	} {
 		testbed.WriteFile(t, filepath.Join("/run/systemd/system", name), unit)
 	}
-	guestShell(t, "systemctl daemon-reload && systemctl start systemd-logind")
+	guestShell(t, "ln -sfn /run /var/run && systemctl daemon-reload && systemctl start systemd-logind")
 	t.Cleanup(func() { guestShell(t, "systemctl stop systemd-logind; rm -rf /etc/systemd/logind.conf.d") })
 	return p
 }

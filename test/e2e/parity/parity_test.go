@@ -44,11 +44,20 @@ func TestMain(m *testing.M) { testbed.Main(m) }
 func TestGeneratedPods(t *testing.T) {
 	testbed.DiffersFromKubelet(t, "the test runs both agents itself")
 	node, world := newNode(t)
+	pods := node.Cluster.Client.CoreV1().Pods(node.Cluster.Namespace(t))
 	var cases []*podgen.Case
 	for i := range uint64(*podCount) {
 		c, err := podgen.Generate(*firstSeed+i, world)
 		check.Must(t, err)
+		// An invalid pod is better found now than after hundreds have run.
+		_, err = pods.Create(t.Context(), c.Pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		if err != nil {
+			t.Errorf("one that %s, with %q: %v", c.Name, c.Traits, err)
+		}
 		cases = append(cases, c)
+	}
+	if t.Failed() {
+		return
 	}
 
 	node.StartKubelet(t)
