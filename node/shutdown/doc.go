@@ -24,6 +24,9 @@
 // the last two steps, containers are killed 3 s before the period's end, or halfway through a
 // shorter one than 6 s.
 //
+// An agent that starts during a shutdown carries it on. It spends up to a quarter of the time
+// on learning of its pods.
+//
 // # If the machine stays up
 //
 // The Node turns Ready again. The pods that were ended stay Failed, for their controllers

@@ -240,4 +240,7 @@ func (m *Manager) PreparePod(context.Context, nodekit.PodArgs) error {
 	return nil
 }
 
-func waitForResume() error { return &nodekit.WaitError{Err: errShuttingDown, Quiet: true} }
+// waitForResume needs no quick retry, since [Manager.Resume] wakes every pod.
+func waitForResume() error {
+	return &nodekit.WaitError{Err: errShuttingDown, RetryAfter: time.Minute, Quiet: true}
+}

@@ -180,6 +180,16 @@ func TestPodsThatTheAgentHasNotTakenUpAreEndedToo(t *testing.T) {
 	})
 }
 
+func TestAgentThatHasJustStartedWaitsToLearnOfItsPods(t *testing.T) {
+	onNode(t, Options{}, func(n *node) {
+		n.pods = store.New(nodekit.SourceAPI, nodekit.SourceFile)
+		n.Manager.pods = n.pods
+		time.AfterFunc(6*time.Second, func() { n.run(nodekit.SourceFile, newPod("slow to come", 0), 0) })
+		check.Contains(n, "the error", fmt.Sprint(n.ShutDown(n.Context())), "pods may have been missed")
+		n.want("7.5s: end slow to come in 12s", "7.5s: flush", "7.5s: flush")
+	})
+}
+
 func TestNodeIsClosedUntilResume(t *testing.T) {
 	onNode(t, Options{}, func(n *node) {
 		job := newPod("static-job", 0)

@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	// syncTimeout is how long an agent that has just started waits to learn of its pods.
-	syncTimeout = 2 * time.Second
+	// syncShare is the part of the time, as one in so many, for which an agent that has just
+	// started waits to learn of its pods. Its API server may be away for good.
+	syncShare = 4
 	// flushTimeout keeps an API server that is away from using up a long period.
 	flushTimeout = 10 * time.Second
 	// endRetry paces the attempts to end a pod that the agent has not taken up yet.
@@ -32,15 +33,16 @@ func (m *Manager) stopGroups(ctx context.Context, a *attempt) error {
 	ctx, cancel := context.WithTimeout(ctx, max(m.schedule.total(), time.Second))
 	defer cancel()
 
+	deadline, _ := ctx.Deadline()
+	var undone []error
 	select {
 	case <-m.pods.AllSynced():
-	case <-time.After(syncTimeout):
+	case <-time.After(time.Until(deadline) / syncShare):
+		undone = append(undone, errors.New("pods may have been missed, since a source of them had not answered"))
 	case <-ctx.Done():
 	}
-	deadline, _ := ctx.Deadline()
 	groups := m.schedule.within(time.Until(deadline))
 
-	var undone []error
 	told := sets.New[types.UID]()
 	for turn, group := range groups {
 		if errors.Is(ctx.Err(), context.Canceled) || a.resumed.Err() != nil {

@@ -44,7 +44,8 @@ func (d emptyDir) read(path string, optional bool) string {
 }
 
 func TestEnvFileSyntax(t *testing.T) {
-	const bad = `env "V": couldn't parse env file "f" of volume "env": `
+	const bad = `couldn't parse env file "f" of volume "env": `
+	const ofV = ` (env "V")`
 	dir := newEmptyDir(t)
 	for content, want := range map[string]string{
 		"K='a b'":                              "V=a b",
@@ -54,13 +55,13 @@ func TestEnvFileSyntax(t *testing.T) {
 		`K='$(V) \n "#"' # why`:                `V=$(V) \n "#"`,
 		"\ufeff# c\r\n\r\n  K='a\r\nb'\r\n":    "V=a\nb",
 		"A='x\nK=inner\n'\nKK='no'\nK='outer'": "V=outer",
-		"A='x'":                                `env "V": environment variable key "K" not found in file "f" of volume "env"`,
-		"A='x\n'\nsecret":                      bad + "line 3: expected KEY='value'",
-		"K ='secret'":                          bad + "line 1: whitespace before '=' is not allowed",
-		"\nK='secret":                          bad + "line 2: the quote is not closed",
-		"K='it's secret'":                      bad + "line 1: only a comment may follow the closing quote",
-		"K='\x00'":                             `env "V": the value of "V" has a NUL byte`,
-		strings.Repeat("\n", maxEnvFile+1):     bad + "it is larger than 1 MiB",
+		"A='x'":                                `environment variable key "K" not found in file "f" of volume "env" (env "V")`,
+		"A='x\n'\nsecret":                      bad + "line 3: expected KEY='value'" + ofV,
+		"K ='secret'":                          bad + "line 1: whitespace before '=' is not allowed" + ofV,
+		"\nK='secret":                          bad + "line 2: the quote is not closed" + ofV,
+		"K='it's secret'":                      bad + "line 1: only a comment may follow the closing quote" + ofV,
+		"K='\x00'":                             `the value of "V" has a NUL byte (env "V")`,
+		strings.Repeat("\n", maxEnvFile+1):     bad + "it is larger than 1 MiB" + ofV,
 	} {
 		dir.write("f", content)
 		if got := dir.read("f", false); got != want {

@@ -59,12 +59,12 @@ func Resolve(ctx context.Context, pod *v1.Pod, container *v1.Container, inputs I
 	}
 	for i, from := range container.EnvFrom {
 		if err := r.defineAll(ctx, from); err != nil {
-			return Process{}, fmt.Errorf("envFrom[%d]: %w", i, err)
+			return Process{}, fmt.Errorf("%w (envFrom[%d])", err, i)
 		}
 	}
 	for _, spec := range container.Env {
 		if err := r.defineOne(ctx, spec); err != nil {
-			return Process{}, fmt.Errorf("env %q: %w", spec.Name, err)
+			return Process{}, fmt.Errorf("%w (env %q)", err, spec.Name)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.services)) {

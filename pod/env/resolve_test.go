@@ -153,13 +153,13 @@ func TestOnlyStaticPodsStartWithoutServices(t *testing.T) {
 
 func TestErrorsNameTheVariableAndHoldNoValue(t *testing.T) {
 	for want, variable := range map[string]v1.EnvVar{
-		`env "X": secret "absent" not found`:                    secretKey("X", "absent", "B", false),
-		`env "X": couldn't find key C in Secret shop/app`:       secretKey("X", "app", "C", false),
-		`env "X": fieldRef.fieldPath "spec" is not supported`:   field("X", "spec"),
-		`env "X": valueFrom.fileKeyRef is not supported`:        {Name: "X", ValueFrom: &v1.EnvVarSource{FileKeyRef: &v1.FileKeySelector{}}},
-		`env "X": the value of "X" has a NUL byte`:              {Name: "X", Value: "$(KEY)\x00"},
-		`env "X=Y": "X=Y" can't be the name of a variable`:      {Name: "X=Y", Value: "$(KEY)"},
-		`env "X": valueFrom has no source that this node knows`: {Name: "X", ValueFrom: &v1.EnvVarSource{}},
+		`secret "absent" not found (env "X")`:                    secretKey("X", "absent", "B", false),
+		`couldn't find key C in Secret shop/app (env "X")`:       secretKey("X", "app", "C", false),
+		`fieldRef.fieldPath "spec" is not supported (env "X")`:   field("X", "spec"),
+		`valueFrom.fileKeyRef is not supported (env "X")`:        {Name: "X", ValueFrom: &v1.EnvVarSource{FileKeyRef: &v1.FileKeySelector{}}},
+		`the value of "X" has a NUL byte (env "X")`:              {Name: "X", Value: "$(KEY)\x00"},
+		`"X=Y" can't be the name of a variable (env "X=Y")`:      {Name: "X=Y", Value: "$(KEY)"},
+		`valueFrom has no source that this node knows (env "X")`: {Name: "X", ValueFrom: &v1.EnvVarSource{}},
 	} {
 		container := &v1.Container{Env: []v1.EnvVar{secretKey("KEY", "app", "B", false), variable}}
 		_, err := Resolve(t.Context(), newPod(), container, Inputs{Objects: newListers(t)})

@@ -59,6 +59,7 @@ func (m *Manager) ensure(ctx context.Context, r *request, written string) (nodek
 		case r.policy == v1.PullNever:
 			err := fmt.Errorf("Container image %q is not present with pull policy of Never", written) //nolint:staticcheck // The kubelet's words.
 			events.Warningf("ErrImageNeverPull", "%v", err)
+			events.Warningf("Failed", "Error: ErrImageNeverPull")
 			return nodekit.Image{}, waitError("ErrImageNeverPull", recheckPeriod, err)
 		}
 	}

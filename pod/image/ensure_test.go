@@ -28,7 +28,7 @@ func TestPullPolicies(t *testing.T) {
 		"IfNotPresent, present": {v1.PullIfNotPresent, true, 1, []string{"Pulled"}, ""},
 		"IfNotPresent, absent":  {v1.PullIfNotPresent, false, 3, []string{"Pulling", "Pulled"}, ""},
 		"Never, present":        {v1.PullNever, true, 1, []string{"Pulled"}, ""},
-		"Never, absent":         {v1.PullNever, false, 1, []string{"ErrImageNeverPull"}, "ErrImageNeverPull"},
+		"Never, absent":         {v1.PullNever, false, 1, []string{"ErrImageNeverPull", "Failed"}, "ErrImageNeverPull"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, Options{})

@@ -22,12 +22,21 @@ type difference struct{ key, kubelets, agents string }
 
 func (d difference) String() string { return fmt.Sprintf("%s: %q -> %q", d.key, d.kubelets, d.agents) }
 
-// intended maps a pattern of differences, as they are printed, to words of docs/compatibility.md that describe it.
+// onlyAddsDetail reports whether a message is the kubelet's, with more in brackets.
+func (d difference) onlyAddsDetail() bool {
+	return strings.HasSuffix(d.key, ".message") && d.kubelets != "" && strings.HasPrefix(d.agents, d.kubelets+" (")
+}
+
+// intended maps a pattern to words of docs/compatibility.md that describe it. It is matched
+// against a plot's name and a difference, as that is printed.
 var intended = map[string]string{
-	`\.cri\.annotations\.nodekit\.image: "" ->`:                 "the annotation `nodekit.image`",
-	`^sandbox\.cri\.linux\.resources\.hugepage_limits.*: "" ->`: "A sandbox's resources include its huge pages",
-	`\.security_context\.apparmor_profile: .* -> ""$`:           "only in CRI's current field",
-	`\.image_sub_path: .* -> ""$`:                               "`image_sub_path` only for an image volume",
+	`\.files\[/etc/colour\]\.(type|size): `:                                                              "A `subPath` of such a volume is a copy",
+	`^is refused: status\.(conditions|hostIP|podIP).*: "" ->`:                                            "A refused pod's status has its conditions and addresses",
+	`^is refused: (events\.(OutOfcpu|UnexpectedAdmissionError)|status\.(reason|message): ".*Unexpected)`: "not `UnexpectedAdmissionError`",
+	`\.cri\.annotations\.nodekit\.image: "" ->`:                                                          "the annotation `nodekit.image`",
+	`: sandbox\.cri\.linux\.resources\.hugepage_limits.*: "" ->`:                                         "A sandbox's resources include its huge pages",
+	`\.security_context\.apparmor_profile: .* -> ""$`:                                                    "only in CRI's current field",
+	`\.image_sub_path: .* -> ""$`:                                                                        "`image_sub_path` only for an image volume",
 }
 
 func differingKeys(a, b facts) (keys []string) {
@@ -59,7 +68,7 @@ func compare(t *testing.T, cases []*podgen.Case, kubelets, agents []facts) {
 		compared += len(kubelets[i])
 		for _, key := range differingKeys(kubelets[i], agents[i]) {
 			d := difference{key, kubelets[i][key], agents[i][key]}
-			if slices.ContainsFunc(patterns, func(p *regexp.Regexp) bool { return p.MatchString(d.String()) }) {
+			if d.onlyAddsDetail() || slices.ContainsFunc(patterns, func(p *regexp.Regexp) bool { return p.MatchString(c.Name + ": " + d.String()) }) {
 				excused++
 				continue
 			}
