@@ -118,6 +118,16 @@ func TestBadFlags(t *testing.T) {
 	}
 }
 
+func TestQOSReservedNeedsItsGate(t *testing.T) {
+	for gate, want := range map[string]int{"false": 0, "true": 50} {
+		cfg, _, err := load(t, nil, "--qos-reserved=memory=50%", "--feature-gates=QOSReserved="+gate)
+		if err != nil {
+			t.Fatal(err)
+		}
+		equal(t, "the percentage with the gate "+gate, cfg.QOSReservedMemory, want)
+	}
+}
+
 func TestWarnings(t *testing.T) {
 	cfg, warnings, err := load(t, files{
 		"main": header + `

@@ -26,8 +26,8 @@ import (
 )
 
 var (
-	podCount  = flag.Int("pods", 8, "how many pods to compare")
-	firstSeed = flag.Uint64("seed", 1, "the seed of the first pod; the others follow it")
+	podCount  = flag.Int("pods", batchSize, "how many pods to compare")
+	firstSeed = flag.Uint64("seed", 14, "the seed of the first pod; the others follow it")
 )
 
 const (
