@@ -272,6 +272,42 @@ func TestConditionThatALostWriteLeftIsRemoved(t *testing.T) {
 	})
 }
 
+func TestVolumeThatRecoversIsShownSo(t *testing.T) {
+	for name, answer := range map[string]faults{"answered": {}, "answer lost": {after: func() error { return errDown }}} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, status.Options{}, func(t *testing.T, r *rig) {
+				setIll := func(volumes ...v1.PodVolumeHealth) {
+					s := statusOf(r.pod, running("app", 0))
+					s.VolumeHealth = volumes
+					r.SetStatus(r.pod, s)
+					synctest.Wait()
+				}
+				expectIll := func(want ...v1.PodVolumeHealth) {
+					t.Helper()
+					if got := r.api.get("pod").Status.VolumeHealth; len(got)+len(want) > 0 && !cmp.Equal(got, want) {
+						t.Fatalf("the API server has %v, want %v", got, want)
+					}
+				}
+				logs, data := v1.PodVolumeHealth{Name: "logs"}, v1.PodVolumeHealth{Name: "data"}
+				setIll(logs, data)
+				setIll(data)
+				expectIll(data)
+				setIll()
+				expectIll()
+
+				r.api.inject(answer)
+				setIll(data)
+				expectIll(data)
+				r.api.inject(faults{})
+				setIll()
+				time.Sleep(time.Second)
+				synctest.Wait()
+				expectIll()
+			})
+		})
+	}
+}
+
 func TestNoAnswerIsFinal(t *testing.T) {
 	pods := schema.GroupResource{Resource: "pods"}
 	for name, answer := range map[string]error{

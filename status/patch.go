@@ -15,7 +15,7 @@ import (
 //
 // A write sends them all, empty ones too, and not a difference: then it has the
 // same result whatever the server held, even if the node's copy of that is stale.
-// Only a condition has to be known of to be removed.
+// Only a condition and volumeHealth have to be known of to be removed.
 type nodeFields struct {
 	ObservedGeneration int64            `json:"observedGeneration,omitempty"`
 	Phase              v1.PodPhase      `json:"phase,omitempty"`
@@ -36,7 +36,8 @@ type nodeFields struct {
 	// Older servers warn of these, so they are sent only when set.
 	AllocatedResources v1.ResourceList          `json:"allocatedResources,omitempty"`
 	Resources          *v1.ResourceRequirements `json:"resources,omitempty"`
-	VolumeHealth       []v1.PodVolumeHealth     `json:"volumeHealth,omitempty"`
+	// VolumeHealth replaces the server's list. If it is empty but not nil, it clears that.
+	VolumeHealth []v1.PodVolumeHealth `json:"volumeHealth,omitzero"`
 }
 
 // conditionPatch is merged into the condition of its type, so unlike a
@@ -66,7 +67,10 @@ func newNodeFields(status *v1.PodStatus, owns func(*v1.PodCondition) bool) *node
 		ContainerStatuses:          nilIfEmpty(status.ContainerStatuses),
 		EphemeralContainerStatuses: nilIfEmpty(status.EphemeralContainerStatuses),
 
-		AllocatedResources: status.AllocatedResources, Resources: status.Resources, VolumeHealth: status.VolumeHealth,
+		AllocatedResources: status.AllocatedResources, Resources: status.Resources,
+	}
+	if len(status.VolumeHealth) > 0 {
+		f.VolumeHealth = status.VolumeHealth
 	}
 	for _, condition := range status.Conditions {
 		if owns(&condition) {
@@ -124,6 +128,9 @@ func (f *nodeFields) patch(uid types.UID, held *nodeFields) []byte {
 		removal := conditionPatch{PodCondition: v1.PodCondition{Type: conditionType}, Directive: "delete"}
 		request.Status.Conditions = append(request.Status.Conditions, removal)
 	}
+	if f.clearsVolumeHealth(held) {
+		request.Status.VolumeHealth = []v1.PodVolumeHealth{}
+	}
 	encoded, _ := json.Marshal(&request) // These types always encode.
 	return encoded
 }
@@ -138,4 +145,18 @@ func (f *nodeFields) surplus(held *nodeFields) []v1.PodConditionType {
 		}
 	}
 	return surplus
+}
+
+// clearsVolumeHealth reports whether volumeHealth must be removed to turn held into f.
+func (f *nodeFields) clearsVolumeHealth(held *nodeFields) bool {
+	return len(f.VolumeHealth) == 0 && len(held.VolumeHealth) > 0
+}
+
+// overlooked reports whether the server has stored something that a patch made from held did not know to remove.
+func (f *nodeFields) overlooked(held, stored *nodeFields) bool {
+	if f.clearsVolumeHealth(stored) && !f.clearsVolumeHealth(held) {
+		return true
+	}
+	removed := f.surplus(held)
+	return slices.ContainsFunc(f.surplus(stored), func(t v1.PodConditionType) bool { return !slices.Contains(removed, t) })
 }

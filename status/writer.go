@@ -224,9 +224,9 @@ func (w *writer) write(ctx context.Context, snapshot *nodekit.PodSnapshot) error
 			ResourceVersion: answer.ResourceVersion, DeletionTimestamp: answer.DeletionTimestamp,
 			DeletionGracePeriodSeconds: answer.DeletionGracePeriodSeconds, Finalizers: answer.Finalizers,
 		}}
-		stored, removed := newNodeFields(&answer.Status, owns), wanted.surplus(held)
-		if slices.ContainsFunc(wanted.surplus(stored), func(t v1.PodConditionType) bool { return !slices.Contains(removed, t) }) {
-			// The server had a condition that the watch had not shown. That takes another write.
+		stored := newNodeFields(&answer.Status, owns)
+		if wanted.overlooked(held, stored) {
+			// The server had something that the watch had not shown. That takes another write.
 			r.unsure = true
 			m.mu.Lock()
 			defer m.mu.Unlock()
