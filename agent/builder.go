@@ -33,6 +33,7 @@ const (
 	ObjectsHook         = core.ObjectsHook
 	ImageHook           = "image"
 	EnvHook             = core.EnvHook
+	VolumeHealthHook    = "volumehealth"
 	VolumeHook          = core.VolumeHook
 	CgroupHook          = "cgroup"
 	ClaimsHook          = "claims"

@@ -27,6 +27,7 @@
 //	objects           follows ConfigMaps, Secrets, Services and RuntimeClasses
 //	image             pulls and removes images
 //	env               host names, DNS, variables and command lines
+//	volumehealth      CSI volumes' health in pods' statuses; only with the gate CSIVolumeHealth
 //	volume            volumes, with those of CSI drivers
 //	cgroup            pods' cgroups, and containers' requests and limits
 //	claims            dynamic resource allocation
@@ -42,9 +43,9 @@
 //
 // Each built-in hook has a constant: [TopologyManagerHook], [DevicePluginHook],
 // [MemoryManagerHook], [AllocationHook], [RuntimeHook], [UserNamespacesHook], [ObjectsHook],
-// [ImageHook], [EnvHook], [VolumeHook], [CgroupHook], [ClaimsHook], [CPUManagerHook],
-// [MemoryQoSHook], [EvictionHook], [ShutdownHook] and [CompatHook]. What a dropped hook did is
-// then yours to do: without cgroup, say, nothing enforces limits.
+// [ImageHook], [EnvHook], [VolumeHealthHook], [VolumeHook], [CgroupHook], [ClaimsHook],
+// [CPUManagerHook], [MemoryQoSHook], [EvictionHook], [ShutdownHook] and [CompatHook]. What a
+// dropped hook did is then yours to do: without cgroup, say, nothing enforces limits.
 //
 // The flag --check asks the hooks that are a [core.Checker] about each pod.
 //

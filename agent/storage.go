@@ -9,6 +9,7 @@ import (
 	storagev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
+	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/csi"
 	"github.com/nodekit/nodekit/pod/volume"
 	"github.com/nodekit/nodekit/registration"
@@ -33,6 +34,7 @@ func (b *Builder) addCSI(context.Context) error {
 		RootDir:         cfg.RootDir,
 		RefreshPeriod:   cfg.SyncFrequency.Duration,
 		SELinuxMountAll: cfg.Enabled("SELinuxMount"),
+		VolumeHealth:    cfg.Enabled("CSIVolumeHealth"),
 
 		Tokens:   b.Tokens,
 		Recorder: b.Recorder,
@@ -50,8 +52,16 @@ func (b *Builder) addCSI(context.Context) error {
 	b.Node.Require(b.CSI.Ready)
 	b.Shutdown.WaitFor(b.CSI.AwaitUnstaged)
 	b.AddComponent(b.CSI)
+	if cfg.Enabled("CSIVolumeHealth") {
+		b.AddHook(volumeHealthHook{b.CSI})
+	}
 	return nil
 }
+
+// volumeHealthHook is only that part of the CSI manager, which is run as a component.
+type volumeHealthHook struct{ nodekit.StatusAmender }
+
+func (volumeHealthHook) HookName() string { return VolumeHealthHook }
 
 func (b *Builder) podOf(uid types.UID) *v1.Pod {
 	if snapshot := b.Pods.Get(uid); snapshot != nil {

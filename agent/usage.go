@@ -35,6 +35,9 @@ func (b *Builder) addStats(context.Context) (err error) {
 	b.Server.Handle("GET /stats/summary", b.Stats)
 	b.Server.Handle("POST /stats/summary", b.Stats)
 	b.Server.Register("/metrics", b.Stats.VolumeMetrics())
+	if b.CSI != nil && b.Config.Enabled("CSIVolumeHealth") {
+		b.Server.Register("/metrics", stats.VolumeHealthMetrics(b.CSI.AbnormalClaims))
+	}
 	b.Server.Register("/metrics/resource", b.Stats.ResourceMetrics())
 	b.Server.Register("/metrics/cadvisor", b.Stats.ContainerMetrics())
 	b.Server.Register("/metrics/probes", stats.ProbeMetrics(b.Prober.Stats()))

@@ -36,6 +36,14 @@
 // A driver's word is checked too. If it claims to have published a persistent volume and
 // the path is an empty directory of the node's own disk, the pod waits.
 //
+// # Health
+//
+// With [Options.VolumeHealth], a driver that has GET_VOLUME_HEALTH is asked about each pod's
+// volume, even one that it has failed to stage or publish. New adverse conditions cause a
+// VolumeConditionAbnormal event. [Manager.AmendStatus] puts them in the pod's status, and
+// [Manager.AbnormalClaims] is for metrics. A check that fails or hangs leaves the last
+// answer standing, and delays no step.
+//
 // # Files
 //
 // They are the kubelet's, so a node can change agents under a pod that is writing.

@@ -33,6 +33,7 @@ type fakeDriver struct {
 	info         *csiapi.NodeGetInfoResponse
 	capabilities []capability
 	usage        []*csiapi.VolumeUsage
+	health       *csiapi.VolumeHealth
 	// failures are answered without any effect. DeadlineExceeded is a hang.
 	failures map[step]codes.Code
 	// pretends means that it publishes an empty directory.
@@ -124,6 +125,8 @@ func (d *fakeDriver) perform(request any) (response any, err error) {
 		return offered, nil
 	case *csiapi.NodeGetVolumeStatsRequest:
 		return &csiapi.NodeGetVolumeStatsResponse{Usage: d.usage}, nil
+	case *csiapi.NodeGetVolumeHealthRequest:
+		return &csiapi.NodeGetVolumeHealthResponse{VolumeHealth: d.health}, nil
 	case *csiapi.NodeStageVolumeRequest:
 		err = fill(r.StagingTargetPath)
 	case *csiapi.NodePublishVolumeRequest:

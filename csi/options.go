@@ -51,13 +51,16 @@ type Options struct {
 	// SELinuxMountAll mounts all volumes with their pods' SELinux context, as under the
 	// kubelet's gate SELinuxMount. Otherwise only ReadWriteOncePod volumes are.
 	SELinuxMountAll bool
+	// VolumeHealth has drivers asked for their volumes' health once in a RefreshPeriod, as
+	// under the kubelet's gate CSIVolumeHealth.
+	VolumeHealth bool
 
 	// Tokens is needed for drivers that ask for pods' tokens.
 	Tokens Tokens
-	// Recorder is told of failures that no call is waiting for, and of expansions.
+	// Recorder is told of failures that no call is waiting for, of expansions and of ill health.
 	Recorder nodekit.EventRecorder
-	// Wake is called for a pod that was given an error, once trying again would succeed.
-	// It must not block.
+	// Wake is called for a pod that was given an error, once trying again would succeed,
+	// and when the health of a pod's volume has changed. It must not block.
 	Wake func(pod types.UID)
 	// EndPod fails a pod whose volume exceeds the node's limit of attachments, so that it
 	// can be replaced elsewhere. Without it, the pod waits.

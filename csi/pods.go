@@ -41,7 +41,7 @@ func (m *Manager) Publish(ctx context.Context, pod *v1.Pod, volume *v1.Volume, b
 	if err := m.identifyRivals(ctx, s); err != nil {
 		return nodekit.PublishedVolume{}, err
 	}
-	p, err := m.want(s)
+	p, err := m.want(s, volume.Name)
 	if err != nil {
 		return nodekit.PublishedVolume{}, err
 	}
@@ -69,8 +69,8 @@ func (m *Manager) awaitLoaded(ctx context.Context) error {
 	}
 }
 
-// want records that a pod needs a volume.
-func (m *Manager) want(s *source) (*publication, error) {
+// want records that a pod needs a volume, which its spec calls specName.
+func (m *Manager) want(s *source, specName string) (*publication, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	at := location{s.pod.UID, s.name, s.isBlock()}
@@ -88,6 +88,9 @@ func (m *Manager) want(s *source) (*publication, error) {
 		return nil, errors.New("the volume is being unpublished")
 	}
 
+	if !slices.Contains(p.specNames, specName) {
+		p.specNames = append(p.specNames, specName)
+	}
 	old := p.source
 	p.intent, p.source = wanted, s
 	if old == nil || old.version != s.version {

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/nodekit/nodekit/internal/backoff"
 )
 
@@ -70,6 +72,12 @@ type publication struct {
 	owned bool
 	// wakesPod means that the pod has been given an error.
 	wakesPod bool
+	// specNames are its names in the pod's spec, where several volumes may have one claim.
+	specNames []string
+	// health is the driver's last answer, or nil. It is replaced, never changed.
+	health *v1.PodVolumeHealth
+	// stopChecks ends the checks of its health. It is nil while there are none.
+	stopChecks func()
 }
 
 // failure is the last attempt at a step, if that failed.

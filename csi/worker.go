@@ -33,6 +33,8 @@ type volume struct {
 	volumeKey
 	stagingPath string
 	wake        chan struct{}
+	// healthTurn is full while the driver is being asked for the volume's health.
+	healthTurn chan struct{}
 
 	// The manager's lock guards these.
 	volumeState
@@ -72,6 +74,7 @@ func (m *Manager) volumeOf(key volumeKey) *volume {
 	}
 	v := &volume{volumeKey: key, stagingPath: m.paths.staging(key), wake: make(chan struct{}, 1), changed: make(chan struct{})}
 	v.staged, v.name = undone, key.blockName
+	v.healthTurn = make(chan struct{}, 1)
 	m.volumes[key] = v
 	m.tasks.Go(func(ctx context.Context) {
 		log := logr.FromContextOrDiscard(ctx).WithValues("driver", key.driver, "volume", key.handle)
@@ -82,6 +85,7 @@ func (m *Manager) volumeOf(key volumeKey) *volume {
 
 // replan has the volume's worker, and those who wait for it, look again. The caller holds the lock.
 func (m *Manager) replan(v *volume) {
+	m.planHealthChecks(v)
 	for _, p := range v.dropFinished() {
 		delete(m.pods[p.pod], p.name)
 		if len(m.pods[p.pod]) == 0 {

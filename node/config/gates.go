@@ -21,6 +21,7 @@ var switchableGates = map[Gate]bool{
 	"InPlacePodVerticalScaling": true,
 	"ContainerCheckpoint":       true,
 	"ContainerStopSignals":      false,
+	"CSIVolumeHealth":           false,
 	"NodeLogQuery":              true,
 	"ExecProbeTimeout":          true,
 	"GracefulNodeShutdown":      true,
@@ -55,7 +56,7 @@ var gatesAlwaysOn = []Gate{
 // gatesAlwaysOff stand for behaviour that nodekit doesn't have.
 var gatesAlwaysOff = []Gate{
 	"AllAlpha", "AllBeta",
-	"CSIVolumeHealth", "ClientsAllowCBOR", "ClientsPreferCBOR", "ComponentFlagz", "ComponentStatusz",
+	"ClientsAllowCBOR", "ClientsPreferCBOR", "ComponentFlagz", "ComponentStatusz",
 	"InPlacePodVerticalScalingExclusiveCPUs", "InPlacePodVerticalScalingExclusiveMemory", "KubeletInUserNamespace",
 	"KubeletPSI", "KubeletSeparateDiskGC", "KubeletTracing",
 	"LoggingAlphaOptions", "LoggingBetaOptions", "PodLogsQuerySplitStreams", "RuntimeClassInImageCriApi",

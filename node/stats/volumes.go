@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/types"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 )
 
@@ -51,5 +52,29 @@ func (c *volumeCollector) Collect(metrics chan<- prometheus.Metric) {
 		collect(c.inodes, usage.Inodes)
 		collect(c.inodesFree, usage.InodesFree)
 		collect(c.inodesUsed, usage.InodesUsed)
+	}
+}
+
+// VolumeHealthMetrics returns the series kubelet_volume_stats_health_status_abnormal, for the
+// claims that abnormal returns at each scrape. Package csi's Manager.AbnormalClaims fits.
+func VolumeHealthMetrics(abnormal func() map[types.NamespacedName]bool) prometheus.Collector {
+	c := &volumeHealthCollector{claims: abnormal}
+	c.abnormal = c.gauge("kubelet_volume_stats_health_status_abnormal", "1 if the volume has an adverse condition, and else 0.", "namespace", "persistentvolumeclaim")
+	return c
+}
+
+type volumeHealthCollector struct {
+	families
+	claims   func() map[types.NamespacedName]bool
+	abnormal family
+}
+
+func (c *volumeHealthCollector) Collect(metrics chan<- prometheus.Metric) {
+	for claim, isAbnormal := range c.claims() {
+		var value float64
+		if isAbnormal {
+			value = 1
+		}
+		metrics <- c.abnormal.series(time.Time{}, value, claim.Namespace, claim.Name)
 	}
 }

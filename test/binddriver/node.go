@@ -31,6 +31,9 @@ type nodeServer struct {
 // VolumeDir is where a volume's files are.
 func (o Options) VolumeDir(handle string) string { return filepath.Join(o.Dir, handle) }
 
+// FaultFile is a file whose text, if it has any, the driver gives as the reason why a volume is degraded.
+func (o Options) FaultFile(handle string) string { return o.VolumeDir(handle) + ".fault" }
+
 func (s *nodeServer) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
 	return &csi.NodeGetInfoResponse{
 		NodeId:             "id-of-" + s.nodeName,
@@ -79,6 +82,14 @@ func (*nodeServer) NodeGetVolumeStats(context.Context, *csi.NodeGetVolumeStatsRe
 		{Unit: csi.VolumeUsage_BYTES, Total: 1000, Used: 300, Available: 600},
 		{Unit: csi.VolumeUsage_INODES, Total: 50, Used: 20, Available: 30},
 	}}, nil
+}
+
+func (s *nodeServer) NodeGetVolumeHealth(_ context.Context, r *csi.NodeGetVolumeHealthRequest) (*csi.NodeGetVolumeHealthResponse, error) {
+	health := &csi.VolumeHealth{VolumeId: r.VolumeId}
+	if fault, _ := os.ReadFile(s.FaultFile(r.VolumeId)); len(fault) > 0 {
+		health.HealthStatuses = []*csi.VolumeHealth_VolumeHealthEntry{{Status: csi.VolumeHealthErrorType_DEGRADED, Reason: "Fault", Message: string(fault)}}
+	}
+	return &csi.NodeGetVolumeHealthResponse{VolumeHealth: health}, nil
 }
 
 func (s *nodeServer) bind(ctx context.Context, source, target string) error {
