@@ -116,10 +116,14 @@ func runAll(t *testing.T, node *testbed.Node, cases []*podgen.Case) (all []facts
 		}
 		all = append(all, observeSettled(t, node, batch, pods, statuses)...)
 
-		for _, pod := range pods {
+		for i, pod := range pods {
 			pod.Update(t, func(pod *v1.Pod) { pod.Finalizers = nil })
+			grace := int64(1)
+			if len(batch[i].Pod.Spec.ResourceClaims) > 0 {
+				grace = 0 // The kubelet never lets go of a pod whose claim was never made.
+			}
 			// One that was deleted in its plot has gone with that.
-			_ = node.Cluster.Client.CoreV1().Pods(pod.Namespace).Delete(t.Context(), pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(1))})
+			_ = node.Cluster.Client.CoreV1().Pods(pod.Namespace).Delete(t.Context(), pod.Name, metav1.DeleteOptions{GracePeriodSeconds: &grace})
 		}
 		for _, pod := range pods {
 			pod.WaitGone(t)
