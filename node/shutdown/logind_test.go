@@ -141,7 +141,7 @@ func TestLockIsHeldUntilPodsHaveStopped(t *testing.T) {
 			logind.announce(true)
 			time.Sleep(5*time.Second - 1)
 			check.Equal(n, "locks while a pod stops", logind.held(), 1)
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			check.Equal(n, "locks after", logind.held(), 0)
 			check.Equal(n, "ready", n.isReady(), false)
 			logind.announce(false)

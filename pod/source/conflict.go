@@ -66,10 +66,10 @@ func resolve(origins []*origin) {
 // byPrecedence orders the newcomers for one pod. Files go before the URL, and the shorter
 // name before the longer, which is a copy's.
 func byPrecedence(a, b *origin) int {
-	switch {
-	case a.source == b.source:
+	switch a.source {
+	case b.source:
 		return cmp.Or(len(a.name)-len(b.name), cmp.Compare(a.name, b.name))
-	case a.source == nodekit.SourceFile:
+	case nodekit.SourceFile:
 		return -1
 	default:
 		return 1
