@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -137,12 +139,13 @@ func TestFullRestartOutlivesItsSandbox(t *testing.T) {
 }
 
 // failsOnce keeps each container's second instance from starting.
-type failsOnce map[string]int
+type failsOnce struct{ starts sync.Map }
 
-func (failsOnce) HookName() string { return "fails" }
+func (*failsOnce) HookName() string { return "fails" }
 
-func (f failsOnce) BeforeContainerStart(_ context.Context, args nodekit.StartArgs) error {
-	if f[args.Container.Name]++; f[args.Container.Name] == 2 {
+func (f *failsOnce) BeforeContainerStart(_ context.Context, args nodekit.StartArgs) error {
+	starts, _ := f.starts.LoadOrStore(args.Container.Name, new(atomic.Int32))
+	if starts.(*atomic.Int32).Add(1) == 2 {
 		time.Sleep(2 * second)
 		return errors.New("not now")
 	}
@@ -151,7 +154,7 @@ func (f failsOnce) BeforeContainerStart(_ context.Context, args nodekit.StartArg
 
 func TestInstanceThatNeverStartedIsNoSecondExit(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.options.Hooks = []nodekit.Hook{failsOnce{}}
+		r.options.Hooks = []nodekit.Hook{new(failsOnce)}
 		r.delays = func() []time.Duration { return []time.Duration{0, 3 * second / 2} }
 		pod := r.startTraining()
 		r.crash(pod, "a", 88)

@@ -178,6 +178,7 @@ var byChance = regexp.MustCompile(strings.Join([]string{
 	`kube-api-access-\w+`,
 	`eyJ[\w.-]+`, // a token
 	`/proc/\d+/`,
+	`used: \d+`,                 // by the pods that were admitted first
 	`/containers/\w+/[0-9a-f]+`, // the file of a termination message
 }, "|"))
 
