@@ -152,3 +152,17 @@ func TestAwaitReadyIgnoresAnEarlierAgentsWord(t *testing.T) {
 		equal(t, "with the runtime up", h.AwaitReady(t.Context()), nil)
 	})
 }
+
+func TestFeaturesThatAServerHasDroppedWaitForTheNextReport(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		_, stop := w.start(t, Options{})
+		stop()
+		w.edit(func() { w.nodeWrites = 0 }, time.Second)
+		h, _ := w.start(t, Options{ReportInterval: 5 * time.Minute})
+		h.Declare(func(RuntimeStatus) []string { return []string{"A"} })
+		w.advance(time.Minute)
+		equal(t, "the writes of a restart", w.nodeWrites, 0)
+		w.advance(5 * time.Minute)
+		equal(t, "the features", w.node.Status.DeclaredFeatures, []string{"A"})
+	})
+}

@@ -244,7 +244,13 @@ func (w *writer) upToDate() bool {
 	if w.node == nil || w.inDoubt {
 		return false
 	}
-	patch, err := mergePatch(w.node, w.Node())
+	wanted := w.Node()
+	if w.lastWrite.IsZero() && len(w.node.Status.DeclaredFeatures) == 0 {
+		// The server is likely too old for them. The next write finds out, at no extra cost.
+		wanted = wanted.DeepCopy()
+		wanted.Status.DeclaredFeatures = nil
+	}
+	patch, err := mergePatch(w.node, wanted)
 	if err != nil {
 		return false
 	}

@@ -4,6 +4,7 @@ package eviction
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -15,6 +16,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 
@@ -195,7 +197,15 @@ func TestRuntimeDiskIsReclaimedFirst(t *testing.T) {
 		})
 		waitCondition(t, node, v1.NodeDiskPressure, v1.ConditionFalse)
 	}
-	waitCondition(t, node, v1.NodeDiskPressure, v1.ConditionTrue)
+	// The condition may last only a second.
+	testbed.Eventually(t, "the event of disk pressure", func(ctx context.Context) error {
+		selector := "reason=NodeHasDiskPressure,involvedObject.name=" + node.Name
+		events, err := node.Cluster.Client.CoreV1().Events("").List(ctx, metav1.ListOptions{FieldSelector: selector})
+		if err == nil && len(events.Items) == 0 {
+			return errors.New("there is none")
+		}
+		return err
+	})
 	waitReclaimed(job)
 
 	testbed.DiffersFromKubelet(t, "the kubelet may evict more pods while the runtime is still freeing space")

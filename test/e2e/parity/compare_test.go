@@ -30,6 +30,7 @@ func (d difference) onlyAddsDetail() bool {
 // intended maps a pattern to words of docs/compatibility.md that describe it. It is matched
 // against a plot's name and a difference, as that is printed.
 var intended = map[string]string{
+	`: events\.FailedToRetrieveImagePullSecret: "" ->`:                                                   "A pull Secret that holds no Docker config",
 	`^is debugged: .*/(token|roots): "\S+ 0:`:                                                            "An ephemeral container that runs as another user",
 	`^is deleted before it starts: .*Ready\]\.reason: "ContainersNotReady" -> "PodFailed"`:               "even one that was deleted before it started",
 	`\.files\[/etc/colour\]\.(type|size): `:                                                              "A `subPath` of such a volume is a copy",
