@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	goyaml "go.yaml.in/yaml/v2"
 	"golang.org/x/text/encoding"
@@ -103,9 +104,13 @@ func findPods(text []byte) ([]podData, error) {
 	return all, nil
 }
 
+// lineBreaks makes YAML's three alike. The decoder would miss a separator after a lone CR,
+// and drop the documents that follow.
+var lineBreaks = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
 // splitDocuments returns, as JSON, the documents that aren't empty. There must be one.
 func splitDocuments(text []byte) (documents []json.RawMessage, err error) {
-	decoder := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), len(text))
+	decoder := yaml.NewYAMLOrJSONDecoder(strings.NewReader(lineBreaks.Replace(string(text))), len(text))
 	for {
 		var document json.RawMessage
 		switch err := decoder.Decode(&document); {

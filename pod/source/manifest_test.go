@@ -228,6 +228,7 @@ func TestFormsOfSeveralPods(t *testing.T) {
 	bare := strings.TrimPrefix(b, "apiVersion: v1\nkind: Pod\n")
 	for name, text := range map[string]string{
 		"documents":           a + "---\n" + b,
+		"documents with CR":   strings.ReplaceAll(a+"---\n"+b, "\n", "\r"),
 		"documents from Helm": "\ufeff" + strings.ReplaceAll("---\n# Source: a\n"+a+"---\n---\n"+b+"---\n", "\n", "\r\n"),
 		"JSON documents":      asJSON(a) + "\n" + asJSON(b),
 		"List":                listText("List", a, b) + "metadata: {resourceVersion: ''}\n",
