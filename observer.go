@@ -31,6 +31,8 @@ type Operation struct {
 	Pod PodRef
 	// Container is the container's name, if the work is for one container.
 	Container string
+	// Subject is what else the work is on, such as a volume or an image, by its name in the pod.
+	Subject string
 }
 
 // OperationKind tells the levels of work apart.

@@ -64,16 +64,18 @@ func New(ctx context.Context, cfg *config.Config, api *rest.Config, opts Options
 	if cfg == nil || cfg.RootDir == "" {
 		return nil, errors.New("a configuration from package config is required")
 	}
+	b := &Builder{opts: opts}
+	b.criObservers.Add(opts.Observer)
 	cri, err := criclient.New(cfg.ContainerRuntimeEndpoint, criclient.Options{
 		ImageEndpoint:  cfg.ImageServiceEndpoint,
 		RequestTimeout: cfg.RuntimeRequestTimeout.Duration,
-		Observer:       opts.Observer,
+		Observer:       &b.criObservers,
 		Dial:           opts.Dial,
 	})
 	if err != nil {
 		return nil, err
 	}
-	b := &Builder{CRI: cri, opts: opts}
+	b.CRI = cri
 	node, err := b.assemble(ctx, cfg, api)
 	if err != nil {
 		return nil, errors.Join(err, cri.Close())

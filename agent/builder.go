@@ -67,6 +67,8 @@ type Builder struct {
 	host   *host.Manager // nil if unprivileged
 	claims *claims.Manager
 	guard  *compat.Guard
+	// criObservers see the calls of CRI, which is made and used before the core's Observers.
+	criObservers core.Observers
 	// pinsCPUs means that the CPU policy may give containers CPUs of their own.
 	pinsCPUs bool
 }
@@ -92,6 +94,8 @@ func (b *Builder) assemble(ctx context.Context, cfg *config.Config, api *rest.Co
 	if b.Builder, err = core.NewBuilder(cfg, api, runtime, options); err != nil {
 		return nil, err
 	}
+	b.criObservers = core.Observers{}
+	b.criObservers.Add(b.Observers)
 
 	b.PluginHandlers = map[registration.Type]registration.Handler{}
 	for _, add := range []func(context.Context) error{

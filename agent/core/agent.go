@@ -64,7 +64,7 @@ func (b *Builder) Build(ctx context.Context) (*Agent, error) {
 		Control:      b.Control,
 		Prober:       b.Prober,
 		Recorder:     b.Recorder,
-		Observer:     b.opts.Observer,
+		Observer:     b.Observers,
 		HostIPs:      b.Node.HostIPs,
 		NetworkReady: b.Node.NetworkReady,
 		CrashBackOff: lifecycle.CrashBackOff{Initial: cfg.InitialRestartBackOff, Max: cfg.MaxRestartBackOff},

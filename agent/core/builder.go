@@ -50,6 +50,8 @@ type Builder struct {
 	Shutdown *shutdown.Manager
 	// Server is the HTTPS port. Its Handle adds a route, and its Register a collector.
 	Server *server.Server
+	// Observers see every operation. Its Add adds to them.
+	Observers *Observers
 
 	// API and Client have the node's credentials. They are nil without an API server.
 	API      *rest.Config
@@ -86,6 +88,8 @@ func NewBuilder(cfg *config.Config, api *rest.Config, runtime lifecycle.Runtime,
 	opts.Name = cmp.Or(opts.Name, "nodeagent")
 	opts.KubeletVersion = cmp.Or(opts.KubeletVersion, DefaultKubeletVersion)
 	b := &Builder{Config: cfg, Pods: store.New(), Control: new(lifecycle.Control), opts: opts, runtime: runtime}
+	b.Observers = new(Observers)
+	b.Observers.Add(opts.Observer)
 	b.addCoreRules()
 
 	if err := b.joinCluster(api); err != nil {
