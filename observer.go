@@ -43,6 +43,8 @@ const (
 	OperationStep OperationKind = "Step"
 	OperationHook OperationKind = "Hook"
 	OperationCRI  OperationKind = "CRI"
+	// OperationHandler is the postStart handler with which a container's start ends.
+	OperationHandler OperationKind = "Handler"
 )
 
 // OperationResult is how an operation ended.

@@ -35,13 +35,22 @@ const stopTimeout = 80 * time.Second
 //
 // It logs to standard error, keeps systemd informed, and returns on SIGINT or SIGTERM.
 // After a failure it exits with code 1.
+//
+// With the arguments "explain [pod]" it runs nothing, and asks the node's agent why pods are stuck.
 func Main(opts Options) {
 	opts.Name = cmp.Or(opts.Name, "nodeagent")
 	opts.KubeletVersion = cmp.Or(opts.KubeletVersion, core.DefaultKubeletVersion)
 	flags := config.AddFlags(pflag.CommandLine)
 	checkOnly := pflag.Bool("check", false, "list the settings and pods that would not be supported, change nothing, and exit")
 	pflag.BoolVar(&opts.Contention, "contention", opts.Contention, "measure with eBPF which containers are starved, and by whom")
+	if len(os.Args) > 1 && os.Args[1] == explainCommand {
+		exitOnError(opts.Name, runExplain(opts.Name, pflag.Lookup("root-dir").Value.String(), os.Args[2:]))
+		return
+	}
 	pflag.Parse()
+	if pflag.Arg(0) == explainCommand {
+		exitOnError(opts.Name, errors.New(explainCommand+" must come before its flags"))
+	}
 	if flags.VersionRequested() {
 		fmt.Println(version(opts))
 		return
@@ -49,10 +58,16 @@ func Main(opts Options) {
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	err := runCommand(ctx, flags, *checkOnly, opts)
-	failed := err != nil && ctx.Err() == nil // Being told to stop is no failure.
+	if ctx.Err() != nil {
+		err = nil // Being told to stop is no failure.
+	}
 	stop()
-	if failed {
-		fmt.Fprintf(os.Stderr, "%s: %v\n", opts.Name, err)
+	exitOnError(opts.Name, err)
+}
+
+func exitOnError(name string, err error) {
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
 		os.Exit(1)
 	}
 }

@@ -20,6 +20,8 @@ const (
 	lateTimeout = 500 * time.Millisecond
 	// unenforcedTimeout ends a command that hangs when timeouts are no failures.
 	unenforcedTimeout = 2 * time.Minute
+
+	timedOutPrefix = "command timed out: "
 )
 
 func tryExec(ctx context.Context, r Request, opts *Options) (Result, error) {
@@ -43,7 +45,7 @@ func tryExec(ctx context.Context, r Request, opts *Options) (Result, error) {
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
 		// The command is shown unexpanded, since events are more widely read than pods.
-		message := fmt.Sprintf("command timed out: %q timed out after %v", strings.Join(r.Probe.Exec.Command, " "), limit)
+		message := timedOutPrefix + fmt.Sprintf("%q timed out after %v", strings.Join(r.Probe.Exec.Command, " "), limit)
 		if opts.IgnoreExecTimeouts {
 			return Result{}, errors.New(message)
 		}

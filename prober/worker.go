@@ -36,6 +36,7 @@ type worker struct {
 	successes, failures int32 // in a row
 	// sparedUntil is when the first attempt may begin whose failure kills the container.
 	sparedUntil time.Time
+	progress
 }
 
 func (m *Manager) startWorker(c *container, kind Kind, now time.Time) *worker {
@@ -60,6 +61,7 @@ func (m *Manager) startWorker(c *container, kind Kind, now time.Time) *worker {
 		// Otherwise a restarted agent would fire every probe of the node at once.
 		w.takeSeat(now)
 	}
+	w.progress = progress{passedAt: now, nextTry: w.due}
 	w.timer = time.AfterFunc(w.due.Sub(now), w.attempt)
 	return w
 }
@@ -89,6 +91,7 @@ func (w *worker) attempt() {
 	}
 	m.attempts.Add(1)
 	defer m.attempts.Done()
+	w.nextTry = time.Time{}
 	pod, request := c.pod.spec, Request{Probe: w.probe, Container: c.spec, ID: c.id, PodIP: c.pod.ip}
 	m.mu.Unlock()
 
@@ -106,6 +109,7 @@ func (w *worker) attempt() {
 		w.count(result, err, now.Sub(began))
 		verdictChanged = err == nil && w.judge(result.Passed, began)
 	}
+	w.remember(result, err, now)
 	w.schedule(result.Passed, now)
 	m.mu.Unlock()
 
@@ -177,6 +181,7 @@ func (w *worker) schedule(passed bool, now time.Time) {
 		wait = w.gap
 		w.gap += w.gap / 2
 	}
+	w.nextTry = now.Add(wait)
 	w.timer.Reset(wait)
 }
 

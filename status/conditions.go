@@ -11,6 +11,7 @@ import (
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/podspec"
 	"github.com/nodekit/nodekit/internal/podstate"
+	"github.com/nodekit/nodekit/internal/podstatus"
 )
 
 const (
@@ -41,14 +42,14 @@ func (p *podView) setConditions(status *v1.PodStatus, end outcome) {
 	set := func(conditionType v1.PodConditionType, condition v1.PodCondition) {
 		condition.Type, condition.ObservedGeneration = conditionType, status.ObservedGeneration
 		condition.LastTransitionTime = seconds(p.Now)
-		before := cmp.Or(findCondition(p.Previous, conditionType), findCondition(&p.Pod.Status, conditionType))
+		before := cmp.Or(podstatus.Condition(p.Previous, conditionType), podstatus.Condition(&p.Pod.Status, conditionType))
 		if before != nil && before.Status == condition.Status && !before.LastTransitionTime.IsZero() {
 			condition.LastTransitionTime = before.LastTransitionTime
 		}
 		setCondition(status, condition)
 	}
 
-	if before := findCondition(p.Previous, v1.DisruptionTarget); before != nil && before.Reason == v1.PodReasonTerminationByKubelet {
+	if before := podstatus.Condition(p.Previous, v1.DisruptionTarget); before != nil && before.Reason == v1.PodReasonTerminationByKubelet {
 		setCondition(status, *before)
 	} else if end.Disruption && isTerminal(status.Phase) {
 		set(v1.DisruptionTarget, v1.PodCondition{Status: v1.ConditionTrue, Reason: v1.PodReasonTerminationByKubelet, Message: end.Message})
@@ -118,7 +119,7 @@ func notReadyAtEnd(phase v1.PodPhase) v1.PodCondition {
 func closedGates(pod *v1.Pod, status *v1.PodStatus) string {
 	var closed []string
 	for _, gate := range pod.Spec.ReadinessGates {
-		switch condition := findCondition(status, gate.ConditionType); {
+		switch condition := podstatus.Condition(status, gate.ConditionType); {
 		case condition == nil:
 			closed = append(closed, fmt.Sprintf("corresponding condition of pod readiness gate %q does not exist.", gate.ConditionType))
 		case condition.Status != v1.ConditionTrue:
@@ -134,17 +135,8 @@ func unmet(reason, message string) v1.PodCondition {
 	return v1.PodCondition{Status: v1.ConditionFalse, Reason: reason, Message: message}
 }
 
-func findCondition(status *v1.PodStatus, conditionType v1.PodConditionType) *v1.PodCondition {
-	for i := range status.Conditions {
-		if status.Conditions[i].Type == conditionType {
-			return &status.Conditions[i]
-		}
-	}
-	return nil
-}
-
 func setCondition(status *v1.PodStatus, condition v1.PodCondition) {
-	if existing := findCondition(status, condition.Type); existing != nil {
+	if existing := podstatus.Condition(status, condition.Type); existing != nil {
 		*existing = condition
 	} else {
 		status.Conditions = append(status.Conditions, condition)

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/nodekit/nodekit/internal/podstatus"
 )
 
 // editable copies as much of a status as the functions of this file change.
@@ -26,7 +28,7 @@ func unreadyIfEnded(status *v1.PodStatus) {
 		return
 	}
 	for _, conditionType := range []v1.PodConditionType{v1.PodReady, v1.ContainersReady} {
-		if condition := findCondition(status, conditionType); condition != nil && condition.Status != v1.ConditionFalse {
+		if condition := podstatus.Condition(status, conditionType); condition != nil && condition.Status != v1.ConditionFalse {
 			*condition = notReadyAtEnd(status.Phase)
 			condition.Type, condition.ObservedGeneration = conditionType, status.ObservedGeneration
 		}
@@ -41,7 +43,7 @@ func keepTimes(status, before *v1.PodStatus) {
 	}
 	for i := range status.Conditions {
 		condition := &status.Conditions[i]
-		if old := findCondition(before, condition.Type); old != nil && old.Status == condition.Status && !old.LastTransitionTime.IsZero() {
+		if old := podstatus.Condition(before, condition.Type); old != nil && old.Status == condition.Status && !old.LastTransitionTime.IsZero() {
 			condition.LastTransitionTime = old.LastTransitionTime
 		}
 	}

@@ -192,6 +192,7 @@ func (m *Manager) wake(uid types.UID) {
 	w.woken = true
 	if !w.active {
 		w.active = true
+		w.wait = nodekit.Wait{Since: time.Now()}
 		if m.active++; m.active == 1 {
 			m.idle = make(chan struct{})
 		}

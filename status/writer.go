@@ -40,8 +40,10 @@ const (
 type writer struct {
 	manager *Manager
 	uid     types.UID
-	// woken and active are guarded by manager.mu.
+	// woken, active and wait are guarded by manager.mu.
 	woken, active bool
+	// wait has when the writer last became active, and how it is failing.
+	wait nodekit.Wait
 
 	// adoptedLife is the life of a static pod that has taken its mirror's times.
 	adoptedLife uint64
@@ -82,6 +84,7 @@ func (w *writer) run(ctx context.Context) {
 		err := w.syncInTurn(ctx)
 		if err == nil || ctx.Err() != nil {
 			delay = 0
+			w.noteResult(nil, time.Time{})
 			continue
 		}
 		if delay == 0 {
@@ -99,7 +102,10 @@ func (w *writer) run(ctx context.Context) {
 			policy = refusalBackOff
 		}
 		delay = policy.Next(delay)
-		_ = background.Sleep(ctx, backoff.Jitter(delay)-time.Since(began))
+		nextTry := began.Add(backoff.Jitter(delay))
+		w.noteResult(err, nextTry)
+		_ = background.Sleep(ctx, time.Until(nextTry))
+		w.noteResult(err, time.Time{})
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/nodekit/nodekit/node/config"
 	"github.com/nodekit/nodekit/node/daemon"
 	"github.com/nodekit/nodekit/node/events"
+	"github.com/nodekit/nodekit/node/explain"
 	"github.com/nodekit/nodekit/node/heartbeat"
 	"github.com/nodekit/nodekit/node/server"
 	"github.com/nodekit/nodekit/node/shutdown"
@@ -52,6 +53,8 @@ type Builder struct {
 	Server *server.Server
 	// Observers see every operation. Its Add adds to them.
 	Observers *Observers
+	// Explainer says why pods are stuck. Hooks need not tell it, but its AddTroubles adds the node's own.
+	Explainer *explain.Explainer
 
 	// API and Client have the node's credentials. They are nil without an API server.
 	API      *rest.Config
@@ -95,7 +98,7 @@ func NewBuilder(cfg *config.Config, api *rest.Config, runtime lifecycle.Runtime,
 	if err := b.joinCluster(api); err != nil {
 		return nil, err
 	}
-	for _, add := range []func() error{b.addSources, b.addWorkloadParts, b.addStatuses, b.addServer, b.addShutdown} {
+	for _, add := range []func() error{b.addSources, b.addWorkloadParts, b.addStatuses, b.addExplainer, b.addServer, b.addShutdown} {
 		if err := add(); err != nil {
 			return nil, err
 		}
@@ -282,6 +285,7 @@ func (b *Builder) addServer() (err error) {
 	if cfg.Enabled("ContainerCheckpoint") {
 		options.Checkpointer, _ = b.runtime.(server.Checkpointer)
 	}
+	options.Explain = b.Explainer
 	options.NodeLogDir = "/var/log"
 	options.NoLogQuery = !cfg.Enabled("NodeLogQuery")
 	b.Server, err = server.New(cfg.NodeName, b.Pods, options)

@@ -15,6 +15,19 @@ func Terminal(status *v1.PodStatus) bool {
 	return status != nil && (status.Phase == v1.PodSucceeded || status.Phase == v1.PodFailed)
 }
 
+// Condition returns the status's own condition of a type, or nil.
+func Condition(status *v1.PodStatus, kind v1.PodConditionType) *v1.PodCondition {
+	if status == nil {
+		return nil
+	}
+	for i := range status.Conditions {
+		if status.Conditions[i].Type == kind {
+			return &status.Conditions[i]
+		}
+	}
+	return nil
+}
+
 // Containers yields the statuses of the init, app and ephemeral containers, in that order.
 func Containers(status *v1.PodStatus) iter.Seq[*v1.ContainerStatus] {
 	return func(yield func(*v1.ContainerStatus) bool) {

@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/nodekit/nodekit/internal/event"
+	"github.com/nodekit/nodekit/internal/trouble"
 )
 
 var errNotChecked = errors.New("the container runtime has not been checked yet")
@@ -38,6 +39,8 @@ type Heartbeat struct {
 	leases coordinationv1.LeaseInterface
 	// woken tells the writer of a change that is not to wait for its pace.
 	woken chan struct{}
+
+	nodeTrouble, leaseTrouble trouble.Latch
 
 	mu           sync.Mutex
 	facts        facts

@@ -18,7 +18,7 @@ import (
 // so that neither a slow runtime nor a slow status write can make the node look dead.
 func (h *Heartbeat) keepLease(ctx context.Context) {
 	interval := h.opts.LeaseDuration / 4
-	retry := retrier{task: "renew the node's lease"}
+	retry := retrier{task: "renew the node's lease", trouble: &h.leaseTrouble}
 	timeout := apicall.Timeout{Least: min(h.opts.LeaseDuration, requestTimeout)}
 	var lease *coordination.Lease
 	unanswered := 0
@@ -36,6 +36,7 @@ func (h *Heartbeat) keepLease(ctx context.Context) {
 		}
 		if err == nil {
 			retry.reset()
+			h.leaseTrouble.Clear()
 			_ = background.Sleep(ctx, time.Until(due))
 			continue
 		}

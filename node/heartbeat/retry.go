@@ -8,6 +8,7 @@ import (
 
 	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/backoff"
+	"github.com/nodekit/nodekit/internal/trouble"
 )
 
 const requestTimeout = 10 * time.Second
@@ -18,6 +19,7 @@ var retries = backoff.Policy{Initial: 100 * time.Millisecond, Max: 5 * time.Seco
 // retrier paces the attempts of one loop, and logs a lasting failure only once.
 type retrier struct {
 	task    string
+	trouble *trouble.Latch
 	delay   time.Duration
 	lastErr string
 }
@@ -34,5 +36,9 @@ func (r *retrier) wait(ctx context.Context, err error) bool {
 	}
 	r.lastErr = message(err)
 	r.delay = retries.Next(r.delay)
-	return background.Sleep(ctx, backoff.Jitter(r.delay)) == nil
+	wait := backoff.Jitter(r.delay)
+	if err != nil {
+		r.trouble.Fail("Can't "+r.task, err, time.Now().Add(wait))
+	}
+	return background.Sleep(ctx, wait) == nil
 }

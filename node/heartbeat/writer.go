@@ -63,7 +63,7 @@ func (h *Heartbeat) keepNode(ctx context.Context) {
 	w := &writer{Heartbeat: h, pace: rate.NewLimiter(rate.Every(writeInterval), writeBurst)}
 	w.writeTimeout.Least = requestTimeout
 	w.scheduleReport()
-	retry := retrier{task: "update the Node"}
+	retry := retrier{task: "update the Node", trouble: &h.nodeTrouble}
 	for {
 		start := time.Now()
 		err := w.follow(ctx)
@@ -98,6 +98,9 @@ func (w *writer) follow(outer context.Context) error {
 		return err
 	}
 	defer watcher.Stop()
+	if w.nextWrite() == nil || w.upToDate() {
+		w.nodeTrouble.Clear()
+	}
 
 	for {
 		changed := w.Changed()
@@ -110,6 +113,9 @@ func (w *writer) follow(outer context.Context) error {
 		case <-w.nextWrite():
 			if err = w.write(ctx); apierrors.IsConflict(err) {
 				err = w.reload(ctx)
+			}
+			if err == nil {
+				w.nodeTrouble.Clear()
 			}
 		case e, ok := <-watcher.ResultChan():
 			if !ok {

@@ -25,6 +25,7 @@ func TestEveryRouteNeedsItsRight(t *testing.T) {
 	runtime := critest.Start(critest.Options{})
 	t.Cleanup(runtime.Close)
 	r.options.CRI, r.options.Logs = runtime.Client(), logFunc(nil)
+	r.options.Explain = http.NotFoundHandler()
 	r.start(func(s *server.Server) {
 		s.Register("/metrics/resource")
 		for _, pattern := range []string{"/stats/summary", "/vendor"} {
@@ -37,6 +38,7 @@ func TestEveryRouteNeedsItsRight(t *testing.T) {
 		"GET /metrics": "get:metrics", "GET /metrics/resource": "get:metrics", "GET /stats/summary": "get:stats",
 		"GET /logs/syslog": "get:log", "POST /checkpoint/ns/pod/main": "create:checkpoint",
 		"GET /logs/?query=/syslog": "get:log", "GET /runningpods/": "get:pods get:proxy", "POST /stats/summary": "create:stats",
+		"GET /explain": "get:pods get:proxy", "GET /explain/ns/pod": "get:pods get:proxy",
 		"GET /containerLogs/ns/pod/main": "get:proxy", "GET /debug/pprof/threadcreate": "get:proxy",
 		"GET /vendor": "get:proxy", "PUT /vendor": "update:proxy", "PATCH /vendor": "patch:proxy", "DELETE /vendor": "delete:proxy",
 		"GET /": "get:proxy", "GET /metricsandmore": "get:proxy", "GET /metrics%2Fresource": "get:proxy",

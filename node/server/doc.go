@@ -19,7 +19,7 @@
 // with GET.
 //
 //	/healthz                                   healthz, or else proxy
-//	/pods, /runningpods                        pods, or else proxy
+//	/pods, /runningpods, /explain              pods, or else proxy
 //	/configz                                   configz, or else proxy
 //	/metrics, /metrics/…                       metrics
 //	/stats/…                                   stats

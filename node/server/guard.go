@@ -70,7 +70,7 @@ func rightFor(r *http.Request) right {
 		return right{verb, []string{segment}}
 	case "logs":
 		return right{verb, []string{"log"}}
-	case "runningpods":
+	case "runningpods", "explain":
 		return right{verb, []string{"pods", "proxy"}}
 	case "pods", "healthz", "configz":
 		return right{verb, []string{segment, "proxy"}}

@@ -12,6 +12,10 @@ func (s *Server) addRoutes() {
 	s.mux.HandleFunc("GET /pods", s.servePods)
 	s.mux.HandleFunc("GET /pods/{$}", s.servePods)
 	s.mux.HandleFunc("GET /configz", s.serveConfig)
+	if s.opts.Explain != nil {
+		s.replaceable.Handle("/explain", s.opts.Explain)
+		s.replaceable.Handle("/explain/", s.opts.Explain)
+	}
 	s.addOwnMetrics()
 	if ptr.Deref(s.opts.Config.EnableDebuggingHandlers, true) {
 		s.addDebuggingRoutes()

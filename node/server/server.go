@@ -45,6 +45,8 @@ type Options struct {
 	// route is missing.
 	RunningPods  RunningPodLister
 	Checkpointer Checkpointer
+	// Explain serves /explain and all below it. Package node/explain has one.
+	Explain http.Handler
 	// NodeLogDir is what /logs serves, usually /var/log. Without it, that route is missing.
 	NodeLogDir string
 	// NoLogQuery overrides enableSystemLogQuery, as turning off the gate NodeLogQuery does.
@@ -124,8 +126,8 @@ func (s *Server) secure() (err error) {
 
 // Handle adds a route to the HTTPS port. Like [http.ServeMux.Handle], whose
 // patterns it takes, it panics on a conflict. Call it before [Server.Run].
-// The server's own /run, /runningpods, /checkpoint and /logs are no conflict: they
-// get the requests that no added route takes.
+// The server's own /run, /runningpods, /checkpoint, /explain and /logs are no conflict:
+// they get the requests that no added route takes.
 //
 // The path's first segment decides what rights a caller needs: those in the
 // package guide, log for /logs, checkpoint for /checkpoint, and otherwise proxy.

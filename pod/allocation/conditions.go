@@ -75,12 +75,3 @@ func (e *entry) condition(before *v1.PodCondition, kind v1.PodConditionType, rea
 	}
 	return next
 }
-
-func findCondition(pod *v1.Pod, kind v1.PodConditionType) *v1.PodCondition {
-	for i := range pod.Status.Conditions {
-		if pod.Status.Conditions[i].Type == kind {
-			return &pod.Status.Conditions[i]
-		}
-	}
-	return nil
-}

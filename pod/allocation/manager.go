@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/podstatus"
 )
 
 // Control acts on pods. A *lifecycle.Control is one, and documents the methods.
@@ -156,7 +157,7 @@ func (m *Manager) RestorePod(ctx context.Context, args nodekit.RestoreArgs) {
 		m.handback.put(ctx, pod.UID, record)
 	}
 	e := newEntry(pod, record)
-	e.pending, e.inProgress = findCondition(pod, v1.PodResizePending), findCondition(pod, v1.PodResizeInProgress)
+	e.pending, e.inProgress = podstatus.Condition(&pod.Status, v1.PodResizePending), podstatus.Condition(&pod.Status, v1.PodResizeInProgress)
 	e.frozen = true
 	m.pods.put(e)
 }

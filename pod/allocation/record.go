@@ -11,6 +11,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/podspec"
+	"github.com/nodekit/nodekit/internal/podstatus"
 )
 
 // record is what must be remembered of a pod. Its JSON is the state file's format.
@@ -115,13 +116,13 @@ func resizeSettled(pod *v1.Pod) bool {
 	if pod.Status.ObservedGeneration != pod.Generation {
 		return false
 	}
-	return findCondition(pod, v1.PodResizePending) == nil && findCondition(pod, v1.PodResizeInProgress) == nil
+	return podstatus.Condition(&pod.Status, v1.PodResizePending) == nil && podstatus.Condition(&pod.Status, v1.PodResizeInProgress) == nil
 }
 
 // recordOfStatus rebuilds a record from what the last agent published.
 func recordOfStatus(pod *v1.Pod) record {
 	r := recordOfSpec(pod)
-	interrupted := findCondition(pod, v1.PodResizeInProgress) != nil
+	interrupted := podstatus.Condition(&pod.Status, v1.PodResizeInProgress) != nil
 	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
 	if len(statuses) == 0 { // It may have started containers from an earlier spec.
 		for name, c := range r.Containers {

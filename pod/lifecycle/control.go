@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -21,8 +22,8 @@ var ErrStopped = errors.New("the pod is not being managed at present")
 type Control struct {
 	mu      sync.RWMutex
 	workers map[types.UID]*worker
-	// store is the manager's, once there is one.
-	store Store
+	// manager is nil until one has been made.
+	manager atomic.Pointer[Manager]
 }
 
 // Sync makes the pod's worker plan and compute its status again. It does not block,
@@ -62,7 +63,7 @@ func (c *Control) EndPod(ctx context.Context, uid types.UID, t nodekit.Terminati
 
 // errIfUnmanaged returns the error for a pod that has no worker: none if it is gone.
 func (c *Control) errIfUnmanaged(uid types.UID) error {
-	if c.inStore(uid) {
+	if c.snapshot(uid) != nil {
 		return ErrStopped
 	}
 	return nil
@@ -83,17 +84,12 @@ func (w *worker) awaitCleanUp(ctx context.Context) error {
 	}
 }
 
-func (c *Control) attach(store Store) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.store = store
-}
-
-func (c *Control) inStore(uid types.UID) bool {
-	c.mu.RLock()
-	store := c.store
-	c.mu.RUnlock()
-	return store != nil && store.Get(uid) != nil
+// snapshot returns a pod of the manager's store, or nil.
+func (c *Control) snapshot(uid types.UID) *nodekit.PodSnapshot {
+	if m := c.manager.Load(); m != nil {
+		return m.store.Get(uid)
+	}
+	return nil
 }
 
 func (c *Control) worker(uid types.UID) *worker {

@@ -125,7 +125,7 @@ func (d *dispatcher) takeWorkers(ctx context.Context) []*worker {
 	for _, snapshot := range d.startablePods(ctx) {
 		w := newWorker(d.m, snapshot.Pod, snapshot.Source, d.originOf(snapshot))
 		wouldStart := w.origin == originNew && !snapshot.Removed
-		if wouldStart && w.isMirrored() && d.isNameTaken(w) {
+		if wouldStart && w.isMirrored() && d.isNameTaken(w.source, w.name) {
 			continue
 		}
 		d.newPods.Delete(w.uid)
@@ -174,10 +174,10 @@ func (d *dispatcher) originOf(s *nodekit.PodSnapshot) origin {
 	return originNew
 }
 
-// isNameTaken reports whether another mirrored pod of the worker's name may be running.
+// isNameTaken reports whether another mirrored pod of that name may be running.
 // That includes a predecessor which can't be judged an orphan yet.
-func (d *dispatcher) isNameTaken(w *worker) bool {
-	return d.namesInUse[w.name] > 0 || d.orphans.hasPredecessor(w.source, w.name)
+func (d *dispatcher) isNameTaken(source nodekit.PodSource, name types.NamespacedName) bool {
+	return d.namesInUse[name] > 0 || d.orphans.hasPredecessor(source, name)
 }
 
 func (d *dispatcher) hasWorker(uid types.UID) bool { return d.m.opts.Control.worker(uid) != nil }
@@ -201,6 +201,24 @@ func (d *dispatcher) freeName(name types.NamespacedName) {
 			delete(d.namesInUse, name)
 		}
 	})
+}
+
+// whyNoWorker completes the phrase "the pod waits for".
+func (d *dispatcher) whyNoWorker(s *nodekit.PodSnapshot) string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.inherited == nil {
+		return "the runtime to list what runs on the node"
+	}
+	select {
+	case <-d.m.store.MayStart(s.Source):
+	default:
+		return "the node's sources to list their pods, because those that already run go first"
+	}
+	if s.Source.Mirrored() && d.isNameTaken(s.Source, types.NamespacedName{Namespace: s.Pod.Namespace, Name: s.Pod.Name}) {
+		return "an earlier pod of the same name to stop"
+	}
+	return "the admission of the pods before it"
 }
 
 // askOnce returns a function that reports whether a source's channel is closed. It

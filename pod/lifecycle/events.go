@@ -59,7 +59,7 @@ func (w *worker) warn(ctx context.Context, a action, o outcome, now time.Time) {
 		return
 	}
 	w.warned[a.task] = warning{message, now}
-	logWithHook(ctx, o.err).Error(o.err, "An action failed", "step", a.step, "target", a.target)
+	logWithHook(ctx, o.err).Error(withOutput(o.err), "An action failed", "step", a.step, "target", a.target)
 	if o.quiet || w.isOrphan() {
 		return
 	}

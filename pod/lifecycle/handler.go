@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -21,13 +22,27 @@ const (
 	maxHandlerOutput = 1 << 10
 )
 
+// commandError is the exit of a handler's command. Its message leaves out the output, which
+// may hold a secret.
+type commandError nodekit.ExecResult
+
+func (e *commandError) Error() string { return fmt.Sprintf("exit code %d", e.ExitCode) }
+
+// withOutput adds the output of a handler's command to its error, for the status and the log.
+func withOutput(err error) error {
+	if command, ok := errors.AsType[*commandError](err); ok {
+		return fmt.Errorf("%w, output %q", err, command.Output)
+	}
+	return err
+}
+
 // runHandler runs a postStart or preStop handler until it ends or is cancelled.
 func (w *worker) runHandler(ctx context.Context, h *v1.LifecycleHandler, c podspec.Container, id nodekit.ContainerID, f facts) error {
 	switch {
 	case h.Exec != nil:
 		result, err := w.exec(ctx, id, h.Exec.Command)
 		if err == nil && result.ExitCode != 0 {
-			err = fmt.Errorf("exit code %d, output %q", result.ExitCode, result.Output[:min(len(result.Output), maxHandlerOutput)])
+			err = &commandError{ExitCode: result.ExitCode, Output: bytes.Clone(result.Output[:min(len(result.Output), maxHandlerOutput)])}
 		}
 		if err != nil {
 			return fmt.Errorf("exec handler %q failed: %w", h.Exec.Command, err)

@@ -142,9 +142,9 @@ func New(store Store, runtime Runtime, statuses StatusWriter, opts Options) (*Ma
 		m.checkpoints.path = filepath.Join(opts.RootDir, "nodekit", "pods")
 		m.finished.path = filepath.Join(opts.RootDir, "nodekit", "finished.jsonl")
 	}
-	opts.Control.attach(store)
 	m.admission.init(store, &m.hooks, opts.Control.Wake)
 	m.dispatcher.init(m)
+	opts.Control.manager.Store(m)
 	return m, nil
 }
 

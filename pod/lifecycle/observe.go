@@ -30,6 +30,7 @@ func (w *worker) observe(ctx context.Context) {
 		return
 	}
 	before, _ := w.checkpoint.get()
+	w.waits.awaitState(nil, time.Time{})
 	state, err := w.m.runtime.ObservePod(ctx, w.uid)
 	if err != nil {
 		if o.retryDelay == 0 && ctx.Err() == nil {
@@ -37,9 +38,11 @@ func (w *worker) observe(ctx context.Context) {
 		}
 		o.retryDelay = retryBackOff.Next(o.retryDelay)
 		o.retryAt = time.Now().Add(o.retryDelay)
+		w.waits.awaitState(err, o.retryAt)
 		w.yieldOrphanSlot()
 		return
 	}
+	w.waits.haveState()
 	if o.state == nil {
 		w.adoptContainers(state)
 	}

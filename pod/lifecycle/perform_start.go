@@ -9,6 +9,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/event"
+	"github.com/nodekit/nodekit/internal/observe"
 )
 
 // startContainer takes a container from its configuration to the end of its postStart handler.
@@ -21,7 +22,10 @@ func (w *worker) startContainer(ctx context.Context, a action, f facts) outcome 
 		return o
 	}
 	id := o.started
-	o = outcomeOf(reasonPostStartHookError, w.runHandler(ctx, a.container.Lifecycle.PostStart, a.container, id, f))
+	err := observe.Nested(ctx, nodekit.Operation{Kind: nodekit.OperationHandler, Name: "postStart"}, func(ctx context.Context) error {
+		return w.runHandler(ctx, a.container.Lifecycle.PostStart, a.container, id, f)
+	})
+	o = outcomeOf(reasonPostStartHookError, err)
 	o.started = id
 	return o
 }

@@ -36,6 +36,8 @@ type plan struct {
 	cancel []task
 	// waiting says, by container name, why an instance that is due does not run.
 	waiting map[string]v1.ContainerStateWaiting
+	// waits are what holds the pod up, besides the actions that are planned or under way.
+	waits []nodekit.Wait
 	// next is when to plan again if nothing else happens. Zero is never.
 	next time.Time
 }
@@ -181,13 +183,16 @@ func (p *planner) want(a action) bool {
 	if p.progress.busy(a.task) {
 		return false
 	}
-	if at := p.progress.retries[a.task].at; p.now.Before(at) {
-		p.wakeAt(at)
+	if last := p.progress.retries[a.task]; p.now.Before(last.at) {
+		p.wakeAt(last.at)
+		p.explain(a.wait(last))
 		return false
 	}
 	p.actions = append(p.actions, a)
 	return true
 }
+
+func (p *planner) explain(wait nodekit.Wait) { p.waits = append(p.waits, wait) }
 
 // wakeAt keeps times on the monotonic clock, on which they compare rightly after a jump.
 func (p *planner) wakeAt(t time.Time) {

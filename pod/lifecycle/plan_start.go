@@ -32,6 +32,9 @@ func (p *planner) startContainers() {
 		case c.Index >= reached:
 			p.keepRunning(c)
 			blocked = !p.letsNextStart(c)
+			if last := p.state.Newest(c.Name); c.Kind == podspec.Init && last != nil && live(last) {
+				p.explain(nodekit.Wait{For: fmt.Sprintf("init container %q to finish", c.Name), Since: last.StartedAt})
+			}
 		case c.Kind == podspec.Sidecar:
 			p.keepRunning(c)
 		}
@@ -136,7 +139,12 @@ func (p *planner) backsOff(c podspec.Container, ended *nodekit.ContainerState, d
 	if delay == 0 || waited >= delay {
 		return false
 	}
-	p.wakeAt(p.now.Add(delay - waited))
+	due := p.now.Add(delay - waited)
+	p.wakeAt(due)
+	p.explain(nodekit.Wait{
+		For:   fmt.Sprintf("the end of container %q's crash back-off of %s", c.Name, delay),
+		Since: p.now.Add(-waited), Err: exitError(ended), NextTry: due,
+	})
 	p.wait(c.Name, v1.ContainerStateWaiting{
 		Reason:  reasonCrashLoopBackOff,
 		Message: fmt.Sprintf("back-off %s restarting failed container=%s pod=%s", delay, c.Name, describe(p.pod)),

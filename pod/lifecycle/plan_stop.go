@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"fmt"
 	"iter"
 	"slices"
 	"time"
@@ -144,8 +145,13 @@ func (p *planner) stop(request stopRequest) {
 			next.task = handler
 			p.want(next)
 		}
-		if handlerIsDue || p.progress.busy(handler) || request.waitForOthers {
+		if handlerIsDue || p.progress.busy(handler) {
 			p.wakeAt(next.deadline)
+			return
+		}
+		if request.waitForOthers {
+			p.wakeAt(next.deadline)
+			p.explain(nodekit.Wait{For: fmt.Sprintf("other containers to exit, before sidecar %q is stopped", c.Name), Deadline: next.deadline})
 			return
 		}
 	}

@@ -69,7 +69,8 @@ type retry struct {
 	delay time.Duration
 	// needs is the least that may put the failure right.
 	needs cure
-	// waiting is what the container's status shows meanwhile.
+	// err is the failure, and waiting is what the container's status shows of it.
+	err     error
 	waiting v1.ContainerStateWaiting
 }
 
@@ -253,7 +254,8 @@ func (p *progress) fail(t task, o outcome, now time.Time) {
 		at:      now.Add(wait),
 		delay:   delay,
 		needs:   o.needs(t.step),
-		waiting: v1.ContainerStateWaiting{Reason: o.reason, Message: o.err.Error()},
+		err:     o.err,
+		waiting: v1.ContainerStateWaiting{Reason: o.reason, Message: withOutput(o.err).Error()},
 	}
 }
 

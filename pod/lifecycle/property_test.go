@@ -49,7 +49,8 @@ func pick[T any](d *dice, choices ...T) T { return choices[d.roll(len(choices))]
 // TestConvergesWhateverHappens runs random pods on a runtime that is slow, fails,
 // loses replies, and loses, delays and repeats events, while containers crash,
 // sandboxes die, images change and the agent restarts. The simulator checks at
-// each call that no container runs twice.
+// each call that no container runs twice. Whenever the pod is not where its spec
+// wants it, it must say what it waits for.
 func TestConvergesWhateverHappens(t *testing.T) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
@@ -59,7 +60,7 @@ func TestConvergesWhateverHappens(t *testing.T) {
 				r.start()
 				pod := r.create(randomPod(r, d))
 				for range d.roll(12) {
-					r.advance(d.upTo(pick(d, second, 20*second)))
+					advanceExplained(r, pod, d.upTo(pick(d, second, 20*second)))
 					disturb(r, d, pod)
 				}
 				d.mu.Lock()
@@ -67,14 +68,53 @@ func TestConvergesWhateverHappens(t *testing.T) {
 				d.mu.Unlock()
 				r.advance(20 * time.Minute)
 				checkConverged(t, r, pod)
+				if len(r.control.Waits(pod.UID)) > 0 {
+					r.advance(second) // A relist may have had the pod read again.
+				}
+				r.wantWaits(pod)
 
 				r.delete(pod, 30)
-				r.advance(2 * time.Minute)
+				advanceExplained(r, pod, 2*time.Minute)
 				r.wantGone(pod)
 				checkHistory(t, r.history(pod))
 			})
 		})
 	}
+}
+
+// advanceExplained lets time pass, and checks the pod's waits at ever longer intervals.
+func advanceExplained(r *rig, pod *v1.Pod, total time.Duration) {
+	for interval := 10 * time.Millisecond; total > 0; interval += interval / 4 {
+		r.advance(min(interval, total))
+		total -= interval
+		snapshot := r.store.Get(pod.UID)
+		if snapshot == nil || len(r.control.Waits(pod.UID)) > 0 {
+			continue
+		}
+		if err := checkAtSpec(snapshot.Pod, r.history(pod)); err != nil {
+			r.t.Fatalf("the pod waits for nothing, but %v", err)
+		}
+	}
+}
+
+// checkAtSpec judges by the status, because the agent can't explain what it has yet to hear of.
+func checkAtSpec(pod *v1.Pod, history []*v1.PodStatus) error {
+	if pod.DeletionTimestamp != nil || len(history) == 0 {
+		return errors.New("it is being deleted, or has no status")
+	}
+	status := history[len(history)-1]
+	if status.Phase == v1.PodSucceeded || status.Phase == v1.PodFailed {
+		return nil
+	}
+	for c := range podspec.All(pod) {
+		shown := statusOf(status, c.Name)
+		isDone := shown.State.Terminated != nil && (c.Kind == podspec.Init || c.Policy(pod) != always)
+		isUp := shown.Ready && shown.Image == c.Image
+		if status.Phase != v1.PodRunning || !isDone && !isUp {
+			return fmt.Errorf("its status is %s", summary(status))
+		}
+	}
+	return nil
 }
 
 func misbehave(r *rig, d *dice) {

@@ -45,6 +45,7 @@ type worker struct {
 
 	// These are shared with other goroutines.
 	inbox      inbox
+	waits      waitBoard
 	checkpoint *checkpointFile
 	// sandboxOptions is nil until an action needs it.
 	sandboxOptions atomic.Pointer[nodekit.SandboxOptions]
@@ -83,6 +84,7 @@ func newWorker(m *Manager, pod *v1.Pod, source nodekit.PodSource, origin origin)
 		cleanedUp:       make(chan struct{}),
 		exited:          make(chan struct{}),
 		inbox:           inbox{wake: make(chan struct{}, 1)},
+		waits:           waitBoard{waits: []nodekit.Wait{firstWait(origin)}},
 		checkpoint:      m.checkpoints.open(pod.UID, m.finishedCheckpoint(pod.UID, source)),
 		pod:             pod,
 		progress:        newProgress(),
@@ -124,6 +126,9 @@ func (w *worker) enter(ctx context.Context) {
 		a := podAction(admit)
 		w.progress.begin(a)
 		w.finish(ctx, result{a.task, w.perform(ctx, a, facts{pod: w.pod})}, time.Now())
+		if w.progress.stage != stageAdmitting {
+			w.waits.post(nil, time.Now())
+		}
 	}
 }
 
@@ -206,6 +211,7 @@ func (w *worker) sync(ctx context.Context) time.Time {
 	}
 	w.updateCheckpoint(f, &p)
 	w.publish(ctx, f, p.waiting)
+	w.waits.post(listWaits(f, w.progress, p, w.published.status), f.now)
 	for _, a := range p.actions {
 		w.launch(ctx, a, f)
 	}

@@ -177,6 +177,19 @@ func (c *Cache) GetSecret(ctx context.Context, namespace, name string) (*v1.Secr
 	return object.(*v1.Secret), nil
 }
 
+// SecretValues returns the values of the cached Secrets that a pod refers to, for whoever
+// must keep them out of a text. It does not wait.
+func (c *Cache) SecretValues(pod types.UID) (values [][]byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for ref := range c.pods[pod] {
+		if secret, ok := c.entries[ref].object.(*v1.Secret); ok {
+			values = slices.AppendSeq(values, maps.Values(secret.Data))
+		}
+	}
+	return values
+}
+
 func (c *Cache) get(ctx context.Context, ref reference) (runtime.Object, error) {
 	if c.client == nil {
 		return nil, fmt.Errorf("can't read %s: this node has no API server", ref)

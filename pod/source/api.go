@@ -14,6 +14,7 @@ import (
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/apiwatch"
 	"github.com/nodekit/nodekit/internal/backoff"
+	"github.com/nodekit/nodekit/internal/trouble"
 	"github.com/nodekit/nodekit/pod/store"
 )
 
@@ -27,6 +28,7 @@ type apiSource struct {
 	log     logr.Logger
 	store   *store.Store
 	mirrors *mirrors
+	trouble *trouble.Latch
 	synced  func()
 
 	known       map[types.NamespacedName]identity
@@ -38,10 +40,11 @@ type identity struct {
 	mirror bool
 }
 
-func newAPISource(ctx context.Context, store *store.Store, mirrors *mirrors, synced func()) *apiSource {
+func newAPISource(ctx context.Context, s *Source) *apiSource {
 	return &apiSource{
-		log: logr.FromContextOrDiscard(ctx), store: store, mirrors: mirrors, synced: synced,
-		known: map[types.NamespacedName]identity{},
+		log: logr.FromContextOrDiscard(ctx), store: s.store, mirrors: s.mirrors, trouble: &s.apiTrouble,
+		synced: func() { s.markSynced(nodekit.SourceAPI) },
+		known:  map[types.NamespacedName]identity{},
 	}
 }
 
@@ -52,6 +55,7 @@ func (a *apiSource) run(ctx context.Context, client Client, nodeName string) {
 		FieldSelector: fields.OneTermEqualSelector("spec.nodeName", nodeName).String(),
 		Retries:       backoff.Policy{Initial: 100 * time.Millisecond, Max: maxReconnectDelay},
 		OnError: func(err error) {
+			a.trouble.Fail("Can't get the node's pods from the API server", err, time.Time{})
 			if err.Error() != a.lastFailure {
 				a.lastFailure = err.Error()
 				a.log.Error(err, "Can't get the node's pods from the API server; will keep trying")
@@ -92,6 +96,7 @@ func (a *apiSource) Replace(list []any, _ string) error {
 		a.put(pod)
 	}
 	a.lastFailure = ""
+	a.trouble.Clear()
 	a.mirrors.markListed()
 	a.synced()
 	return nil

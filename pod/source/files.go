@@ -30,7 +30,7 @@ type fileSource struct {
 	pods     *staticPods
 	path     string
 	watcher  *watcher
-	problems problemLog
+	problems *problemLog
 	// tried is closed once the files' pods are in the store, or the files have proved unlistable.
 	tried     chan struct{}
 	markTried func()
@@ -45,8 +45,8 @@ type fileSource struct {
 	awaitsDirectory bool
 }
 
-func newFileSource(pods *staticPods) *fileSource {
-	s := &fileSource{pods: pods, path: pods.opts.ManifestPath, problems: problemLog{log: pods.log}, tried: make(chan struct{})}
+func newFileSource(pods *staticPods, problems *problemLog) *fileSource {
+	s := &fileSource{pods: pods, path: pods.opts.ManifestPath, problems: problems, tried: make(chan struct{})}
 	s.markTried = sync.OnceFunc(func() { close(s.tried) })
 	return s
 }
@@ -88,7 +88,8 @@ func (s *fileSource) run(ctx context.Context) {
 func (s *fileSource) sync(ctx context.Context) time.Duration {
 	s.pods.mu.Lock()
 	defer s.pods.mu.Unlock()
-	s.problems.nextRound()
+	s.problems.beginRound()
+	defer s.problems.endRound()
 	if s.pods.progress[nodekit.SourceFile] != sourceSynced {
 		return s.start(ctx, time.Now())
 	}
@@ -151,7 +152,7 @@ func (s *fileSource) putBack() sets.Set[*origin] {
 func (s *fileSource) tryScan(now time.Time) (again time.Duration, listed bool) {
 	again, err := s.scan(now)
 	if err != nil {
-		s.problems.report(err, "Can't list the static pod manifests; their pods stay as they are")
+		s.problems.report(s.pods.log, err, "Can't list the static pod manifests; their pods stay as they are")
 	}
 	return again, err == nil
 }
@@ -164,7 +165,7 @@ func (s *fileSource) scan(now time.Time) (time.Duration, error) {
 	}
 	grew, err := s.watcher.cover(paths)
 	if err != nil {
-		s.problems.report(err, "Can't watch the static pod manifests; changes will be noticed late")
+		s.problems.report(s.pods.log, err, "Can't watch the static pod manifests; changes will be noticed late")
 	}
 	if grew {
 		// A file may have come between the listing and the watch.

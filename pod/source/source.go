@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/trouble"
 	"github.com/nodekit/nodekit/pod/store"
 )
 
@@ -69,6 +70,10 @@ type Source struct {
 	url      *manifestURL // nil if there is none
 	mirrors  *mirrors
 	feeds    sets.Set[nodekit.PodSource]
+
+	apiTrouble trouble.Latch
+	// fileProblems are with the directory, and manifestProblems with what is in it or at the URL.
+	fileProblems, manifestProblems problemLog
 }
 
 // New returns a Source of the named node's pods. It has the store wait for
@@ -124,7 +129,7 @@ func (s *Source) Run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("source: %w", err)
 	}
-	files := newFileSource(static)
+	files := newFileSource(static, &s.fileProblems)
 	if s.opts.ManifestPath == "" {
 		s.markSynced(nodekit.SourceFile)
 		files.markTried()
@@ -137,7 +142,7 @@ func (s *Source) Run(ctx context.Context) error {
 	if s.opts.Client == nil {
 		s.markSynced(nodekit.SourceAPI)
 	} else {
-		api := newAPISource(ctx, s.store, s.mirrors, func() { s.markSynced(nodekit.SourceAPI) })
+		api := newAPISource(ctx, s)
 		running.Go(func() { api.run(ctx, s.opts.Client, s.nodeName) })
 		running.Go(func() { s.mirrors.run(ctx) })
 	}

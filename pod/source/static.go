@@ -45,7 +45,7 @@ type staticPods struct {
 	progress  map[nodekit.PodSource]sourceProgress
 	saved     []savedManifest          // in the state file
 	published map[types.UID]*staticPod // in the store
-	problems  problemLog
+	problems  *problemLog
 }
 
 func newStaticPods(ctx context.Context, source *Source) (*staticPods, error) {
@@ -55,7 +55,7 @@ func newStaticPods(ctx context.Context, source *Source) (*staticPods, error) {
 		tracker:   newTracker(source.nodeName, source.url),
 		progress:  map[nodekit.PodSource]sourceProgress{},
 		published: map[types.UID]*staticPod{},
-		problems:  problemLog{log: log},
+		problems:  &source.manifestProblems,
 	}
 	if opts.RootDir == "" {
 		return s, nil
@@ -90,11 +90,12 @@ func (s *staticPods) publish(ctx context.Context, source nodekit.PodSource, rest
 	s.progress[source] = max(s.progress[source], sourceRead)
 	if err := s.takeOver(ctx); err != nil {
 		if ctx.Err() == nil {
-			s.problems.report(err, "Can't tell whether a static pod may be replaced; will keep trying")
+			s.problems.report(s.log, err, "Can't tell whether a static pod may be replaced; will keep trying")
 		}
 		return false
 	}
-	s.problems.nextRound()
+	s.problems.beginRound()
+	defer s.problems.endRound()
 	s.save()
 
 	origins := slices.DeleteFunc(s.tracker.all(), func(o *origin) bool { return s.progress[o.source] == sourceUnread })
@@ -139,7 +140,7 @@ func (s *staticPods) save() {
 		return
 	}
 	if err := stateFile(s.opts.RootDir).Save(state); err != nil {
-		s.problems.report(err, "Can't save the last good static pod manifests")
+		s.problems.report(s.log, err, "Can't save the last good static pod manifests")
 		return
 	}
 	s.saved = state
@@ -181,28 +182,7 @@ func (s *staticPods) reportProblem(o *origin) {
 }
 
 func (s *staticPods) warn(message string, err error) {
-	if s.problems.report(err, message) {
+	if s.problems.report(s.log, err, message) {
 		s.node.Warningf("InvalidManifest", "%s: %v", message, err)
 	}
-}
-
-// problemLog logs a problem in the first round that meets it, and not while it lasts.
-type problemLog struct {
-	log           logr.Logger
-	current, last map[string]bool
-}
-
-func (l *problemLog) nextRound() { l.current, l.last = nil, l.current }
-
-// report logs a problem if it is new, and says whether it was.
-func (l *problemLog) report(err error, message string) bool {
-	if l.current == nil {
-		l.current = map[string]bool{}
-	}
-	known := l.current[err.Error()] || l.last[err.Error()]
-	l.current[err.Error()] = true
-	if !known {
-		l.log.Error(err, message)
-	}
-	return !known
 }

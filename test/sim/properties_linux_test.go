@@ -95,8 +95,7 @@ func (w *world) checkPod(pod *v1.Pod, running []string) error {
 		}
 		return nil
 	}
-	isReady := func(c v1.PodCondition) bool { return c.Type == v1.PodReady && c.Status == v1.ConditionTrue }
-	if len(running) != 1 || !slices.ContainsFunc(status.Conditions, isReady) || !strings.HasSuffix(status.ContainerStatuses[0].ContainerID, running[0]) {
+	if len(running) != 1 || !isReady(status) || !strings.HasSuffix(status.ContainerStatuses[0].ContainerID, running[0]) {
 		return fmt.Errorf("it runs %q, and is %s with %v", running, status.Phase, status.ContainerStatuses)
 	}
 	if workload.kind == server {

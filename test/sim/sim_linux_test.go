@@ -88,6 +88,7 @@ func (w *world) simulate() error {
 func (w *world) storm() {
 	restore := w.backUp()
 	for end := time.Now().Add(stormLength); time.Now().Before(end); time.Sleep(time.Duration(w.intN(10_000)) * time.Millisecond) {
+		w.checkExplanations()
 		pods := w.apiPods()
 		switch n := w.intN(100); {
 		case n < 60 && len(pods) < maxPods:
@@ -101,6 +102,7 @@ func (w *world) storm() {
 		case n < 91:
 			restore = w.backUp()
 		case n < 94:
+			w.restored.Store(true)
 			restore()
 		case n < 97:
 			w.jumpClock()

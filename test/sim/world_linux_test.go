@@ -41,7 +41,9 @@ type world struct {
 	born   time.Time
 	life   atomic.Pointer[life]
 
-	stormy       atomic.Bool
+	stormy atomic.Bool
+	// restored is set once etcd has been restored from a backup.
+	restored     atomic.Bool
 	faultPercent int
 	// slowMethod, if set, is that of the requests which a dead webhook delays for good.
 	slowMethod string
@@ -124,6 +126,8 @@ func (w *world) history() string {
 
 // A life is one run of the agent.
 type life struct {
+	// parts is nil until the agent has been built.
+	parts atomic.Pointer[agent.Builder]
 	// connected ends with the agent, and cuts it off from the runtime, the driver and the API server.
 	connected context.Context
 	die       context.CancelFunc
@@ -171,6 +175,7 @@ func (w *world) runAgent(l *life) error {
 	}
 	setup := func(_ context.Context, b *agent.Builder) error {
 		b.AddComponent(pluginWatcher{w.driver, b.CSI})
+		l.parts.Store(b)
 		return nil
 	}
 	api := &rest.Config{Host: "http://api", Transport: apiConnection{w, l}}

@@ -97,6 +97,8 @@ func TestEveryRouteNeedsItsRight(t *testing.T) {
 	for _, path := range streams {
 		verify("GET "+path, http.Header{"Connection": {"Upgrade"}, "Upgrade": {"websocket"}}, "create proxy")
 	}
+	verify("GET /explain", plain, "get pods", "get proxy")
+	verify("GET /explain/default/absent", plain, "get pods", "get proxy")
 }
 
 func TestBearerTokens(t *testing.T) {
