@@ -31,8 +31,8 @@ type Options struct {
 	// Unprivileged leaves the host alone: the agent makes no cgroups for pods, mounts
 	// nothing, and changes no kernel setting or firewall. It is for tests without root.
 	Unprivileged bool
-	// NoLocalSockets leaves out the Pods API, the pod resources API and the registration
-	// of plugins. With Dial, it lets an agent run under testing/synctest.
+	// NoLocalSockets leaves out the Pods API, the pod resources API, the explain command's
+	// socket and the registration of plugins. With Dial, it lets an agent run under testing/synctest.
 	NoLocalSockets bool
 	// DevicePluginDir is where device plugins register. The default is the kubelet's
 	// /var/lib/kubelet/device-plugins or, if Unprivileged, device-plugins in the root directory.

@@ -34,7 +34,7 @@ type Options struct {
 
 	// Capacity is laid over what is measured on this host.
 	Capacity v1.ResourceList
-	// NoLocalSockets leaves out the Pods API.
+	// NoLocalSockets leaves out the Pods API, and the socket of package explain.
 	NoLocalSockets bool
 	// NoLogind leaves systemd-logind alone, whatever shutdown periods are configured.
 	NoLogind bool

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/nodekit/nodekit/test/testbed"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
@@ -141,6 +142,10 @@ func TestFullNode(t *testing.T) {
 	waitCondition(t, small, v1.PodResizePending, v1.PodReasonInfeasible)
 	resize(t, small, 400, 64)
 	waitCondition(t, small, v1.PodResizePending, v1.PodReasonDeferred)
+	if !testbed.IsKubelet() {
+		answer := node.Cluster.Kubectl(t, "get", "--raw", "/api/v1/nodes/"+node.Name+"/proxy/explain/"+small.Namespace+"/"+small.Name)
+		check.Contains(t, "the explanation", answer, "- room on the node for its resize")
+	}
 	node.KillAgent(t)
 	node.StartAgent(t)
 
