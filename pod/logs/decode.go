@@ -58,7 +58,7 @@ type filter struct {
 	timestamps bool
 }
 
-// A decoder turns the bytes of a log file, cut anywhere, into the container's output.
+// A decoder turns the bytes of a log's files, cut anywhere, into the container's output.
 type decoder struct {
 	filter
 	out *bufio.Writer // keeps its first error, so only Flush needs checking
@@ -121,6 +121,27 @@ func (d *decoder) startRecord(piece []byte, ended bool) []byte {
 
 func (d *decoder) endRecord() {
 	d.inRecord, d.pending = false, d.pending[:0]
+}
+
+// endFile prepares for the start of another file. A line goes on there, unless this file
+// has ended within a record.
+func (d *decoder) endFile() error {
+	d.sawDamaged = false // One bad file says nothing of the next one's format.
+	if d.inRecord || len(d.pending) > 0 {
+		return d.breakOff()
+	}
+	return nil
+}
+
+// breakOff ends a line whose rest is lost, so that the next does not run into it.
+func (d *decoder) breakOff() error {
+	d.endRecord()
+	d.sawDamaged = false
+	if d.inLine {
+		_ = d.out.WriteByte('\n')
+		d.inLine = false
+	}
+	return d.out.Flush()
 }
 
 // checkFormat tells a file in another format from one that has nothing to show.

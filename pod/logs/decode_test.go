@@ -17,6 +17,12 @@ func decode(content []byte, pieceSize int) string {
 	return out.String()
 }
 
+func tailOffset(content []byte, lines int) (int64, error) {
+	search := tailSearch{lines: int64(lines), atLineEnd: true}
+	offset, _, err := search.inPlain(bytes.NewReader(content), int64(len(content)))
+	return offset, err
+}
+
 // Lines are long enough to span blocks, and to put headers across their edges.
 func TestTailGivesWholeLines(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
@@ -35,7 +41,7 @@ func TestTailGivesWholeLines(t *testing.T) {
 			lines = append(lines, line+"\n")
 		}
 		count := random.IntN(len(lines) + 2)
-		start, err := tailOffset(bytes.NewReader(file), int64(len(file)), int64(count))
+		start, err := tailOffset(file, count)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -50,7 +56,7 @@ func TestTailWithAHeaderAtEachPlaceAroundABlockEdge(t *testing.T) {
 	const header = "2026-01-02T15:04:05.1Z stdout F "
 	for size := blockSize - 2*len(header); size < blockSize+2; size++ {
 		file := []byte(header + "first\n" + header + strings.Repeat("x", size) + "\n")
-		if start, err := tailOffset(bytes.NewReader(file), int64(len(file)), 1); int(start) != len(header+"first\n") {
+		if start, err := tailOffset(file, 1); int(start) != len(header+"first\n") {
 			t.Fatalf("a last line of %d bytes starts at %d, %v", size, start, err)
 		}
 	}
@@ -64,7 +70,7 @@ func FuzzDecode(f *testing.F) {
 		if pieces := decode(content, int(n)+1); pieces != whole {
 			t.Errorf("in pieces it gives %q, and whole %q", pieces, whole)
 		}
-		start, err := tailOffset(bytes.NewReader(content), int64(len(content)), int64(n))
+		start, err := tailOffset(content, int(n))
 		if tail := decode(content[start:], blockSize); err != nil || !strings.HasSuffix(whole, tail) {
 			t.Errorf("the tail is %q, %v, which does not end %q", tail, err, whole)
 		}

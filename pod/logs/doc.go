@@ -9,13 +9,17 @@
 // # Reading
 //
 // A [Reader] gives what kubectl logs shows, and fits package node/server. [Tail]
-// gives the end of a file, for a termination message. Both take constant memory
+// gives the end of a log, for a termination message. Both take constant memory
 // however long a line is, and skip damaged records.
 //
-// As with the kubelet, only the live file is read, though a follower carries on
-// into the next one. A follower that falls more than a whole file behind misses
-// the files between. Unlike the kubelet, a tail counts lines and not records, so
-// it never starts within a line.
+// Unlike the kubelet, both read all of a log's files, and join a line that a
+// rotation has split. They open the files first, so whatever is then rotated,
+// compressed or removed, each line comes once. A follower that falls behind misses
+// only files that were both begun and removed while it did. A damaged archive
+// gives its lines up to the damage, and the next file follows.
+//
+// A tail reads backwards only as far as it must, and a start time skips the files
+// before it. A tail counts lines and not records, so it never starts within a line.
 //
 // # Rotating
 //

@@ -7,8 +7,6 @@ import (
 	"io"
 	"io/fs"
 	"math"
-	"os"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -37,8 +35,8 @@ func NewReader(client Runtime, _ ReaderOptions) (*Reader, error) {
 	return &Reader{client.RuntimeService()}, nil
 }
 
-// ReadLog writes the output of a container to w. The options must be valid; their
-// Container and Previous are ignored, since id has settled both.
+// ReadLog writes the output of a container to w, from all the files of its log. The options
+// must be valid; their Container and Previous are ignored, since id has settled both.
 //
 // With Follow, it first makes an empty write to show that the log is open, and
 // returns when the container has exited or ctx ends. If the container or its
@@ -56,22 +54,18 @@ func (r *Reader) ReadLog(ctx context.Context, id nodekit.ContainerID, opts *v1.P
 }
 
 func (r *Reader) read(ctx context.Context, container *runtimeapi.ContainerStatus, opts *v1.PodLogOptions, w io.Writer) error {
-	file, size, err := openLog(container.GetLogPath())
+	log, err := openCursor(container.GetLogPath(), newDecoder(w, newFilter(opts, time.Now())))
 	if err != nil {
 		return err
 	}
-	log := &liveLog{path: container.GetLogPath(), file: file, decoder: newDecoder(w, newFilter(opts, time.Now()))}
-	defer func() { log.file.Close() }()
+	defer log.close()
 	if opts.TailLines != nil {
-		if log.offset, err = tailOffset(file, size, *opts.TailLines); err != nil {
+		if err := log.seekTail(ctx, *opts.TailLines); err != nil {
 			return err
 		}
-		// The tail may start within a record that is being written, which says
-		// nothing of the format. What it skipped was valid.
-		log.decoder.sawValid = log.offset > 0
 	}
 	if !opts.Follow {
-		return log.copyUpTo(size)
+		return log.copyKnown(ctx)
 	}
 	if _, err := w.Write(nil); err != nil {
 		return err
@@ -114,26 +108,6 @@ func newFilter(opts *v1.PodLogOptions, now time.Time) filter {
 		f.stream = runtimeapi.Stderr
 	}
 	return f
-}
-
-// openLog opens the file that the runtime writes for path, and gives its size.
-// In the middle of a rotation that file has another name.
-func openLog(path string) (*os.File, int64, error) {
-	file, err := os.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		if old, _ := rotatedFiles(path); len(old) > 0 && !strings.HasSuffix(old[len(old)-1], gzipSuffix) {
-			file, err = os.Open(old[len(old)-1])
-		}
-	}
-	if err != nil {
-		return nil, 0, err
-	}
-	info, err := file.Stat()
-	if err != nil {
-		file.Close()
-		return nil, 0, err
-	}
-	return file, info.Size(), nil
 }
 
 var errLimit = errors.New("limit reached")

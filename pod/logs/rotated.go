@@ -26,11 +26,25 @@ func rotatedFiles(path string) ([]string, error) {
 	for _, entry := range entries {
 		suffix, ok := strings.CutPrefix(entry.Name(), name+".")
 		stamp, _, _ := strings.Cut(suffix, ".")
-		if _, err := time.Parse(rotatedLayout, stamp); ok && err == nil {
+		if _, err := time.Parse(rotatedLayout, stamp); ok && err == nil && entry.Type().IsRegular() {
 			files = append(files, dir+entry.Name())
 		}
 	}
 	return files, err
+}
+
+// rotatedStamps lists the stamps of the log's earlier files that are later than after, oldest
+// first. It leaves out a compression's temporary file, whose source is still there.
+func rotatedStamps(path, after string) ([]string, error) {
+	files, err := rotatedFiles(path)
+	var stamps []string
+	for _, file := range files {
+		stamp := strings.TrimSuffix(file[len(path)+1:], gzipSuffix)
+		if len(stamp) == len(rotatedLayout) && stamp > after {
+			stamps = append(stamps, stamp)
+		}
+	}
+	return slices.Compact(stamps), err
 }
 
 // nextRotatedName returns the name under which to set a log aside. Names give the files'
