@@ -108,7 +108,7 @@ func (b *Builder) assemble(ctx context.Context, cfg *config.Config, api *rest.Co
 		b.addCgroups, b.addClaims, b.addCPUManager, b.addAllocation, b.addMemoryQoS, b.addStats, b.addEviction,
 		b.addShutdown, b.addCompat,
 		// What shows the pods.
-		b.addLogRotation, b.addPodResources, b.addContention,
+		b.addLogRotation, b.addOOMEvents, b.addPodResources, b.addContention,
 	} {
 		if err := add(ctx); err != nil {
 			return nil, err

@@ -12,6 +12,13 @@ import (
 	"github.com/nodekit/nodekit/internal/podspec"
 )
 
+// The reasons of the events about OOM kills. Package node/oom paces them, so package
+// node/events drops none as part of a flood.
+const (
+	ProcessOOMKilled = "ProcessOOMKilled"
+	SystemOOM        = "SystemOOM"
+)
+
 // Subject is something that events are recorded about. If its recorder is nil,
 // they are dropped.
 type Subject struct {

@@ -33,9 +33,9 @@
 // # Events
 //
 // With a recorder, the monitor warns of ExclusiveCPUContended, when other pods keep
-// a container from its exclusive CPUs for a hundredth of an interval, and of
-// ProcessOOMKilled. An event never names a pod of another namespace. Stats and
-// metrics do, so they are for the node's administrators.
+// a container from its exclusive CPUs for a hundredth of an interval. An event never
+// names a pod of another namespace. Stats and metrics do, so they are for the node's
+// administrators. Package node/oom has the events about OOM kills.
 //
 // # Requirements
 //

@@ -9,15 +9,12 @@ import (
 	"github.com/nodekit/nodekit/internal/podspec"
 )
 
-const (
-	reasonIntruder = "ExclusiveCPUContended"
-	reasonKill     = "ProcessOOMKilled"
-)
+const reasonIntruder = "ExclusiveCPUContended"
 
 // topOffenders is how many pods an event or the metrics name for one container.
 const topOffenders = 3
 
-// eventInterval is the least time between two events with one reason about one container.
+// eventInterval is the least time between two events about one container.
 const eventInterval = 5 * time.Minute
 
 // due reports whether an event may follow the last of its kind, and if so notes the time.
@@ -27,20 +24,6 @@ func due(last *time.Time, now time.Time) bool {
 	}
 	*last = now
 	return true
-}
-
-// warnOfKills leaves the kills that it must keep quiet about for the next event.
-func (m *Monitor) warnOfKills(p *pod, name string, c *container, total uint64, now time.Time) {
-	if total <= c.knownKills || !due(&c.killWarned, now) {
-		return
-	}
-	subject := event.Container(m.opts.Recorder, p.object, name)
-	if kills := total - c.knownKills; kills == 1 {
-		subject.Warningf(reasonKill, "A process of container %s was killed for lack of memory", name)
-	} else {
-		subject.Warningf(reasonKill, "%d processes of container %s were killed for lack of memory", kills, name)
-	}
-	c.knownKills = total
 }
 
 // warnOfIntruders is given what happened since the last check. It lets a little

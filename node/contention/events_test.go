@@ -61,22 +61,6 @@ func TestDelayFromBeforeCPUsWereExclusiveIsNoIntrusion(t *testing.T) {
 	})
 }
 
-const oneKill = "p ProcessOOMKilled: A process of container main was killed for lack of memory"
-
-func TestKillsInQuickSuccessionShareAnEvent(t *testing.T) {
-	withRig(t, Options{}, func(_ *testing.T, r *rig) {
-		pod := r.start(newPod("a", "p"), "1")
-		r.setKills(pod, "1", 1)
-		r.pass(interval)
-		r.wantEvents(oneKill)
-		r.setKills(pod, "1", 3)
-		r.pass(time.Minute)
-		r.wantEvents()
-		r.pass(time.Hour)
-		r.wantEvents("p ProcessOOMKilled: 2 processes of container main were killed for lack of memory")
-	})
-}
-
 func TestFatalKillCountsOnce(t *testing.T) {
 	for name, before := range map[string]func(*rig, *v1.Pod){
 		"never seen running": func(*rig, *v1.Pod) {},
@@ -89,12 +73,10 @@ func TestFatalKillCountsOnce(t *testing.T) {
 				before(r, pod)
 				end := oomKilled("1", time.Now())
 				r.set(pod, v1.PodRunning, v1.ContainerStatus{Name: "main", State: end})
-				r.wantEvents(oneKill)
 				next := running("2", time.Now())
 				next.LastTerminationState = end
 				r.set(pod, v1.PodRunning, next)
 				r.pass(time.Hour)
-				r.wantEvents()
 				if s, _ := r.stats(pod); s.OOMKills != 1 {
 					t.Errorf("%d kills", s.OOMKills)
 				}
@@ -103,7 +85,7 @@ func TestFatalKillCountsOnce(t *testing.T) {
 	}
 }
 
-func TestKillsBeforeTheMonitorAreNoNews(t *testing.T) {
+func TestKillsBeforeTheMonitorCount(t *testing.T) {
 	withRig(t, Options{}, func(t *testing.T, r *rig) {
 		pod, earlier := newPod("a", "p"), time.Now().Add(-time.Minute)
 		r.setKills(pod, "2", 4)
@@ -111,10 +93,9 @@ func TestKillsBeforeTheMonitorAreNoNews(t *testing.T) {
 		status.LastTerminationState = oomKilled("1", earlier)
 		r.set(pod, v1.PodRunning, status)
 		r.pass(interval)
-		r.wantEvents()
 		r.setKills(pod, "2", 5)
 		r.pass(interval)
-		r.wantEvents(oneKill)
+		r.wantEvents() // They are package oom's to report.
 		if s, _ := r.stats(pod); s.OOMKills != 6 {
 			t.Errorf("%d kills", s.OOMKills)
 		}
@@ -134,7 +115,6 @@ func TestInstanceThatIsSeenAgainCountsOnce(t *testing.T) {
 				r.set(pod, v1.PodRunning, v1.ContainerStatus{Name: "main"})
 				r.set(pod, v1.PodRunning, status)
 				r.pass(10 * time.Minute)
-				r.wantEvents(oneKill)
 			}
 			if s, _ := r.stats(pod); s.OOMKills != 3 || s.MemoryStall != 70*time.Microsecond || s.FullMemoryStall != 50*time.Microsecond {
 				t.Errorf("got %+v", s)

@@ -52,7 +52,6 @@ type Monitor struct {
 
 	mu      sync.Mutex
 	kernel  kernel // nil once Run has returned
-	started time.Time
 	serial  uint64 // the last one given out
 	pods    map[types.UID]*pod
 	locator podLocator
@@ -115,7 +114,6 @@ func (m *Monitor) Run(ctx context.Context) error {
 		return errors.New("contention: Run was called twice")
 	}
 	defer m.stop()
-	m.started = time.Now()
 	if err := m.kernel.attach(); err != nil {
 		return fmt.Errorf("contention: %w", err)
 	}
@@ -189,7 +187,6 @@ func (m *Monitor) check() error {
 	}
 	readings, stale, err := m.read()
 	for _, r := range readings {
-		m.warnOfKills(r.pod, r.Container, r.container, r.OOMKills, now)
 		m.warnOfIntruders(r.pod, r.container, r.Since(r.container.checked), now)
 		r.container.checkedBefore, r.container.checked = r.container.checked, r.Stats
 	}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
@@ -40,15 +39,12 @@ type container struct {
 	// The totals at the last two checks.
 	checked, checkedBefore Stats
 	// shared is set if it had no exclusive CPUs at the last check.
-	shared bool
-	// knownKills have been warned of, or came before the monitor.
-	knownKills                 uint64
-	killWarned, intruderWarned time.Time
+	shared         bool
+	intruderWarned time.Time
 }
 
 type instance struct {
-	id       string // as in a status
-	started  metav1.Time
+	id       string         // as in a status
 	serial   instanceSerial // 0 while it is not tracked
 	cgroup   string
 	cgroupID cgroupID
@@ -116,7 +112,7 @@ func (m *Monitor) updateContainer(p *pod, status *v1.ContainerStatus) (err error
 		err = m.endInstance(c)
 	}
 	if c.running == nil && running != nil {
-		c.running = &instance{id: status.ContainerID, started: running.StartedAt}
+		c.running = &instance{id: status.ContainerID}
 		if old := c.ended; old != nil && old.id == status.ContainerID {
 			c.running.memory, c.running.counted = old.memory, &old.memory
 		}
@@ -129,12 +125,6 @@ func (m *Monitor) updateContainer(p *pod, status *v1.ContainerStatus) (err error
 		}
 		c.past.OOMKills++
 		c.measured = true
-		if m.predates(end.FinishedAt) {
-			c.knownKills++
-		}
-	}
-	if !c.running.isTracked() {
-		m.warnOfKills(p, status.Name, c, c.past.OOMKills, time.Now())
 	}
 	return err
 }
@@ -147,11 +137,6 @@ func (c *container) noteKilled(id string) bool {
 	}
 	c.killed = append(c.killed[max(len(c.killed)-2, 0):], id)
 	return true
-}
-
-// predates reports whether a status's time, which has whole seconds, is before Run.
-func (m *Monitor) predates(t metav1.Time) bool {
-	return t.Time.Before(m.started.Truncate(time.Second))
 }
 
 // track tells the kernel of a pod's running containers, as far as their cgroups can be found.
@@ -219,10 +204,6 @@ func (m *Monitor) trackInstance(p *pod, c *container) error {
 	}
 	i.serial, i.cgroup, i.cgroupID = instanceSerial(m.serial), cgroup, id
 	c.measured = true
-	if m.predates(i.started) && i.counted == nil {
-		i.memory = m.cgroups.readMemory(cgroup, i.memory)
-		c.knownKills += i.memory.oomKills
-	}
 	return nil
 }
 

@@ -1,6 +1,7 @@
 // Package events publishes a node's Kubernetes events as the kubelet does: from
 // the component "kubelet" on the node's host, with repeats counted rather than
-// stored again, and with a flood about one object cut short.
+// stored again, and with a flood about one object cut short. Events about OOM kills
+// are never taken for part of a flood.
 //
 // A [Recorder] is a [nodekit.EventRecorder]. Hand it to the components and run it:
 //

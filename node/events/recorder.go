@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -17,6 +18,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/tools/reference"
+
+	"github.com/nodekit/nodekit/internal/event"
 )
 
 const (
@@ -39,11 +42,11 @@ type Options struct {
 type Recorder struct {
 	source  v1.EventSource
 	client  corev1.EventInterface // nil without an API server
-	queue   chan event
+	queue   chan queued
 	dropped atomic.Int64
 }
 
-type event struct {
+type queued struct {
 	object                     runtime.Object
 	eventType, reason, message string
 }
@@ -58,7 +61,7 @@ func New(nodeName string, opts Options) (*Recorder, error) {
 	}
 	r := &Recorder{
 		source: v1.EventSource{Component: "kubelet", Host: nodeName},
-		queue:  make(chan event, queueLength),
+		queue:  make(chan queued, queueLength),
 	}
 	if opts.API == nil {
 		return r, nil
@@ -79,7 +82,7 @@ func New(nodeName string, opts Options) (*Recorder, error) {
 // kind, which must not change afterwards. It never blocks.
 func (r *Recorder) Event(object runtime.Object, eventType, reason, message string) {
 	select {
-	case r.queue <- event{object, eventType, reason, message}:
+	case r.queue <- queued{object, eventType, reason, message}:
 	default:
 		r.dropped.Add(1)
 	}
@@ -90,7 +93,9 @@ func (r *Recorder) Run(ctx context.Context) error {
 	log := logr.FromContextOrDiscard(ctx).WithName("events")
 	var publisher record.EventRecorder
 	if r.client != nil {
-		broadcaster := record.NewBroadcaster(record.WithContext(logr.NewContext(ctx, log)))
+		broadcaster := record.NewBroadcaster(
+			record.WithContext(logr.NewContext(ctx, log)),
+			record.WithCorrelatorOptions(record.CorrelatorOptions{SpamKeyFunc: floodKey}))
 		defer broadcaster.Shutdown()
 		broadcaster.StartRecordingToSink(sink{ctx, r.client})
 		publisher = broadcaster.NewRecorder(scheme.Scheme, r.source).WithLogger(log)
@@ -116,8 +121,19 @@ func (r *Recorder) Run(ctx context.Context) error {
 	}
 }
 
+// floodKey is the same for the events that share an allowance: those of one type about one
+// object. A pod that is short of memory soon uses that up, so each OOM event has its own.
+func floodKey(e *v1.Event) string {
+	about := e.InvolvedObject
+	key := []string{about.APIVersion, about.Kind, about.Namespace, about.Name, string(about.UID), e.Type}
+	if e.Reason == event.ProcessOOMKilled || e.Reason == event.SystemOOM {
+		key = append(key, e.Message)
+	}
+	return strings.Join(key, "/")
+}
+
 // log shows a warning by default only if it will be seen nowhere else.
-func (r *Recorder) log(log logr.Logger, ref *v1.ObjectReference, e event) {
+func (r *Recorder) log(log logr.Logger, ref *v1.ObjectReference, e queued) {
 	if r.client != nil || e.eventType == v1.EventTypeNormal {
 		log = log.V(2)
 	}

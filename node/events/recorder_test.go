@@ -157,3 +157,19 @@ func TestStandaloneLogsWarnings(t *testing.T) {
 		}
 	})
 }
+
+func TestFloodDropsNoOOMKill(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := new(server)
+		r := s.recorder(t, Options{})
+		run(t.Context(), t, r)
+		for i := range 40 {
+			r.Event(container("a"), v1.EventTypeWarning, "BackOff", "again")
+			r.Event(container("a"), v1.EventTypeWarning, "ProcessOOMKilled", fmt.Sprint(i+1, " so far"))
+		}
+		requests := s.seen()
+		if len(requests) != 25+40 || !strings.Contains(requests[len(requests)-1], "40 so far") {
+			t.Errorf("got %d requests, the last %s", len(requests), requests[len(requests)-1])
+		}
+	})
+}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/node/cgroup"
+	oomscenario "github.com/nodekit/nodekit/test/e2e/oom/scenario"
 	"github.com/nodekit/nodekit/test/testbed"
 )
 
@@ -133,6 +134,8 @@ func testCgroupTree(t *testing.T, systemd bool) {
 	if units := guestShell(t, "systemctl list-units --no-legend '*"+path.Base(string(node.PodCgroup(burstable)))+"'"); units != "" {
 		t.Errorf("systemd still has the pod's slice: %s", units)
 	}
+
+	t.Run("OOM kills", func(t *testing.T) { oomscenario.Run(t, node) })
 }
 
 // The manager is driven directly here, to see the kernel's files between the steps.

@@ -39,6 +39,8 @@ func TestMachineRunsShort(t *testing.T) {
 		defer response.Body.Close()
 		return json.NewDecoder(response.Body).Decode(&summary)
 	})
+	t.Run("OOM kill", func(t *testing.T) { checkMachineWideKill(t, node) })
+
 	const margin = 300 << 20
 	node.StopAgent(t)
 	node.Configure(t, func(c *kubeletconfig.KubeletConfiguration) {
