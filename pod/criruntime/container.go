@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -15,6 +16,7 @@ import (
 	kubelettypes "k8s.io/kubelet/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/bindoption"
 	"github.com/nodekit/nodekit/internal/exactmode"
 	"github.com/nodekit/nodekit/pod/lifecycle"
 )
@@ -146,12 +148,15 @@ func containerAnnotations(pod *v1.Pod, c *v1.Container, restartCount int32) map[
 }
 
 func (r *Runtime) mounts(ctx context.Context, spec lifecycle.ContainerSpec) ([]*runtimeapi.Mount, error) {
+	if err := r.checkMounts(ctx, spec); err != nil {
+		return nil, err
+	}
 	mounts := make([]*runtimeapi.Mount, 0, len(spec.Options.Mounts)+1)
 	for _, m := range spec.Options.Mounts {
 		mount := &runtimeapi.Mount{
 			ContainerPath: m.ContainerPath, HostPath: m.HostPath, ImageSubPath: m.ImageSubPath,
 			Readonly: m.ReadOnly, RecursiveReadOnly: m.RecursiveReadOnly, SelinuxRelabel: m.SELinuxRelabel && r.host.seLinux,
-			MountOptions: mountOptions(m),
+			MountOptions: bindoption.Words(m),
 		}
 		if m.Image != "" {
 			annotations := merged(spec.Sandbox.Pod.Annotations, spec.Sandbox.Options.Annotations)
@@ -164,37 +169,33 @@ func (r *Runtime) mounts(ctx context.Context, spec lifecycle.ContainerSpec) ([]*
 			mount.Propagation = runtimeapi.MountPropagation_PROPAGATION_BIDIRECTIONAL
 		default:
 		}
-		// A runtime that doesn't know the field would leave the submounts writable.
-		if m.RecursiveReadOnly {
-			if ok, err := r.recursiveReadOnly(ctx, spec.Sandbox.Options.RuntimeHandler); err != nil {
-				return nil, err
-			} else if !ok {
-				return nil, fmt.Errorf("volumeMounts: %s asks for recursiveReadOnly, which the runtime does not support", m.ContainerPath)
-			}
-		}
-		if len(mount.MountOptions) > 0 {
-			if status, err := r.cri.Status(ctx, &runtimeapi.StatusRequest{}); err != nil {
-				return nil, plain(err)
-			} else if !status.GetFeatures().GetMountOptions() {
-				return nil, fmt.Errorf("volumeMounts: %s asks for bindMountOptions, which the runtime does not support", m.ContainerPath)
-			}
-		}
 		mounts = append(mounts, mount)
 	}
 	return mounts, nil
 }
 
-func mountOptions(m nodekit.Mount) (options []string) {
-	if m.NoDev {
-		options = append(options, "nodev")
+// checkMounts refuses what the runtime would ignore, leaving submounts writable or files executable.
+func (r *Runtime) checkMounts(ctx context.Context, spec lifecycle.ContainerSpec) error {
+	mounts := spec.Options.Mounts
+	if i := slices.IndexFunc(mounts, func(m nodekit.Mount) bool { return m.RecursiveReadOnly }); i >= 0 {
+		supported, err := r.recursiveReadOnly(ctx, spec.Sandbox.Options.RuntimeHandler)
+		if err != nil {
+			return err
+		}
+		if !supported {
+			return fmt.Errorf("volumeMounts: %s asks for recursiveReadOnly, which the runtime does not support", mounts[i].ContainerPath)
+		}
 	}
-	if m.NoExec {
-		options = append(options, "noexec")
+	if i := slices.IndexFunc(mounts, func(m nodekit.Mount) bool { return len(bindoption.Words(m)) > 0 }); i >= 0 {
+		status, err := r.cri.Status(ctx, &runtimeapi.StatusRequest{})
+		if err != nil {
+			return plain(err)
+		}
+		if !status.GetFeatures().GetMountOptions() {
+			return fmt.Errorf("volumeMounts: %s asks for bindMountOptions, which the runtime does not support", mounts[i].ContainerPath)
+		}
 	}
-	if m.NoSUID {
-		options = append(options, "nosuid")
-	}
-	return options
+	return nil
 }
 
 // recursiveReadOnly asks whether a runtime handler, or with "" the default one, can

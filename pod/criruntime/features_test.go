@@ -1,7 +1,9 @@
 package criruntime_test
 
 import (
+	"context"
 	"fmt"
+	"sync/atomic"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -48,6 +50,26 @@ func TestMountOptionsReachOnlyARuntimeThatKnowsThem(t *testing.T) {
 		}
 		check.Equal(r.T, "the options", got, []string{"noexec", "nosuid"})
 	})
+}
+
+func TestMoreMountOptionsCostNoMoreCalls(t *testing.T) {
+	calls := map[int]int64{}
+	for _, mounts := range []int{1, 5} {
+		withRig(t, critest.Options{Features: &runtimeapi.RuntimeFeatures{MountOptions: true}}, func(r *rig) {
+			var asked atomic.Int64
+			critest.After(r.cri, func(context.Context, *runtimeapi.StatusRequest) error {
+				asked.Add(1)
+				return nil
+			})
+			var options nodekit.ContainerOptions
+			for i := range mounts {
+				options.Mounts = append(options.Mounts, nodekit.Mount{ContainerPath: fmt.Sprint("/data", i), HostPath: "/tmp", NoDev: true})
+			}
+			r.must(r.createWith(options))
+			calls[mounts] = asked.Load()
+		})
+	}
+	check.Equal(t, "the calls of Status for five mounts", calls[5], calls[1])
 }
 
 func TestDefaultSysctlsLeaveTheHostAlone(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/bindoption"
 	"github.com/nodekit/nodekit/internal/poddir"
 	"github.com/nodekit/nodekit/internal/podspec"
 )
@@ -82,7 +83,7 @@ func (m *Manager) checkContainer(c *v1.Container) error {
 	}
 	for i, mount := range c.VolumeMounts {
 		for j, option := range mount.BindMountOptions {
-			if !m.opts.BindMountOptions || bindMountOptions[option] == nil {
+			if !m.opts.BindMountOptions || !bindoption.IsKnown(option) {
 				return unsupported(fmt.Sprintf("volumeMounts[%d].bindMountOptions[%d] %q", i, j, option))
 			}
 		}

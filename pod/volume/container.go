@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/bindoption"
 	"github.com/nodekit/nodekit/internal/event"
 	"github.com/nodekit/nodekit/internal/expand"
 	"github.com/nodekit/nodekit/internal/poddir"
@@ -111,11 +112,7 @@ func (m *Manager) mountFor(ctx context.Context, p *podVolumes, args nodekit.Cont
 		Propagation:    ptr.Deref(spec.MountPropagation, ""),
 		SELinuxRelabel: v.source.SELinuxRelabel,
 	}
-	for _, option := range spec.BindMountOptions {
-		if set, isKnown := bindMountOptions[option]; isKnown { // Admission has refused any other.
-			set(&mount)
-		}
-	}
+	bindoption.Set(&mount, spec.BindMountOptions) // Admission has refused any other.
 	if mount.RecursiveReadOnly, err = m.recursiveReadOnly(spec, args.Sandbox.RuntimeHandler); err != nil {
 		return nodekit.Mount{}, err
 	}
@@ -136,13 +133,6 @@ func (m *Manager) mountFor(ctx context.Context, p *podVolumes, args nodekit.Cont
 	mount.HostPath = filepath.Join(p.dir.subPaths(), v.dirName, args.Container.Name, strconv.Itoa(index))
 	err = m.mountSubPath(args.Pod, v, path.Clean(subPath), &mount)
 	return mount, err
-}
-
-// bindMountOptions has what each value of that field does.
-var bindMountOptions = map[string]func(*nodekit.Mount){
-	"noexec": func(m *nodekit.Mount) { m.NoExec = true },
-	"nodev":  func(m *nodekit.Mount) { m.NoDev = true },
-	"nosuid": func(m *nodekit.Mount) { m.NoSUID = true },
 }
 
 // mountSubPath mounts a part of a volume on mount.HostPath or, without mounts,
