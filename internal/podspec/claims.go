@@ -20,6 +20,13 @@ func PodLimits(pod *v1.Pod) v1.ResourceList {
 	return resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{UseDRANodeAllocatableResourceClaimStatus: true})
 }
 
+// WithoutOverhead returns a shallow copy, for sums that leave the pod's overhead out.
+func WithoutOverhead(pod *v1.Pod) *v1.Pod {
+	bare := *pod
+	bare.Spec.Overhead = nil
+	return &bare
+}
+
 // Claimed returns how much of the node's resources a container may use through its
 // claims. Containers that share a claim each get all of it.
 func Claimed(pod *v1.Pod, container string) v1.ResourceList {

@@ -73,13 +73,11 @@ func (m *Manager) ConfigureCgroup(_ context.Context, args nodekit.CgroupArgs) er
 // They count init containers, sidecars, claims, pod-level resources and overhead. The pod
 // has a limit only if it sets one itself or each of its containers does.
 func (m *Manager) podValues(pod *v1.Pod) nodekit.CgroupValues {
-	sum := resourcehelper.PodResourcesOptions{UseDRANodeAllocatableResourceClaimStatus: true}
-	requests, limits := resourcehelper.PodRequests(pod, sum), resourcehelper.PodLimits(pod, sum)
+	requests, limits := podspec.PodRequests(pod), podspec.PodLimits(pod)
 	values := nodekit.CgroupValues{HugePageLimits: m.hugePageLimits(requests)}
 	if nodekit.QOSClass(pod) == v1.PodQOSBestEffort {
 		// Such a pod's overhead earns it no shares, but a claim for CPU does.
-		sum.ExcludeOverhead = true
-		values.CPUShares = sharesOf(milli(resourcehelper.PodRequests(pod, sum)[v1.ResourceCPU]))
+		values.CPUShares = sharesOf(milli(podspec.PodRequests(podspec.WithoutOverhead(pod))[v1.ResourceCPU]))
 		return values
 	}
 	values.CPUShares = sharesOf(milli(requests[v1.ResourceCPU]))
@@ -95,8 +93,8 @@ func (m *Manager) podValues(pod *v1.Pod) nodekit.CgroupValues {
 // sandboxValues are for a runtime that sizes a virtual machine, and limit nothing. So unlike
 // the pod's, they sum the containers' limits even if some container has none.
 func (m *Manager) sandboxValues(pod *v1.Pod) nodekit.CgroupValues {
-	sum := resourcehelper.PodResourcesOptions{ExcludeOverhead: true, UseDRANodeAllocatableResourceClaimStatus: true}
-	requests, limits := resourcehelper.PodRequests(pod, sum), resourcehelper.PodLimits(pod, sum)
+	bare := podspec.WithoutOverhead(pod)
+	requests, limits := podspec.PodRequests(bare), podspec.PodLimits(bare)
 	values := nodekit.CgroupValues{
 		CPUShares:      sharesOf(milli(requests[v1.ResourceCPU])),
 		MemoryLimit:    amount(limits[v1.ResourceMemory]),

@@ -35,14 +35,8 @@ func (m *Manager) AmendStatus(args nodekit.StatusArgs) {
 	default:
 		return
 	}
-	args.Status.AllocatedResources = podspec.PodRequests(withoutOverhead(e.allocated))
-}
-
-// withoutOverhead returns a shallow copy. The scheduler adds the overhead to what a status says.
-func withoutOverhead(pod *v1.Pod) *v1.Pod {
-	bare := *pod
-	bare.Spec.Overhead = nil
-	return &bare
+	// The scheduler adds the overhead to what a status says.
+	args.Status.AllocatedResources = podspec.PodRequests(podspec.WithoutOverhead(e.allocated))
 }
 
 // appliedSums adds up what the containers run with. It has the limits that shown has.
@@ -51,7 +45,7 @@ func (e *entry) appliedSums(shown *v1.ResourceRequirements) *v1.ResourceRequirem
 	for name, own := range applied.Containers {
 		applied.Containers[name] = containerRecord{Allocated: own.Applied}
 	}
-	pod := withoutOverhead(applied.laidOver(e.desired))
+	pod := podspec.WithoutOverhead(applied.laidOver(e.desired))
 	sums := &v1.ResourceRequirements{Requests: podspec.PodRequests(pod), Limits: podspec.PodLimits(pod)}
 	maps.DeleteFunc(sums.Limits, func(name v1.ResourceName, _ resource.Quantity) bool {
 		_, isShown := shown.Limits[name]
