@@ -281,8 +281,8 @@ func TestReadsBesideARotatorHaveNoGaps(t *testing.T) {
 	go func() {
 		defer close(done)
 		for i := range 300 {
-			h.write(fmt.Sprint(i), false)
 			h.rotate()
+			h.write(fmt.Sprint(i), false)
 			h.compress(h.rotated[max(i-1, 0)], finished)
 			h.remove(max(i-3, 0))
 			time.Sleep(100 * time.Microsecond)
@@ -349,6 +349,18 @@ func TestDamagedFileCostsOnlyItsOwnLines(t *testing.T) {
 		}
 		h.expectTails(filter{}, got)
 	})
+}
+
+func TestLineWhoseRestIsLostDoesNotRunIntoTheNext(t *testing.T) {
+	h := newHistory(t, 0)
+	h.write("cut", true)
+	h.rotate()
+	h.write(" short", false)
+	h.rotate()
+	h.write("next", false)
+	h.compress(h.rotated[1], finished)
+	check.Must(t, os.Truncate(h.rotated[1]+gzipSuffix, 0))
+	h.expectTails(filter{}, "cut\nnext\n")
 }
 
 func TestOldArchivesAreNotRead(t *testing.T) {
