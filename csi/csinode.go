@@ -1,6 +1,7 @@
 package csi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -25,6 +26,9 @@ const csiNodeRecheck = 5 * time.Minute
 
 var apiRetries = backoff.Policy{Initial: 100 * time.Millisecond, Max: 10 * time.Second}
 
+// statusRetries end at a long delay, because an older API server refuses the status for good.
+var statusRetries = backoff.Policy{Initial: time.Second, Max: csiNodeRecheck}
+
 // migratedPlugins tells the controller to attach these in-tree kinds through their drivers.
 var migratedPlugins = []string{
 	plugins.AWSEBSInTreePluginName, plugins.AzureDiskInTreePluginName, plugins.AzureFileInTreePluginName, plugins.CinderInTreePluginName,
@@ -47,18 +51,24 @@ func (m *Manager) keepCSINode(ctx context.Context) {
 	retries := apiRetries.Retrier()
 	timeout := apicall.Timeout{Least: 10 * time.Second}
 	var logged string
+	var statusDelay time.Duration
 	for {
 		node, err := m.storedNode(ctx)
 		if err != nil {
 			return
 		}
-		err = timeout.Do(ctx, func(ctx context.Context) error { return m.writeCSINode(ctx, node) })
+		var stored *storagev1.CSINode
+		err = timeout.Do(ctx, func(ctx context.Context) (err error) {
+			stored, err = m.writeCSINode(ctx, node)
+			return err
+		})
 		if err == nil {
 			retries.Reset()
 			logged = ""
 			m.change(func() { m.hasCSINode = true })
 			m.node.Wake()
-			sleep(ctx, m.csiNodeOutdated, time.Now().Add(backoff.Jitter(csiNodeRecheck)))
+			statusDelay = m.tryStatus(ctx, stored, statusDelay)
+			sleep(ctx, m.csiNodeOutdated, time.Now().Add(backoff.Jitter(cmp.Or(statusDelay, csiNodeRecheck))))
 			continue
 		}
 		// The API server may not know of a new Node's rights at the first attempt.
@@ -70,6 +80,19 @@ func (m *Manager) keepCSINode(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// tryStatus writes the CSINode's status, which nothing else waits for. It returns the delay
+// before another attempt, or zero if none is needed.
+func (m *Manager) tryStatus(ctx context.Context, stored *storagev1.CSINode, lastDelay time.Duration) time.Duration {
+	err := m.writeStorageHealth(ctx, stored)
+	if err == nil {
+		return 0
+	}
+	if lastDelay == 0 && ctx.Err() == nil {
+		logr.FromContextOrDiscard(ctx).Error(err, "Can't write the CSINode's status.storageHealth; still trying")
+	}
+	return statusRetries.Next(lastDelay)
 }
 
 // storedNode waits until the API server has the Node, and returns its copy.
@@ -84,37 +107,37 @@ func (m *Manager) storedNode(ctx context.Context) (stored *v1.Node, err error) {
 	return stored, err
 }
 
-func (m *Manager) writeCSINode(ctx context.Context, node *v1.Node) error {
+// writeCSINode writes all but the status, and returns what the API server then has.
+func (m *Manager) writeCSINode(ctx context.Context, node *v1.Node) (*storagev1.CSINode, error) {
 	client := m.storage.CSINodes()
 	stored, err := client.Get(ctx, m.nodeName, metav1.GetOptions{})
 	switch {
 	case apicall.IsAbsent(err):
 		return m.createCSINode(ctx, node)
 	case err != nil:
-		return err
+		return nil, err
 	case !slices.ContainsFunc(stored.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == node.UID }):
 		// It is an earlier Node's, so the garbage collector may take it at any moment.
 		if err := client.Delete(ctx, m.nodeName, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &stored.UID}}); err != nil {
-			return err
+			return nil, err
 		}
 		return m.createCSINode(ctx, node)
 	}
 
 	wanted := m.wantedCSINode(stored)
 	if equality.Semantic.DeepEqual(stored, wanted) {
-		return nil
+		return stored, nil
 	}
-	if _, err := client.Update(ctx, wanted, metav1.UpdateOptions{}); !apierrors.IsInvalid(err) {
-		return err
+	if updated, err := client.Update(ctx, wanted, metav1.UpdateOptions{}); !apierrors.IsInvalid(err) {
+		return updated, err
 	}
 	// Of an entry, at most the limit can be changed. Otherwise it is removed and added again.
 	stored.Spec.Drivers = keptEntries(stored, wanted)
 	if stored, err = client.Update(ctx, stored, metav1.UpdateOptions{}); err != nil {
-		return err
+		return nil, err
 	}
 	wanted.ResourceVersion = stored.ResourceVersion
-	_, err = client.Update(ctx, wanted, metav1.UpdateOptions{})
-	return err
+	return client.Update(ctx, wanted, metav1.UpdateOptions{})
 }
 
 // keptEntries returns the entries that stay as they are.
@@ -128,13 +151,12 @@ func indexOfEntry(entries []storagev1.CSINodeDriver, name string) int {
 	return slices.IndexFunc(entries, func(entry storagev1.CSINodeDriver) bool { return entry.Name == name })
 }
 
-func (m *Manager) createCSINode(ctx context.Context, node *v1.Node) error {
+func (m *Manager) createCSINode(ctx context.Context, node *v1.Node) (*storagev1.CSINode, error) {
 	blank := &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{
 		Name:            m.nodeName,
 		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}},
 	}}
-	_, err := m.storage.CSINodes().Create(ctx, m.wantedCSINode(blank), metav1.CreateOptions{})
-	return err
+	return m.storage.CSINodes().Create(ctx, m.wantedCSINode(blank), metav1.CreateOptions{})
 }
 
 // wantedCSINode returns a copy that has the node's drivers.

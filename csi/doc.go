@@ -44,6 +44,10 @@
 // [Manager.AbnormalClaims] is for metrics. A check that fails or hangs leaves the last
 // answer standing, and delays no step.
 //
+// A driver that has GET_STORAGE_HEALTH is asked about its backends in the same way, from the
+// moment that it registers. It is in the CSINode's status.storageHealth while it reports an
+// adverse condition. An API server that refuses that status holds up nothing else.
+//
 // # Files
 //
 // They are the kubelet's, so a node can change agents under a pod that is writing.

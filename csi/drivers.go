@@ -28,6 +28,8 @@ type driver struct {
 	info *nodeInfo
 	// capabilities are those of the last instance in use.
 	capabilities []capability
+	// storage is nil while its backends are not checked.
+	storage *storageChecks
 }
 
 // Register adds an instance of a driver, and uses it for as long as ctx lasts. During an
@@ -101,7 +103,12 @@ func (m *Manager) changeDriver(name string, edit func(*driver)) {
 			d.capabilities = leader.capabilities
 		}
 		m.retryVolumesOf(name)
+		if m.showsStorageHealth {
+			// The driver may have turned out to make no such reports.
+			background.Notify(m.csiNodeOutdated)
+		}
 	}
+	m.planStorageChecks(name, d)
 	changed := d.info != oldInfo
 	m.mu.Unlock()
 	if changed {

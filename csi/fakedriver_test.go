@@ -34,6 +34,7 @@ type fakeDriver struct {
 	capabilities []capability
 	usage        []*csiapi.VolumeUsage
 	health       *csiapi.VolumeHealth
+	backends     []*backendHealth
 	// failures are answered without any effect. DeadlineExceeded is a hang.
 	failures map[step]codes.Code
 	// pretends means that it publishes an empty directory.
@@ -127,6 +128,8 @@ func (d *fakeDriver) perform(request any) (response any, err error) {
 		return &csiapi.NodeGetVolumeStatsResponse{Usage: d.usage}, nil
 	case *csiapi.NodeGetVolumeHealthRequest:
 		return &csiapi.NodeGetVolumeHealthResponse{VolumeHealth: d.health}, nil
+	case *csiapi.NodeGetStorageHealthRequest:
+		return &csiapi.NodeGetStorageHealthResponse{BackendHealth: d.backends}, nil
 	case *csiapi.NodeStageVolumeRequest:
 		err = fill(r.StagingTargetPath)
 	case *csiapi.NodePublishVolumeRequest:

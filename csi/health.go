@@ -11,18 +11,20 @@ import (
 
 	csiapi "github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/go-logr/logr"
+	"google.golang.org/grpc/codes"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/background"
+	"github.com/nodekit/nodekit/internal/backoff"
 	"github.com/nodekit/nodekit/internal/event"
 )
 
 const getHealth step = "NodeGetVolumeHealth"
 
-// The API's limits. One condition beyond them would have a pod's whole status refused.
+// The API's limits. One condition beyond them would have a whole status refused.
 const (
 	maxConditions    = 16
 	maxMessageLength = 1024
@@ -103,12 +105,7 @@ func (m *Manager) planHealthChecks(v *volume) {
 	for _, p := range v.publications {
 		switch needed := reports && p.intent == wanted; {
 		case needed && p.stopChecks == nil:
-			stopped, stop := context.WithCancel(context.Background())
-			p.stopChecks = stop
-			m.tasks.Go(func(ctx context.Context) {
-				defer context.AfterFunc(ctx, stop)()
-				m.followHealth(logr.NewContext(stopped, logr.FromContextOrDiscard(ctx)), p)
-			})
+			p.stopChecks = m.startChecks(func(ctx context.Context) { m.followHealth(ctx, p) })
 		case !needed && p.stopChecks != nil:
 			p.stopChecks()
 			p.stopChecks, p.health = nil, nil
@@ -117,12 +114,31 @@ func (m *Manager) planHealthChecks(v *volume) {
 	}
 }
 
+// startChecks runs follow until stop is called, or the manager ends.
+func (m *Manager) startChecks(follow func(context.Context)) (stop func()) {
+	stopped, stop := context.WithCancel(context.Background())
+	m.tasks.Go(func(ctx context.Context) {
+		defer context.AfterFunc(ctx, stop)()
+		follow(logr.NewContext(stopped, logr.FromContextOrDiscard(ctx)))
+	})
+	return stop
+}
+
 // followHealth runs beside the volume's worker, so that a check which hangs delays no step.
 func (m *Manager) followHealth(ctx context.Context, p *publication) {
-	for background.Sleep(ctx, time.Until(m.nextRefresh(time.Now()))) == nil {
+	// CSI demands a back-off for a volume that the driver does not find.
+	notFound := backoff.Policy{Initial: m.opts.RefreshPeriod, Max: 8 * m.opts.RefreshPeriod}
+	var extra time.Duration
+	for background.Sleep(ctx, time.Until(m.nextRefresh(time.Now().Add(extra)))) == nil {
 		// A check that fails says nothing of the volume, so the last answer stands.
-		if err := m.checkHealth(ctx, p); err != nil && ctx.Err() == nil {
+		err := m.checkHealth(ctx, p)
+		if err != nil && ctx.Err() == nil {
 			logr.FromContextOrDiscard(ctx).V(1).Info("Can't check a volume's health", "volume", p.name, "podUID", p.pod, "err", err)
+		}
+		if codeOf(err) == codes.NotFound {
+			extra = notFound.Next(extra)
+		} else {
+			extra = 0
 		}
 	}
 }
@@ -159,8 +175,8 @@ func (m *Manager) checkHealth(ctx context.Context, p *publication) error {
 	return nil
 }
 
-// healthRequest returns no request until staging or publishing has been tried. If that has
-// failed, the volume's health may be the reason.
+// healthRequest returns no request until staging or publishing has been tried. If that
+// fails or hangs, the volume's health may be the reason.
 func (m *Manager) healthRequest(p *publication) (session, *csiapi.NodeGetVolumeHealthRequest) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -170,7 +186,7 @@ func (m *Manager) healthRequest(p *publication) (session, *csiapi.NodeGetVolumeH
 	switch {
 	case p.published != undone, p.failure.step == publish:
 		request.VolumePublishPath = m.paths.target(p.location)
-	case v.failure.step != stage:
+	case v.staged == undone && v.failure.step != stage:
 		return driver, nil
 	}
 	if driver.offer().stages && !p.source.inline {
@@ -201,7 +217,7 @@ func (m *Manager) recordHealth(p *publication, conditions []v1.VolumeHealthCondi
 	}
 }
 
-// conditionsOf returns a driver's answer in a fixed order, and in a form that the API accepts.
+// conditionsOf returns a driver's answer with the gravest first, in a form that the API accepts.
 func conditionsOf(health *csiapi.VolumeHealth) []v1.VolumeHealthCondition {
 	var conditions []v1.VolumeHealthCondition
 	for _, entry := range health.GetHealthStatuses() {
@@ -209,21 +225,40 @@ func conditionsOf(health *csiapi.VolumeHealth) []v1.VolumeHealthCondition {
 		if !known {
 			continue // CSI forbids giving it a meaning.
 		}
-		reason, message := entry.GetReason(), entry.GetMessage()
-		if !validReason.MatchString(reason) {
-			reason, message = "Unspecified", cmp.Or(message, reason)
-		}
-		conditions = append(conditions, v1.VolumeHealthCondition{Status: status, Reason: reason, Message: clip(message)})
+		reason, message := fitToAPI(entry.GetReason(), entry.GetMessage())
+		conditions = append(conditions, v1.VolumeHealthCondition{Status: status, Reason: reason, Message: message})
 	}
-	slices.SortStableFunc(conditions, func(a, b v1.VolumeHealthCondition) int {
-		return cmp.Or(cmp.Compare(a.Status, b.Status), cmp.Compare(a.Reason, b.Reason))
-	})
-	conditions = slices.CompactFunc(conditions, isSameCondition)
+	return firstDistinct(conditions, compareConditions)
+}
+
+var statusesByGravity = []v1.VolumeHealthStatusType{v1.VolumeHealthDataLoss, v1.VolumeHealthInaccessible, v1.VolumeHealthDegraded}
+
+// compareConditions ignores messages.
+func compareConditions(a, b v1.VolumeHealthCondition) int {
+	return cmp.Or(
+		cmp.Compare(slices.Index(statusesByGravity, a.Status), slices.Index(statusesByGravity, b.Status)),
+		cmp.Compare(a.Reason, b.Reason),
+	)
+}
+
+func isSameCondition(a, b v1.VolumeHealthCondition) bool { return compareConditions(a, b) == 0 }
+
+// firstDistinct sorts conditions, and returns as many different ones as the API takes.
+func firstDistinct[C any](conditions []C, compare func(a, b C) int) []C {
+	slices.SortStableFunc(conditions, compare)
+	conditions = slices.CompactFunc(conditions, func(a, b C) bool { return compare(a, b) == 0 })
 	return slices.Clone(conditions[:min(len(conditions), maxConditions)])
 }
 
-func isSameCondition(a, b v1.VolumeHealthCondition) bool {
-	return a.Status == b.Status && a.Reason == b.Reason
+// fitToAPI moves a reason that the API might refuse into the message.
+func fitToAPI(reason, message string) (fitReason, fitMessage string) {
+	if validReason.MatchString(reason) {
+		return reason, clip(message)
+	}
+	if reason != "" && message != "" {
+		reason += ": "
+	}
+	return "Unspecified", clip(reason + message)
 }
 
 // clip returns a copy of as many whole characters as fit in a message.

@@ -149,6 +149,31 @@ func TestHealthOfAVolumeThatCannotBeMounted(t *testing.T) {
 	})
 }
 
+func TestHealthOfAVolumeWhoseStagingHangs(t *testing.T) {
+	onBed(t, func(b *bed) {
+		b.startWithHealth()
+		b.driver.answer(stage, codes.DeadlineExceeded)
+		pod, began := newPod("a"), time.Now()
+		b.wantError(b.tryPublish(pod, b.newPV("disk", v1.ReadWriteOnce)), "has not answered")
+		pass(time.Minute)
+		b.wantHealth(pod, slowSince(began.Add(time.Minute), "100%s busy"))
+	})
+}
+
+func TestHealthChecksBackOffForAVolumeThatIsNotFound(t *testing.T) {
+	onBed(t, func(b *bed) {
+		b.startWithHealth()
+		b.driver.answer(getHealth, codes.NotFound)
+		b.mustPublish(newPod("a"), b.newPV("disk", v1.ReadWriteOnce))
+		pass(11 * time.Minute) // After 1, 3, 6 and 11 minutes.
+		b.wantCalls(stage, publish, getHealth, getHealth, getHealth, getHealth)
+
+		b.driver.answer(getHealth, codes.OK)
+		pass(11 * time.Minute) // After 20, 21 and 22.
+		b.wantCalls(getHealth, getHealth, getHealth)
+	})
+}
+
 func TestHealthOutlastsARestartButNotThePod(t *testing.T) {
 	onBed(t, func(b *bed) {
 		b.startWithHealth()
@@ -196,12 +221,13 @@ func TestHealthConditionsFitTheAPI(t *testing.T) {
 		many.entries = append(many.entries, degraded(fmt.Sprint("Path", 29-i), ""))
 		many.want = append(many.want, one(fmt.Sprint("Path", 10+i), "")...)
 	}
-	many.want = many.want[:16]
+	many.entries = append(many.entries, &healthEntry{Status: csiapi.VolumeHealthErrorType_INACCESSIBLE, Reason: "Gone"})
+	many.want = slices.Insert(many.want[:15], 0, v1.VolumeHealthCondition{Status: v1.VolumeHealthInaccessible, Reason: "Gone"})
 	for name, c := range map[string]row{
 		"too many":       many,
 		"repeated":       {[]*healthEntry{degraded("Slow", "first"), degraded("Slow", "second")}, one("Slow", "first")},
 		"long message":   {[]*healthEntry{degraded("Slow", strings.Repeat("€", 1000))}, one("Slow", strings.Repeat("€", 341))},
-		"long reason":    {[]*healthEntry{degraded(strings.Repeat("A", 257), "slow")}, one("Unspecified", "slow")},
+		"long reason":    {[]*healthEntry{degraded(strings.Repeat("A", 257), "slow")}, one("Unspecified", strings.Repeat("A", 257)+": slow")},
 		"prose reason":   {[]*healthEntry{degraded("it is slow", "")}, one("Unspecified", "it is slow")},
 		"unknown status": {[]*healthEntry{{Status: 99, Reason: "New"}, degraded("Slow", "")}, one("Slow", "")},
 		"other statuses": {

@@ -53,6 +53,8 @@ type Manager struct {
 	// driversAreKnown means that the drivers which ran before the agent have had time to register.
 	driversAreKnown bool
 	hasCSINode      bool
+	// showsStorageHealth means that the CSINode's status has a report, or is about to.
+	showsStorageHealth bool
 }
 
 // New returns a manager. It touches nothing until it is run.

@@ -51,8 +51,8 @@ type Options struct {
 	// SELinuxMountAll mounts all volumes with their pods' SELinux context, as under the
 	// kubelet's gate SELinuxMount. Otherwise only ReadWriteOncePod volumes are.
 	SELinuxMountAll bool
-	// VolumeHealth has drivers asked for their volumes' health once in a RefreshPeriod, as
-	// under the kubelet's gate CSIVolumeHealth.
+	// VolumeHealth has drivers asked for the health of their volumes and backends once in a
+	// RefreshPeriod, as under the kubelet's gate CSIVolumeHealth.
 	VolumeHealth bool
 
 	// Tokens is needed for drivers that ask for pods' tokens.
