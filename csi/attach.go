@@ -15,6 +15,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/backoff"
+	"github.com/nodekit/nodekit/internal/redact"
 )
 
 // attachErrorChecks spaces out the looks at why an attachment is slow. A node may not watch one.
@@ -86,7 +87,7 @@ func (m *Manager) checkAttachError(ctx context.Context, v *volume, driver sessio
 	if exceedsLimit(failure) && driver.spec.NodeAllocatableUpdatePeriodSeconds != nil {
 		m.failWaitingPods(v)
 	}
-	return fmt.Errorf("CSI driver %s could not attach the volume: %s", v.driver, redact(failure.Message, nil))
+	return fmt.Errorf("CSI driver %s could not attach the volume: %s", v.driver, redact.Message(failure.Message, nil))
 }
 
 func exceedsLimit(failure *storagev1.VolumeError) bool {

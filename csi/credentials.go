@@ -1,15 +1,12 @@
 package csi
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
 	"unicode/utf8"
 
 	csiapi "github.com/container-storage-interface/spec/lib/go/csi"
@@ -97,29 +94,3 @@ func (m *Manager) addCredentials(ctx context.Context, request *csiapi.NodePublis
 }
 
 func valuesOf(secrets map[string]string) []string { return slices.Collect(maps.Values(secrets)) }
-
-// redact cuts the values out of a driver's message, and makes it fit for an event.
-func redact(message string, confidential []string) string {
-	var forms []string
-	for _, value := range confidential {
-		// Files often give a secret a final newline, which drivers trim or escape.
-		if value = strings.TrimSpace(value); value != "" {
-			quoted := strconv.Quote(value)
-			encoded, _ := json.Marshal(value) // Strings always encode.
-			forms = append(forms, value, quoted[1:len(quoted)-1], string(encoded[1:len(encoded)-1]))
-		}
-	}
-	// One value may begin with another.
-	slices.SortFunc(forms, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	var pairs []string
-	for _, form := range forms {
-		pairs = append(pairs, form, "[redacted]")
-	}
-	message = strings.NewReplacer(pairs...).Replace(message)
-
-	const maxLength = 1024
-	if len(message) > maxLength {
-		message = message[:maxLength] + "..."
-	}
-	return strings.ToValidUTF8(message, "")
-}

@@ -75,22 +75,3 @@ func TestNoCallIsMadeWithoutItsSecret(t *testing.T) {
 		b.wantCalls()
 	})
 }
-
-func TestRedact(t *testing.T) {
-	for _, c := range []struct {
-		message string
-		secrets []string
-		want    string
-	}{
-		{"a sesame b", []string{"sesame\n", ""}, "a [redacted] b"},
-		{"sesame-seed sesame", []string{"sesame", "sesame-seed"}, "[redacted] [redacted]"},
-		{`key:"a\"<\nb"`, []string{"a\"<\nb"}, `key:"[redacted]"`},
-		{`{"key":"a\u003cb"}`, []string{"a<b"}, `{"key":"[redacted]"}`},
-		{strings.Repeat("x", 1020) + "sesame", []string{"sesame"}, strings.Repeat("x", 1020) + "[red..."},
-		{"bad\xff", nil, "bad"},
-	} {
-		if got := redact(c.message, c.secrets); got != c.want {
-			t.Errorf("redact(%q, %q) = %q, want %q", c.message, c.secrets, got, c.want)
-		}
-	}
-}

@@ -68,7 +68,7 @@ func (m *Manager) volumesInUse(node *v1.Node) []v1.UniqueVolumeName {
 
 	inUse := sets.New[v1.UniqueVolumeName]()
 	for name := range listed {
-		// Only a kubelet can tell when it is done with a volume of another kind.
+		// A volume of another kind is another amender's, or a kubelet's.
 		if _, isCSI := parseUniqueName(name); !isCSI || !m.recovered {
 			inUse.Insert(name)
 		}

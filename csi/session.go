@@ -16,6 +16,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit/internal/fsgroup"
+	"github.com/nodekit/nodekit/internal/redact"
 )
 
 const callTimeout = 2 * time.Minute
@@ -73,7 +74,7 @@ func (d session) call(ctx context.Context, name step, confidential []string, req
 	}
 	answer := status.Convert(err)
 	return outcome{
-		err:         &callError{d.name, name, answer.Code(), redact(answer.Message(), confidential)},
+		err:         &callError{d.name, name, answer.Code(), redact.Message(answer.Message(), confidential)},
 		hadNoEffect: isFinal(answer.Code()),
 	}
 }
