@@ -129,9 +129,10 @@ func (m *Manager) checkKind(spec Spec) error {
 
 func (m *Manager) checkBoundKind(spec Spec) error {
 	source := spec.PersistentVolume.Spec.PersistentVolumeSource
-	_, byPlugin := m.pluginFor(spec)
+	name, byPlugin := m.pluginFor(spec)
+	_, hasDevices := m.opts.Plugins[name].(BlockPlugin)
 	switch {
-	case m.isCSI(spec):
+	case m.isCSI(spec), hasDevices:
 		return nil
 	case spec.isBlock() && (byPlugin || source.Local == nil):
 		return unsupported("spec.volumeMode Block")

@@ -1,6 +1,9 @@
 package volume
 
 import (
+	"context"
+	"os"
+	"path/filepath"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -65,4 +68,44 @@ func TestClaims(t *testing.T) {
 		check.Must(t, r.ConfigureSandbox(t.Context(), nodekit.SandboxArgs{Pod: pod, Options: &sandbox}))
 		check.Equal(t, "groups", sandbox.SupplementalGroups, []int64{7})
 	}
+}
+
+// blockPlugin provides a file as every claim's device.
+type blockPlugin struct {
+	csiPlugin
+	setUps int
+}
+
+func (*blockPlugin) Provides(spec Spec) bool { return spec.PersistentVolume != nil }
+
+func (p *blockPlugin) SetUpDevice(_ context.Context, args SetUpArgs) (Source, error) {
+	p.setUps++
+	path := filepath.Join(args.Dir, args.PersistentVolume.Name)
+	return Source{Path: path, External: true}, os.WriteFile(path, nil, 0o600)
+}
+
+func (p *blockPlugin) TearDownDevices(ctx context.Context, args TearDownArgs) error {
+	return p.TearDown(ctx, args)
+}
+
+func TestBlockPlugin(t *testing.T) {
+	claim, bound := boundClaim(v1.PersistentVolumeSource{FC: &v1.FCVolumeSource{}})
+	bound.Spec.VolumeMode = new(v1.PersistentVolumeBlock)
+	pod := podWith(v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}})
+	main := &pod.Spec.Containers[0]
+	main.VolumeMounts, main.VolumeDevices = nil, []v1.VolumeDevice{{Name: "v0", DevicePath: "/dev/disk"}}
+	plugin, client := &blockPlugin{}, fake.NewSimpleClientset(claim, bound).CoreV1()
+
+	r := newRig(t, Options{Client: client, Plugins: map[string]Plugin{"example.com/disks": struct{ Plugin }{plugin}}})
+	wantError(t, r.prepare(pod), "spec.volumeMode Block")
+
+	r = newRig(t, Options{Client: client, Plugins: map[string]Plugin{"example.com/disks": plugin}})
+	check.Must(t, r.prepare(pod))
+	var options nodekit.ContainerOptions
+	check.Must(t, r.ConfigureContainer(t.Context(), nodekit.ContainerArgs{Pod: pod, Container: main, Options: &options}))
+	dir := r.path("volumeDevices/example.com~disks")
+	check.Equal(t, "devices", options.Devices, []nodekit.Device{{ContainerPath: "/dev/disk", HostPath: dir + "/disk", Permissions: "mrw"}})
+	check.Equal(t, "set-ups", plugin.setUps, 2)
+	check.Must(t, r.cleanUp())
+	check.Equal(t, "teardowns", plugin.tornDown, []string{dir})
 }

@@ -33,7 +33,7 @@ func (m *Manager) ListLeftovers(context.Context) ([]types.UID, error) {
 
 // CleanUpPod unmounts a pod's volumes and removes its directory, with whatever
 // else is kept there. It fails while the directory holds a mount that neither
-// the manager nor a plugin made, such as an iSCSI volume that a kubelet left.
+// the manager nor a plugin made, such as a FlexVolume that a kubelet left.
 func (m *Manager) CleanUpPod(ctx context.Context, args nodekit.EndArgs) error {
 	m.forget(args.UID)
 	if m.opts.Certificates != nil {
@@ -70,6 +70,9 @@ func (m *Manager) CleanUpPod(ctx context.Context, args nodekit.EndArgs) error {
 		failures = append(failures, eachDescendant(dir.volumes(name), 1, func(volume string) error {
 			return plugin.TearDown(ctx, TearDownArgs{UID: args.UID, Dir: volume})
 		}))
+		if block, ok := plugin.(BlockPlugin); ok && exists(dir.devices(name)) {
+			failures = append(failures, block.TearDownDevices(ctx, TearDownArgs{UID: args.UID, Dir: dir.devices(name)}))
+		}
 	}
 	if err := errors.Join(failures...); err != nil {
 		return err

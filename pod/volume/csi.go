@@ -30,5 +30,5 @@ func (m *Manager) isCSI(spec Spec) bool {
 
 func (m *Manager) setUpCSI(ctx context.Context, spec Spec) (_ Source, dirName string, _ error) {
 	published, err := m.opts.CSI.Publish(ctx, spec.Pod, spec.Volume, spec.PersistentVolume)
-	return Source{Path: published.Path, ReadOnly: published.ReadOnly, SELinuxRelabel: published.SELinuxRelabel}, published.Name, err
+	return Source{Path: published.Path, ReadOnly: published.ReadOnly, SELinuxRelabel: published.SELinuxRelabel, External: true}, published.Name, err
 }

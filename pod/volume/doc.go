@@ -26,12 +26,12 @@
 // system is formatted if it is blank. The mount of a CSI, nfs or local volume is checked
 // before each container starts, and made again if it has gone.
 //
-// A pod that mounts another kind is refused, unless a [Plugin] provides it. What
-// a claim is bound to is known only later: if it is an iSCSI volume, say, the pod
-// waits, with a FailedMount event that says so. Where a kubelet has set up such a
-// volume already, [Manager.AdmitPod] sees it in the pod's directory. As in the
-// kubelet, a volume that no container mounts is ignored. The size limit of an
-// emptyDir on disk is left to eviction.
+// A pod that mounts another kind is refused, unless a [Plugin] provides it. Package
+// pod/volume/scsi has those for iscsi and fc. What a claim is bound to is known
+// only later: if it is an RBD volume, say, the pod waits, with a FailedMount event
+// that says so. Where a kubelet has set up such a volume already, [Manager.AdmitPod]
+// sees it in the pod's directory. As in the kubelet, a volume that no container
+// mounts is ignored. The size limit of an emptyDir on disk is left to eviction.
 //
 // # Updates
 //

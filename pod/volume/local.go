@@ -25,13 +25,13 @@ func (m *Manager) setUpLocal(ctx context.Context, dir podDir, spec Spec) (Source
 		return Source{}, fmt.Errorf("local.path %q must not contain '..'", path)
 	}
 	// A pod may name one claim in two volumes, and pods may share one.
-	defer m.persistent.lock(spec.dirName())()
+	defer m.persistent.Lock(spec.dirName())()
 	if spec.isBlock() {
 		return m.linkLocalDevice(dir, spec)
 	}
 
 	options := spec.PersistentVolume.Spec.MountOptions
-	source := Source{Path: dir.volume(localPlugin, spec), SELinuxRelabel: !hasReadOnlyOption(options)}
+	source := Source{Path: dir.volume(localPlugin, spec), SELinuxRelabel: !hasReadOnlyOption(options), External: true}
 	mounted, err := mounts.IsPoint(source.Path)
 	if err == nil && !mounted {
 		err = m.bindLocal(ctx, source.Path, spec)
@@ -100,7 +100,7 @@ func (m *Manager) localInUse(name string) bool {
 // tearDownLocal unmounts a pod's local volume and, after the last pod, its device.
 func (m *Manager) tearDownLocal(path string) error {
 	name := filepath.Base(path)
-	defer m.persistent.lock(name)()
+	defer m.persistent.Lock(name)()
 	if err := mounts.UnmountAll(path); err != nil {
 		return err
 	}
@@ -132,12 +132,12 @@ func (m *Manager) linkLocalDevice(dir podDir, spec Spec) (Source, error) {
 	if err := mounts.HoldDevice(device, m.heldLocalDevice(dir, spec.dirName())); err != nil {
 		return Source{}, fmt.Errorf("local.path: %w", err)
 	}
-	return Source{Path: link}, nil
+	return Source{Path: link, External: true}, nil
 }
 
 func (m *Manager) releaseLocalDevice(dir podDir, link string) error {
 	name := filepath.Base(link)
-	defer m.persistent.lock(name)()
+	defer m.persistent.Lock(name)()
 	held := m.heldLocalDevice(dir, name)
 	if err := mounts.ReleaseDevice(held); err != nil {
 		return err

@@ -28,7 +28,7 @@ type Manager struct {
 	opts        Options
 	pluginNames []string // sorted
 	refreshes   background.Group
-	persistent  nameLocks // by the name of a local volume, or the path of an NFS one
+	persistent  background.NameLocks // by the name of a local volume, or the path of an NFS one
 	// mountMemory is a field so that the rest can be tested without root.
 	mountMemory func(dir string, fs memoryFS) error
 
@@ -222,7 +222,7 @@ func (m *Manager) ensure(ctx context.Context, p *podVolumes, v *volume) error {
 	switch {
 	case v.source == nil:
 		err = m.setUpFirst(ctx, p, v, spec)
-	case m.isMountedFromElsewhere(spec):
+	case v.source.External:
 		// If the mount has gone, a container would write to the empty directory beneath it.
 		_, _, err = m.setUp(ctx, p.dir, spec)
 	}
@@ -230,14 +230,6 @@ func (m *Manager) ensure(ctx context.Context, p *podVolumes, v *volume) error {
 		return setUpError(v, err)
 	}
 	return nil
-}
-
-// isMountedFromElsewhere reports whether a volume is a CSI, NFS or local one.
-func (m *Manager) isMountedFromElsewhere(spec Spec) bool {
-	if _, byPlugin := m.pluginFor(spec); byPlugin {
-		return false
-	}
-	return m.isCSI(spec) || spec.nfs() != nil || spec.isLocal()
 }
 
 func (m *Manager) setUpFirst(ctx context.Context, p *podVolumes, v *volume, spec Spec) (err error) {
@@ -286,6 +278,9 @@ func (m *Manager) setUp(ctx context.Context, dir podDir, spec Spec) (_ Source, d
 
 func (m *Manager) setUpByKind(ctx context.Context, dir podDir, spec Spec) (Source, error) {
 	if name, ok := m.pluginFor(spec); ok {
+		if spec.isBlock() {
+			return setUpDevice(ctx, m.opts.Plugins[name].(BlockPlugin), dir.devices(name), spec)
+		}
 		return m.setUpByPlugin(ctx, name, dir.volume(name, spec), spec)
 	}
 	switch source, bound := spec.Volume, spec.PersistentVolume; {
@@ -313,6 +308,13 @@ func (m *Manager) pluginFor(spec Spec) (name string, ok bool) {
 		}
 	}
 	return "", false
+}
+
+func setUpDevice(ctx context.Context, plugin BlockPlugin, dir string, spec Spec) (Source, error) {
+	if err := makeDirs(dir); err != nil {
+		return Source{}, err
+	}
+	return plugin.SetUpDevice(ctx, SetUpArgs{Spec: spec, Dir: dir})
 }
 
 func (m *Manager) setUpByPlugin(ctx context.Context, name, dir string, spec Spec) (Source, error) {

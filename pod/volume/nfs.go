@@ -30,11 +30,11 @@ func (s Spec) nfs() *v1.NFSVolumeSource {
 }
 
 func (m *Manager) setUpNFS(ctx context.Context, dir podDir, spec Spec) (Source, error) {
-	source := Source{Path: dir.volume(nfsPlugin, spec), ReadOnly: spec.nfs().ReadOnly}
+	source := Source{Path: dir.volume(nfsPlugin, spec), ReadOnly: spec.nfs().ReadOnly, External: true}
 	// Nothing interrupts the helper, which waits minutes for a server. The pod may end meanwhile.
 	result := make(chan error, 1)
 	go func() {
-		defer m.persistent.lock(source.Path)()
+		defer m.persistent.Lock(source.Path)()
 		result <- mountNFS(source.Path, spec)
 	}()
 	select {

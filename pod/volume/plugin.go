@@ -8,8 +8,8 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// Plugin provides a further kind of volume, always as a file system. The [Manager]
-// does the rest: claims, fsGroup, subPath, and the removal of directories.
+// Plugin provides a further kind of volume as a file system; see also [BlockPlugin]. The
+// [Manager] does the rest: claims, fsGroup, subPath, and the removal of directories.
 // Calls for different volumes are concurrent.
 type Plugin interface {
 	// Provides reports whether the volume is of the plugin's kind. It must be quick.
@@ -21,6 +21,16 @@ type Plugin interface {
 	// more than once, and by an agent that never called SetUp. It must leave no
 	// mount in the directory, but may leave files.
 	TearDown(ctx context.Context, args TearDownArgs) error
+}
+
+// BlockPlugin is a [Plugin] that also provides PersistentVolumes with volumeMode Block.
+type BlockPlugin interface {
+	Plugin
+	// SetUpDevice is SetUp for such a volume. All of a pod's devices share args.Dir. The
+	// Source's Path should be a link in it, named after the PersistentVolume.
+	SetUpDevice(ctx context.Context, args SetUpArgs) (Source, error)
+	// TearDownDevices is TearDown for all that SetUpDevice did, or began, with args.Dir.
+	TearDownDevices(ctx context.Context, args TearDownArgs) error
 }
 
 // Spec is one volume of a pod.
@@ -59,6 +69,9 @@ type Source struct {
 	// ApplyFSGroup has the Manager give the files to the pod's fsGroup, if it has
 	// one. A plugin should leave it false for a volume that it adopted.
 	ApplyFSGroup bool
+	// External means that the volume is a file system or a device of its own. The Manager
+	// then measures it, and sets it up again before each container starts, in case it has gone.
+	External bool
 }
 
 // dirName is the volume's name in paths.

@@ -32,8 +32,9 @@ type gauge struct {
 }
 
 // Usage returns, by pod, how full the volumes are that have a file system or a device of
-// their own: CSI, NFS and local ones. It measures those whose figures are older than
-// [Options.UsagePeriod], and leaves out one that fails or does not answer.
+// their own: CSI, NFS and local ones, and a plugin's that are [Source.External]. It measures
+// those whose figures are older than [Options.UsagePeriod], and leaves out one that fails or
+// does not answer.
 func (m *Manager) Usage(ctx context.Context) map[types.UID][]statsapi.VolumeStats {
 	gauges := m.gauges()
 	var measurements []<-chan struct{}
@@ -114,7 +115,9 @@ func (m *Manager) gaugeFor(spec Spec, source Source, dirName string) *gauge {
 	switch uid := spec.Pod.UID; {
 	case m.isCSI(spec):
 		g.measure = func(ctx context.Context) (*statsapi.FsStats, error) { return m.opts.CSI.Measure(ctx, uid, dirName) }
-	case m.isMountedFromElsewhere(spec) && !spec.isBlock():
+	case source.External && spec.isBlock():
+		g.measure = func(context.Context) (*statsapi.FsStats, error) { return fsusage.OfDevice(source.Path) }
+	case source.External:
 		g.measure = func(context.Context) (*statsapi.FsStats, error) { return fsusage.Of(source.Path) }
 	default:
 		return nil
