@@ -28,7 +28,7 @@
 //	image             pulls and removes images
 //	env               host names, DNS, variables and command lines
 //	volumehealth      CSI volumes' health in pods' statuses; only with the gate CSIVolumeHealth
-//	volume            volumes, with those of CSI drivers
+//	volume            volumes, with those of CSI drivers, iSCSI and Fibre Channel
 //	cgroup            pods' cgroups, and containers' requests and limits
 //	claims            dynamic resource allocation
 //	cpumanager        exclusive CPUs

@@ -12,6 +12,7 @@ import (
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/csi"
 	"github.com/nodekit/nodekit/pod/volume"
+	"github.com/nodekit/nodekit/pod/volume/scsi"
 	"github.com/nodekit/nodekit/registration"
 )
 
@@ -70,7 +71,32 @@ func (b *Builder) podOf(uid types.UID) *v1.Pod {
 	return nil
 }
 
+// addSCSI returns the plugins for iSCSI and Fibre Channel volumes.
+func (b *Builder) addSCSI() (map[string]volume.Plugin, error) {
+	if b.opts.Unprivileged {
+		return nil, nil
+	}
+	options := scsi.Options{RootDir: b.Config.RootDir, Recorder: b.Recorder}
+	if b.API != nil {
+		options.Node, options.Secrets = b.Node, b.Client
+	}
+	disks, err := scsi.New(options)
+	if err != nil {
+		return nil, err
+	}
+	if b.API != nil {
+		b.Node.Amend(disks.AmendNode)
+	}
+	b.Shutdown.WaitFor(disks.AwaitReleased)
+	b.AddComponent(disks)
+	return disks.Plugins(), nil
+}
+
 func (b *Builder) addVolumes(context.Context) error {
+	plugins, err := b.addSCSI()
+	if err != nil {
+		return err
+	}
 	options := volume.Options{
 		RootDir:          b.Config.RootDir,
 		Objects:          b.Objects,
@@ -78,6 +104,7 @@ func (b *Builder) addVolumes(context.Context) error {
 		Certificates:     b.Certificates,
 		Client:           b.Client,
 		Images:           imageHook{b},
+		Plugins:          plugins,
 		Node:             b.Node.Node,
 		NoMounts:         b.opts.Unprivileged,
 		BindMountOptions: true,

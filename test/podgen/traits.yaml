@@ -77,6 +77,10 @@ plots:
     - name: far
       {{pick
         "nfs: {server: 127.0.0.1, path: /export, readOnly: true}"
+        `iscsi: {targetPortal: 127.0.0.1, portals: [127.0.0.2], iqn: 'iqn.2026-01.example:disks', lun: 1, iscsiInterface: default, fsType: ext4,
+          readOnly: true, initiatorName: 'iqn.2026-01.example:pod', chapAuthDiscovery: true, chapAuthSession: true, secretRef: {name: absent}}`
+        "fc: {targetWWNs: [500a0981891b8dc5], lun: 1, fsType: ext4, readOnly: true}"
+        "fc: {wwids: [3600a0980000000000000000000000001]}"
         "ephemeral: {volumeClaimTemplate: {spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}}"
         "awsElasticBlockStore: {volumeID: vol-1, fsType: ext4, partition: 1, readOnly: true}"
         "azureDisk: {diskName: d, diskURI: /subscriptions/s/resourceGroups/g/providers/Microsoft.Compute/disks/d, kind: Managed, cachingMode: None, fsType: ext4, readOnly: true}"

@@ -142,7 +142,7 @@ func TestNodeLife(t *testing.T) {
 
 	t.Run("writes nothing across a restart", func(t *testing.T) {
 		testbed.DiffersFromKubelet(t, "the kubelet writes its status when it starts, and empties volumesInUse")
-		patchStatus(t, node, `{"status": {"volumesInUse": ["kubernetes.io/iscsi/disk"]}}`)
+		patchStatus(t, node, `{"status": {"volumesInUse": ["nodekit/flex/disk"]}}`)
 		before := node.Object(t)
 		node.KillAgent(t)
 		node.StartAgent(t)

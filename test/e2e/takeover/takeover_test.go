@@ -213,8 +213,8 @@ func TestUnsupportedPodsAreListedAndLeftRunning(t *testing.T) {
 	mounted.WaitReady(t)
 	node.StopAgent(t)
 
-	// This is what the kubelet's iSCSI plugin leaves.
-	mount := filepath.Join(node.RootDir, "pods", string(mounted.UID), "volumes", "kubernetes.io~iscsi", "disk")
+	// This is what the kubelet leaves of a claim that is bound to a FlexVolume.
+	mount := filepath.Join(node.RootDir, "pods", string(mounted.UID), "volumes", "nodekit~flex", "disk")
 	check.Must(t, os.MkdirAll(mount, 0o750))
 	check.Must(t, syscall.Mount("tmpfs", mount, "tmpfs", 0, ""))
 	check.Must(t, os.WriteFile(filepath.Join(mount, "data"), nil, 0o600))
@@ -222,7 +222,7 @@ func TestUnsupportedPodsAreListedAndLeftRunning(t *testing.T) {
 
 	files, object := outline(t, node), node.Object(t)
 	output := runAgent(t, node, "--check", "--volume-plugin-dir=/plugins")
-	for _, want := range []string{"volumePluginDir", "/unsupported: spec.volumes[0].flexVolume", "/mounted: ", "kubernetes.io/iscsi", "exit status 1"} {
+	for _, want := range []string{"volumePluginDir", "/unsupported: spec.volumes[0].flexVolume", "/mounted: ", `plugin "nodekit/flex"`, "exit status 1"} {
 		if !strings.Contains(output, want) {
 			t.Errorf("--check doesn't say %q:\n%s", want, output)
 		}

@@ -100,12 +100,12 @@ func TestClaimThatCannotBeUsed(t *testing.T) {
 
 func TestOtherKindsAreRefusedByName(t *testing.T) {
 	t.Parallel()
-	testbed.DiffersFromKubelet(t, "the kubelet still has a plugin for Fibre Channel")
-	node, disk := testbed.SharedNode(t), &v1.FCVolumeSource{WWIDs: []string{"1"}}
-	inline := node.CreatePod(t, podWith("inline", volumes{"data": {FC: disk}}))
-	claimed := node.CreatePod(t, podWith("claimed", volumes{"data": bind(t, node, named("fc"), v1.PersistentVolumeSpec{
-		PersistentVolumeSource: v1.PersistentVolumeSource{FC: disk},
+	testbed.DiffersFromKubelet(t, "the kubelet lets a pod wait for a kind that it has no plugin for")
+	node, disk := testbed.SharedNode(t), &v1.FlockerVolumeSource{DatasetName: "data"}
+	inline := node.CreatePod(t, podWith("inline", volumes{"data": {Flocker: disk}}))
+	claimed := node.CreatePod(t, podWith("claimed", volumes{"data": bind(t, node, named("flocker"), v1.PersistentVolumeSpec{
+		PersistentVolumeSource: v1.PersistentVolumeSource{Flocker: disk},
 	})}))
-	check.Contains(t, "the refusal", inline.WaitPhase(t, v1.PodFailed).Status.Message, "spec.volumes[0].fc is not supported")
-	claimed.WaitWarning(t, "spec.fc is not supported")
+	check.Contains(t, "the refusal", inline.WaitPhase(t, v1.PodFailed).Status.Message, "spec.volumes[0].flocker is not supported")
+	claimed.WaitWarning(t, "spec.flocker is not supported")
 }
