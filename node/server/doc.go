@@ -36,7 +36,8 @@
 // speak whichever versions of SPDY and WebSocket the runtime does.
 //
 // [Server.Handle] and [Server.Register] add routes and metrics, behind the same
-// checks. Package node/stats has those for resource usage.
+// checks. Package node/stats has those for resource usage. Its collectors are
+// [TextCollector]s, which spare a scrape the work of a registry.
 //
 // A second, plain server on healthzPort answers /healthz alone, with no
 // credentials. If readOnlyPort is set, a third shows anyone /healthz, /pods,

@@ -2,41 +2,29 @@ package server
 
 import (
 	"context"
-	"fmt"
 	"math"
-	"net/http"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
 // Register adds collectors to the metrics served at path, such as /metrics or
 // /metrics/probes. Each path has a registry of its own. It panics if two
 // collectors of one path clash. Call it before [Server.Run].
 //
-// A collector that fails is logged, and the scrape has the rest.
+// A collector that fails is logged, and the scrape has the rest. A [TextCollector]
+// writes its own part of a scrape in the text format.
 func (s *Server) Register(path string, collectors ...prometheus.Collector) {
-	registry := s.registries[path]
-	if registry == nil {
-		registry = prometheus.NewRegistry()
-		s.registries[path] = registry
-		s.mux.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
-			promhttp.HandlerFor(registry, promhttp.HandlerOpts{
-				ErrorHandling: promhttp.ContinueOnError,
-				ErrorLog:      scrapeLog{logr.FromContextOrDiscard(r.Context())},
-			}).ServeHTTP(w, r)
-		})
+	metrics := s.metrics[path]
+	if metrics == nil {
+		metrics = newMetricsPath()
+		s.metrics[path] = metrics
+		s.mux.Handle("GET "+path, metrics)
 	}
-	registry.MustRegister(collectors...)
-}
-
-type scrapeLog struct{ logger logr.Logger }
-
-func (l scrapeLog) Println(values ...any) {
-	l.logger.Error(nil, "Failed to serve some metrics", "detail", fmt.Sprint(values...))
+	for _, collector := range collectors {
+		metrics.register(collector)
+	}
 }
 
 func (s *Server) addOwnMetrics() {

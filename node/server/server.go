@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"strconv"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
@@ -80,8 +79,8 @@ type Server struct {
 	opts     Options
 
 	mux           *http.ServeMux
-	replaceable   *http.ServeMux                  // the routes that give way to those of mux
-	registries    map[string]*prometheus.Registry // by path
+	replaceable   *http.ServeMux          // the routes that give way to those of mux
+	metrics       map[string]*metricsPath // by path
 	authenticator *authenticator
 	authorizer    *authorizer
 	certificate   certificateSource
@@ -98,7 +97,7 @@ func New(nodeName string, pods Pods, opts Options) (*Server, error) {
 	if opts.Listen == nil {
 		opts.Listen = net.Listen
 	}
-	s := &Server{nodeName: nodeName, pods: pods, opts: opts, mux: http.NewServeMux(), registries: map[string]*prometheus.Registry{}}
+	s := &Server{nodeName: nodeName, pods: pods, opts: opts, mux: http.NewServeMux(), metrics: map[string]*metricsPath{}}
 	s.replaceable = http.NewServeMux()
 	s.listening = make(chan struct{})
 	if err := s.secure(); err != nil {
