@@ -83,6 +83,11 @@ func (c *Client) RuntimeService() runtimeapi.RuntimeServiceClient { return c.run
 // of images, prefer [Client.Images].
 func (c *Client) ImageService() runtimeapi.ImageServiceClient { return c.images }
 
+// RuntimePID returns the process that opened the runtime's socket, which is systemd if
+// the runtime is socket-activated. It is 0 while there is no connection, over TCP, off
+// Linux, and if the process is outside the caller's PID namespace.
+func (c *Client) RuntimePID() int { return int(c.runtimeConn.session.Load().pid.Load()) }
+
 // Close fails the calls in flight, ends [Client.Events] and releases the
 // connections. Further calls to it do nothing.
 func (c *Client) Close() error {

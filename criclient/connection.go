@@ -49,6 +49,7 @@ type connection struct {
 type session struct {
 	unimplemented sync.Map // set of full method names
 	ended         chan struct{}
+	pid           atomic.Int32 // 0 if unknown
 }
 
 func newConnection(endpoint string, dial dialFunc, limits deadlines, calls observed) (*connection, error) {
@@ -66,6 +67,7 @@ func newConnection(endpoint string, dial dialFunc, limits deadlines, calls obser
 			if err != nil {
 				return nil, err
 			}
+			c.session.Load().pid.Store(peerPID(conn))
 			return &watchedConn{Conn: conn, onClose: sync.OnceFunc(c.endSession)}, nil
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package criclient
+
+import "net"
+
+func peerPID(net.Conn) int32 { return 0 }
