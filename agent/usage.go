@@ -3,9 +3,11 @@ package agent
 import (
 	"context"
 	"errors"
+	"os"
 	"time"
 
 	"github.com/go-logr/logr"
+	v1 "k8s.io/api/core/v1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
 	"github.com/nodekit/nodekit"
@@ -17,19 +19,27 @@ import (
 // addStats measures usage, and serves it.
 func (b *Builder) addStats(context.Context) (err error) {
 	cfg := b.Config
-	b.Stats, err = stats.New(cfg.NodeName, b.Pods, b.CRI, stats.Options{
+	options := stats.Options{
 		RootDir:     cfg.RootDir,
 		PodLogsDir:  cfg.PodLogsDir,
 		PodsCgroup:  b.Cgroups.NodePath(),
+		QOSCgroups:  []string{b.Cgroups.QOSPath(v1.PodQOSBurstable), b.Cgroups.QOSPath(v1.PodQOSBestEffort)},
 		CgroupOfPod: b.Cgroups.PodPath,
 		Volumes:     b.volumeUsage,
+		WalkPeriod:  cfg.VolumeStatsAggPeriod.Duration,
+		NodeInfo:    func() v1.NodeSystemInfo { return b.Node.Node().Status.NodeInfo },
 		SystemCgroups: map[string]string{
 			statsapi.SystemContainerKubelet: cfg.KubeletCgroups,
 			statsapi.SystemContainerRuntime: cfg.RuntimeCgroups,
 			statsapi.SystemContainerMisc:    cfg.SystemCgroups,
 		},
-	})
-	if err != nil {
+	}
+	if !b.opts.Unprivileged {
+		options.SystemProcesses = func() map[string]int {
+			return map[string]int{statsapi.SystemContainerKubelet: os.Getpid(), statsapi.SystemContainerRuntime: b.CRI.RuntimePID()}
+		}
+	}
+	if b.Stats, err = stats.New(cfg.NodeName, b.Pods, b.CRI, options); err != nil {
 		return err
 	}
 	b.Server.Handle("GET /stats/summary", b.Stats)
@@ -40,7 +50,7 @@ func (b *Builder) addStats(context.Context) (err error) {
 	}
 	b.Server.Register("/metrics/resource", b.Stats.ResourceMetrics())
 	b.Server.Register("/metrics/cadvisor", b.Stats.ContainerMetrics())
-	b.Server.Register("/metrics/probes", stats.ProbeMetrics(b.Prober.Stats()))
+	b.Server.Register("/metrics/probes", stats.ProbeMetrics(b.Prober.Stats()), b.Stats.StartTimeMetric())
 	return nil
 }
 

@@ -166,7 +166,7 @@ var fields = []field{
 	{"tracing", "", ignored, ""},
 	{"userNamespaces", "", supported, "idsPerPod may change under running pods, which keep their IDs."},
 	{"volumePluginDir", "volume-plugin-dir", ignored, "There is no FlexVolume."},
-	{"volumeStatsAggPeriod", "volume-stats-agg-period", supported, "How long a persistent volume's usage is kept. It is measured on demand."},
+	{"volumeStatsAggPeriod", "volume-stats-agg-period", supported, "How long the usage of a persistent volume, or of one with many files, is kept. It is measured on demand."},
 }
 
 // in returns the field's settable value in k.

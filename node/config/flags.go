@@ -60,7 +60,7 @@ func AddFlags(set *pflag.FlagSet) *Flags {
 	set.StringVar(&f.node.SandboxImage, "pod-infra-container-image", "", "sandbox `image` to pull ahead with the node's credentials")
 	set.StringVar(&f.node.ImageCredentialProviderConfig, "image-credential-provider-config", "", "CredentialProviderConfig `file`, or a directory of them")
 	set.StringVar(&f.node.ImageCredentialProviderBinDir, "image-credential-provider-bin-dir", "", "`directory` of credential provider plugins")
-	set.StringVar(&f.node.RuntimeCgroups, "runtime-cgroups", "", "the container runtime's `cgroup`, for its usage in /stats/summary")
+	set.StringVar(&f.node.RuntimeCgroups, "runtime-cgroups", "", "the container runtime's `cgroup`, for its usage in /stats/summary; by default, the one that its process is in")
 	set.StringVar(&f.lockFile, "lock-file", "", "`file` to lock before starting")
 	set.BoolVar(&f.exitOnLockContention, "exit-on-lock-contention", false, "stop when another process opens --lock-file")
 	set.BoolVar(&f.allocatableIgnoresEviction, "experimental-allocatable-ignore-eviction", false, "don't lower allocatable by evictionHard")

@@ -42,7 +42,7 @@ var gatesAlwaysOn = []Gate{
 	"PodLifecycleSleepActionAllowZero", "PodObservedGenerationTracking", "PodReadyToStartContainersCondition",
 	"PreventStaticPodAPIReferences", "ProcMountType", "RecursiveReadOnlyMounts", "RelaxedDNSSearchValidation",
 	"RelaxedEnvironmentVariableValidation", "ReloadKubeletServerCertificateFile", "RotateKubeletServerCertificate",
-	"NodeSwap", "SidecarContainers", "SizeMemoryBackedVolumes", "SupplementalGroupsPolicy",
+	"KubeletPSI", "NodeSwap", "SidecarContainers", "SizeMemoryBackedVolumes", "SupplementalGroupsPolicy",
 	"DRAExtendedResource", "DynamicResourceAllocation", "KubeletPodResourcesDynamicResources", "ResourceHealthStatus",
 	"KubeletServiceAccountTokenForCredentialProviders", "PodsAPI", "SystemdWatchdog",
 	"MutableCSINodeAllocatableCount", "SELinuxChangePolicy", "SELinuxMountReadWriteOncePod",
@@ -58,7 +58,7 @@ var gatesAlwaysOff = []Gate{
 	"AllAlpha", "AllBeta",
 	"ClientsAllowCBOR", "ClientsPreferCBOR", "ComponentFlagz", "ComponentStatusz",
 	"InPlacePodVerticalScalingExclusiveCPUs", "InPlacePodVerticalScalingExclusiveMemory", "KubeletInUserNamespace",
-	"KubeletPSI", "KubeletSeparateDiskGC", "KubeletTracing",
+	"KubeletSeparateDiskGC", "KubeletTracing",
 	"LoggingAlphaOptions", "LoggingBetaOptions", "PodLogsQuerySplitStreams", "RuntimeClassInImageCriApi",
 }
 

@@ -1,23 +1,14 @@
 package stats
 
 import (
-	"cmp"
-	"fmt"
 	"os"
 	"path"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"strings"
-	"time"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 )
 
-// noLimit is less than the number by which cgroup v1 means "max", and more than any limit.
-const noLimit = 1 << 62
-
-// hierarchy reads the cgroup filesystem, and only the few files that are wanted.
+// hierarchy reads the cgroup filesystem.
 type hierarchy struct {
 	mount   string
 	unified bool // cgroup v2
@@ -25,113 +16,46 @@ type hierarchy struct {
 
 func newHierarchy(mount string) hierarchy {
 	_, err := os.Stat(filepath.Join(mount, "cgroup.controllers"))
-	return hierarchy{mount, err == nil}
+	return hierarchy{filepath.Clean(mount), err == nil}
 }
 
 // dir is where a controller has the files of a cgroup.
 func (h hierarchy) dir(controller, cgroup string) string {
+	cgroup = path.Clean("/" + strings.TrimPrefix(cgroup, "/"))
 	if h.unified {
-		controller = ""
+		return h.mount + cgroup
 	}
-	return filepath.Join(h.mount, controller, path.Clean("/"+cgroup))
+	return h.mount + "/" + controller + cgroup
 }
 
-// usage is the CPU and memory of a cgroup or container. Either may be nil.
-type usage struct {
-	cpu    *statsapi.CPUStats
-	memory *statsapi.MemoryStats
-	cache  *uint64 // bytes of page cache
+func (h hierarchy) open(controller, cgroup string) *kernelFiles {
+	return openKernelFiles(h.dir(controller, cgroup))
 }
 
-// usage reads a cgroup. Memory is available only under a limit.
-func (h hierarchy) usage(cgroup string) (usage, error) {
-	cpu, cpuErr := h.cpu(cgroup)
-	memory, cache, memoryErr := h.memory(cgroup)
-	return usage{cpu, memory, cache}, cmp.Or(cpuErr, memoryErr)
-}
+// detail says how many of a cgroup's files are read. Each level includes those before it.
+type detail int
 
-func (h hierarchy) cpu(cgroup string) (*statsapi.CPUStats, error) {
-	files := kernelFiles{dir: h.dir("cpuacct", cgroup)}
-	var nanoseconds uint64
+const (
+	cpuAndMemory detail = iota // for eviction
+	withSwap                   // for /metrics/resource
+	withPressure               // for /stats/summary
+	everything                 // for /metrics/cadvisor
+)
+
+// usage reads a cgroup. It is an error if CPU time or memory is missing, but
+// not if the kernel lacks any other figure.
+func (h hierarchy) usage(cgroup string, wanted detail) (usage, error) {
 	if h.unified {
-		nanoseconds = files.table("cpu.stat")["usage_usec"] * 1000
-	} else {
-		nanoseconds = files.number("cpuacct.usage")
+		return h.usageV2(cgroup, wanted)
 	}
-	if files.err != nil {
-		return nil, files.err
-	}
-	return &statsapi.CPUStats{Time: metav1.Now(), UsageCoreNanoSeconds: &nanoseconds}, nil
-}
-
-func (h hierarchy) memory(cgroup string) (_ *statsapi.MemoryStats, cache *uint64, _ error) {
-	files := kernelFiles{dir: h.dir("memory", cgroup)}
-	stat := files.table("memory.stat")
-	var used, limit, rss, file uint64
-	var subtree string // prefixes the keys that count descendants too
-	switch {
-	case !h.unified:
-		subtree, rss, file = "total_", stat["total_rss"], stat["total_cache"]
-		used, limit = files.number("memory.usage_in_bytes"), files.number("memory.limit_in_bytes")
-	case cgroup == "/": // which has neither a counter nor a limit
-		rss, file = stat["anon"], stat["file"]
-		used, limit = rss+file, noLimit
-	default:
-		rss, file = stat["anon"], stat["file"]
-		used, limit = files.number("memory.current"), files.number("memory.max")
-	}
-	if files.err != nil {
-		return nil, nil, files.err
-	}
-	workingSet := minus(used, stat[subtree+"inactive_file"])
-	memory := &statsapi.MemoryStats{
-		Time: metav1.Now(), UsageBytes: &used, WorkingSetBytes: &workingSet, RSSBytes: &rss,
-		PageFaults: new(stat[subtree+"pgfault"]), MajorPageFaults: new(stat[subtree+"pgmajfault"]),
-	}
-	if limit < noLimit {
-		memory.AvailableBytes = new(minus(limit, workingSet))
-	}
-	return memory, &file, nil
+	return h.usageV1(cgroup, wanted)
 }
 
 // tasks counts threads, each of which takes a process ID.
-func (h hierarchy) tasks(cgroup string) (uint64, error) {
-	files := kernelFiles{dir: h.dir("pids", cgroup)}
-	count := files.number("pids.current")
-	return count, files.err
-}
-
-// limits are a cgroup's limits, which are 0 if it has none, and what came of them.
-type limits struct {
-	time                      time.Time
-	quota, period, throttled  time.Duration
-	periods, throttledPeriods uint64
-	memory, oomKills          uint64
-}
-
-// limits leaves at 0 what the kernel lacks, for bandwidth control is optional.
-func (h hierarchy) limits(cgroup string) (limits, error) {
-	cpu, memory := kernelFiles{dir: h.dir("cpu", cgroup)}, kernelFiles{dir: h.dir("memory", cgroup)}
-	stat := cpu.table("cpu.stat")
-	l := limits{time: time.Now(), periods: stat["nr_periods"], throttledPeriods: stat["nr_throttled"]}
-	var quota, period uint64
-	if h.unified {
-		first, second, _ := strings.Cut(cpu.text("cpu.max"), " ")
-		quota, period = cpu.parse("cpu.max", first), cpu.parse("cpu.max", second)
-		l.throttled = time.Duration(stat["throttled_usec"]) * time.Microsecond
-		l.memory, l.oomKills = memory.number("memory.max"), memory.table("memory.events")["oom_kill"]
-	} else {
-		quota, period = cpu.number("cpu.cfs_quota_us"), cpu.number("cpu.cfs_period_us")
-		l.throttled = time.Duration(stat["throttled_time"])
-		l.memory, l.oomKills = memory.number("memory.limit_in_bytes"), memory.table("memory.oom_control")["oom_kill"]
-	}
-	if l.period = time.Duration(period) * time.Microsecond; quota < noLimit {
-		l.quota = time.Duration(quota) * time.Microsecond
-	}
-	if l.memory >= noLimit {
-		l.memory = 0
-	}
-	return l, cmp.Or(memory.err, unlessGone(cpu.err))
+func (h hierarchy) tasks(cgroup string) figure {
+	files := h.open("pids", cgroup)
+	defer files.close()
+	return files.number("pids.current")
 }
 
 // containers maps container IDs to the cgroups below a pod's. Runtimes name one
@@ -148,50 +72,24 @@ func (h hierarchy) containers(pod string) (map[string]string, error) {
 	return byID, err
 }
 
-// anyProcess returns a process of the cgroup, or 0.
-func (h hierarchy) anyProcess(cgroup string) int {
-	files := kernelFiles{dir: h.dir("memory", cgroup)}
-	first, _, _ := strings.Cut(files.text("cgroup.procs"), "\n")
-	pid, _ := strconv.Atoi(first)
-	return pid
-}
-
-// kernelFiles reads the files of one directory, and keeps the first error.
-type kernelFiles struct {
-	dir string
-	err error
-}
-
-func (f *kernelFiles) text(name string) string {
-	content, err := os.ReadFile(filepath.Join(f.dir, name))
-	f.err = cmp.Or(f.err, err)
-	return strings.TrimSpace(string(content))
-}
-
-func (f *kernelFiles) number(name string) uint64 { return f.parse(name, f.text(name)) }
-
-func (f *kernelFiles) parse(name, word string) uint64 {
-	if word == "max" || word == "-1" {
-		return noLimit
-	}
-	n, err := strconv.ParseUint(word, 10, 64)
-	if err != nil && f.err == nil {
-		f.err = fmt.Errorf("%s: %w", filepath.Join(f.dir, name), err)
-	}
-	return n
-}
-
-// table reads lines of a key and a number. It skips any others, which a newer kernel may add.
-func (f *kernelFiles) table(name string) map[string]uint64 {
-	table := map[string]uint64{}
-	for line := range strings.SplitSeq(f.text(name), "\n") {
-		key, word, _ := strings.Cut(line, " ")
-		if n, err := strconv.ParseUint(word, 10, 64); err == nil {
-			table[key] = n
+// cgroupIn returns the cgroup that a process's file /proc/PID/cgroup names. It is
+// empty if CPU and memory are accounted in different ones, as they may be on v1.
+func (h hierarchy) cgroupIn(file string) string {
+	// Lines are like "4:cpu,cpuacct:/system.slice". That of v2 has no controller.
+	find := func(controller string) string {
+		for line := range strings.SplitSeq(file, "\n") {
+			fields := strings.SplitN(line, ":", 3)
+			if len(fields) == 3 && slices.Contains(strings.Split(fields[1], ","), controller) {
+				return fields[2]
+			}
 		}
+		return ""
 	}
-	return table
+	if h.unified {
+		return find("")
+	}
+	if cgroup := find("memory"); cgroup == find("cpuacct") {
+		return cgroup
+	}
+	return ""
 }
-
-// minus stops at 0, since counters that were read one after another may disagree.
-func minus(a, b uint64) uint64 { return a - min(a, b) }

@@ -1,10 +1,12 @@
 package stats
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -16,32 +18,47 @@ import (
 // maxDepth bounds the descriptors that one walk holds. No path can name anything deeper.
 const maxDepth = unix.PathMax / 2
 
-var errTooDeep = fmt.Errorf("directories are nested over %d deep", maxDepth)
+var (
+	errTooDeep      = fmt.Errorf("directories are nested over %d deep", maxDepth)
+	errTooManyFiles = errors.New("there are too many files")
+)
 
 // directoryUsage describes dir's filesystem, with what dir takes as what is used.
 // After an error within dir, that is as much as could be counted.
 func directoryUsage(ctx context.Context, dir string) (*statsapi.FsStats, error) {
+	stats, _, err := walkDirectory(ctx, dir, math.MaxInt)
+	return stats, err
+}
+
+// walkDirectory is directoryUsage that also says how many files it looked at. Rather than
+// look at more than limit, it stops with errTooManyFiles.
+func walkDirectory(ctx context.Context, dir string, limit int) (_ *statsapi.FsStats, visited int, _ error) {
 	stats, err := fsusage.Of(dir)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	w := walk{linked: map[uint64]bool{}}
+	w := walk{limit: limit, linked: map[uint64]bool{}}
 	if err = w.visit(ctx, unix.AT_FDCWD, dir, 0); err != nil {
 		err = fmt.Errorf("measuring %s: %w", dir, err)
 	}
 	stats.UsedBytes, stats.InodesUsed = &w.bytes, &w.inodes
-	return stats, err
+	return stats, w.visited, err
 }
 
 // A walk counts like du -x. Containers change the tree meanwhile, so it goes from
 // descriptor to descriptor, and follows no link.
 type walk struct {
-	device        uint64
-	bytes, inodes uint64
-	linked        map[uint64]bool // inodes that have several names
+	visited, limit int
+	device         uint64
+	bytes, inodes  uint64
+	linked         map[uint64]bool // inodes that have several names
 }
 
 func (w *walk) visit(ctx context.Context, parent int, name string, depth int) error {
+	if w.visited == w.limit {
+		return errTooManyFiles
+	}
+	w.visited++
 	var stat unix.Stat_t
 	if err := unix.Fstatat(parent, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return unlessGone(err)
@@ -75,9 +92,11 @@ func (w *walk) visit(ctx context.Context, parent int, name string, depth int) er
 	for ctx.Err() == nil {
 		names, err := dir.Readdirnames(256)
 		for _, name := range names {
-			if err := w.visit(ctx, fd, name, depth+1); failure == nil {
-				failure = err
+			err := w.visit(ctx, fd, name, depth+1)
+			if errors.Is(err, errTooManyFiles) {
+				return err
 			}
+			failure = cmp.Or(failure, err)
 		}
 		if errors.Is(err, io.EOF) {
 			return failure

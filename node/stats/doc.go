@@ -2,7 +2,7 @@
 // serves it under the kubelet's names, for metrics-server, kubectl top and
 // dashboards. It runs on Linux, with cgroup v1 or v2.
 //
-// A [Provider] has no goroutine and reads nothing until it is asked. Each figure
+// A [Provider] has no timer and reads nothing until it is asked. Each figure
 // carries the time at which it was read.
 //
 //	https.Handle("GET /stats/summary", provider)
@@ -13,11 +13,12 @@
 //
 // # Where figures come from
 //
-//	CPU, memory, processes     the cgroups
-//	network                    /proc, through a process of the pod
-//	images, writable layers    the runtime
-//	logs, volumes              a walk of their directories
-//	persistent volumes         Options.Volumes
+//	CPU, memory, swap, pressure    the cgroups
+//	processes, disk I/O            the cgroups
+//	network, open files            /proc, through the pod's processes
+//	images, writable layers        the runtime
+//	logs, volumes                  a walk of their directories
+//	persistent volumes             Options.Volumes
 //
 // The pods' statuses say which containers run. The runtime is asked for the CPU
 // and memory of a container only if the host has no cgroup that accounts for it,
@@ -25,9 +26,18 @@
 // autoscaling, nor [Provider.NodeUsage] and [Provider.PodUsage], on which
 // eviction for memory rests.
 //
+// # Cost
+//
+// Each path reads only the files that it shows. The collectors are node/server's
+// TextCollectors, which write their series with no registry between.
+//
+// A summary does not wait for the walk of a directory with many files. It has that done
+// by a goroutine, which ends with the walk. [Provider.PodStorage], on which eviction for
+// disk rests, always walks afresh.
+//
 // # Partial results
 //
-// Pods come and go while they are measured. What has gone is left out. What
-// fails otherwise is left out too, as a nil field, and a method returns the rest
-// together with the error.
+// Pods come and go while they are measured. What has gone is left out, as is what
+// the kernel does not count. What fails otherwise is left out too, as a nil field,
+// and a method returns the rest together with the error.
 package stats

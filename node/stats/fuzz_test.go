@@ -15,6 +15,7 @@ func FuzzCgroupFiles(f *testing.F) {
 		f.Add(unified, "100", "max", "max 100000", "inactive_file 101\ntotal_inactive_file 101\nnovel 0.5\n\n")
 		f.Add(unified, "300", "200", "-1", "anon\n 1\n")
 		f.Add(unified, "1", "9223372036854771712", "1 2 3", "anon 18446744073709551616")
+		f.Add(unified, "1", "2", "1 2", "usage_usec 1\n8:0 Read 1\n8:0 rbytes=1 wios=x\nsome avg10=0.1 total=3\nfull total=")
 		f.Add(unified, "", "-2", "", "\x00")
 	}
 	f.Fuzz(func(t *testing.T, unified bool, used, limit, bandwidth, table string) {
@@ -25,6 +26,7 @@ func FuzzCgroupFiles(f *testing.F) {
 			"memory.max": limit, "memory.limit_in_bytes": limit,
 			"cpu.max": bandwidth, "cpu.cfs_quota_us": quota, "cpu.cfs_period_us": period,
 			"cpu.stat": table, "memory.stat": table, "memory.events": table, "memory.oom_control": table,
+			"io.stat": table, "cpu.pressure": table, "blkio.throttle.io_service_bytes_recursive": table, "blkio.throttle.io_serviced_recursive": table,
 		} {
 			controller, _, _ := strings.Cut(name, ".")
 			dir := h.dir(controller, "pod")
@@ -35,19 +37,15 @@ func FuzzCgroupFiles(f *testing.F) {
 				t.Fatal(err)
 			}
 		}
-		usage, usageErr := h.usage("pod")
-		limits, limitsErr := h.limits("pod")
-		_, tasksErr := h.tasks("pod")
-		for _, err := range []error{usageErr, limitsErr, tasksErr} {
-			if err != nil && !strings.HasPrefix(err.Error(), h.mount) {
-				t.Errorf("the error names no file: %v", err)
-			}
+		usage, err := h.usage("pod", everything)
+		if err != nil && !strings.Contains(err.Error(), h.mount) {
+			t.Errorf("the error names no file: %v", err)
 		}
-		memory := usage.memory
-		if (usageErr == nil) != (usage.cpu != nil && memory != nil) {
-			t.Fatalf("got %+v with the error %v", usage, usageErr)
-		}
+		memory := usage.memoryStats()
 		if memory == nil {
+			if err == nil {
+				t.Error("there is no memory, and no error")
+			}
 			return
 		}
 		if want, err := strconv.ParseUint(strings.TrimSpace(used), 10, 64); err == nil && *memory.UsageBytes != want {
@@ -56,8 +54,9 @@ func FuzzCgroupFiles(f *testing.F) {
 		if *memory.WorkingSetBytes > *memory.UsageBytes {
 			t.Errorf("the working set is %d of %d bytes", *memory.WorkingSetBytes, *memory.UsageBytes)
 		}
-		if free := memory.AvailableBytes; free != nil && *free > limits.memory || free == nil && limits.memory != 0 {
-			t.Errorf("%+v disagrees with the limit %d", memory, limits.memory)
+		free, most := figureOf(memory.AvailableBytes), usage.memory.limit.ifLimited()
+		if free.known != most.known || free.n > most.n {
+			t.Errorf("%+v disagrees with the limit %+v", memory, most)
 		}
 	})
 }

@@ -44,15 +44,17 @@ func (t traffic) stats() *statsapi.NetworkStats {
 	return network
 }
 
-// podTraffic is empty unless the host can see a process of the pod.
+// podTraffic is empty unless the host can see a process of the pod, which listProcesses has listed.
 func (p *Provider) podTraffic(pod *podSample) (traffic, error) {
-	for _, c := range pod.containers {
-		if c.cgroup == "" {
-			continue
-		}
-		if process, err := p.proc.Proc(p.cgroups.anyProcess(c.cgroup)); err == nil {
-			t, err := newTraffic(process.NetDev())
-			return t, unlessGone(err)
+	for i := range pod.containers {
+		for _, pid := range pod.containers[i].pids {
+			process, err := p.proc.Proc(pid)
+			if err != nil {
+				continue
+			}
+			if t, err := newTraffic(process.NetDev()); !isGone(err) {
+				return t, err
+			}
 		}
 	}
 	return traffic{}, nil

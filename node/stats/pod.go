@@ -9,6 +9,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
+	"k8s.io/utils/ptr"
 )
 
 // PodUsage returns the CPU, memory and processes of a pod's cgroup, where each
@@ -20,8 +21,11 @@ func (p *Provider) PodUsage(pod *v1.Pod) (statsapi.PodStats, error) {
 	if cgroup == "" {
 		return stats, fmt.Errorf("the cgroup of pod %s/%s: %w", pod.Namespace, pod.Name, fs.ErrNotExist)
 	}
-	total, err := p.cgroups.usage(cgroup)
-	stats.CPU, stats.Memory, stats.ProcessStats = total.cpu, total.memory, p.processes(cgroup)
+	total, err := p.cgroups.usage(cgroup, cpuAndMemory)
+	stats.CPU, stats.Memory = total.cpuStats(), total.memoryStats()
+	if threads := p.cgroups.tasks(cgroup); threads.known {
+		stats.ProcessStats = &statsapi.ProcessStats{ProcessCount: threads.pointer()}
+	}
 	return stats, err
 }
 
@@ -29,17 +33,9 @@ func reference(pod *v1.Pod) statsapi.PodReference {
 	return statsapi.PodReference{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)}
 }
 
-// processes is nil without the pids controller.
-func (p *Provider) processes(cgroup string) *statsapi.ProcessStats {
-	count, err := p.cgroups.tasks(cgroup)
-	if err != nil {
-		return nil
-	}
-	return &statsapi.ProcessStats{ProcessCount: &count}
-}
-
 type podSample struct {
 	pod     *v1.Pod
+	life    uint64
 	started time.Time
 	cgroup  string // empty if it has none
 	usage
@@ -50,11 +46,12 @@ type containerSample struct {
 	container
 	cgroup string // empty if the runtime supplied the usage
 	usage
+	pids []int // empty until listProcesses
 }
 
-// samplePods reads the CPU and memory of the pods that have a running container.
+// samplePods reads the cgroups of the pods that have a running container.
 // It lists a name only once, because series carry no UID.
-func (p *Provider) samplePods(ctx context.Context) ([]*podSample, error) {
+func (p *Provider) samplePods(ctx context.Context, wanted detail) ([]*podSample, error) {
 	var samples []*podSample
 	var errs []error
 	byName := map[[2]string]int{}
@@ -63,8 +60,9 @@ func (p *Provider) samplePods(ctx context.Context) ([]*podSample, error) {
 		if len(running) == 0 {
 			continue
 		}
-		sample, err := p.samplePod(snapshot.Pod, running)
+		sample, err := p.samplePod(snapshot.Pod, running, wanted)
 		errs = append(errs, err)
+		sample.life = snapshot.Life
 		if start := snapshot.Status.StartTime; start != nil {
 			sample.started = start.Time
 		}
@@ -76,32 +74,56 @@ func (p *Provider) samplePods(ctx context.Context) ([]*podSample, error) {
 			samples[i] = sample
 		}
 	}
+	p.rememberCgroups(samples)
 	return samples, errors.Join(append(errs, p.askRuntime(ctx, samples))...)
 }
 
-func (p *Provider) samplePod(pod *v1.Pod, running []container) (*podSample, error) {
-	sample := &podSample{pod: pod}
+func (p *Provider) samplePod(pod *v1.Pod, running []container, wanted detail) (*podSample, error) {
+	sample := &podSample{pod: pod, containers: make([]containerSample, len(running))}
 	var errs []error
 	var cgroups map[string]string
 	if cgroup := p.opts.CgroupOfPod(pod); cgroup != "" {
 		var usageErr, listErr error
-		if sample.usage, usageErr = p.cgroups.usage(cgroup); usageErr == nil {
+		if sample.usage, usageErr = p.cgroups.usage(cgroup, wanted); !isGone(usageErr) {
 			sample.cgroup = cgroup
 		}
-		cgroups, listErr = p.cgroups.containers(cgroup)
+		cgroups, listErr = p.cgroupsOf(cgroup, running)
 		errs = append(errs, unlessGone(usageErr), unlessGone(listErr))
 	}
-	for _, c := range running {
-		found := containerSample{container: c}
-		if cgroup, ok := cgroups[c.id]; ok {
-			used, err := p.cgroups.usage(cgroup)
-			errs = append(errs, unlessGone(err))
-			// Some sandboxed runtimes make a cgroup in which nothing ever runs.
-			if err == nil && *used.cpu.UsageCoreNanoSeconds > 0 {
-				found.cgroup, found.usage = cgroup, used
-			}
+	for i, c := range running {
+		found := &sample.containers[i]
+		found.container = c
+		cgroup, ok := cgroups[c.id]
+		if !ok {
+			continue
 		}
-		sample.containers = append(sample.containers, found)
+		used, err := p.cgroups.usage(cgroup, wanted)
+		errs = append(errs, unlessGone(err))
+		// Some sandboxed runtimes make a cgroup in which nothing ever runs.
+		if used.isMeasured() && used.cpu.total.n > 0 {
+			found.cgroup, found.usage = cgroup, used
+		}
 	}
 	return sample, errors.Join(errs...)
+}
+
+// cgroupsOf returns a map in which to look up the cgroups of a pod's containers, by their IDs.
+func (p *Provider) cgroupsOf(podCgroup string, running []container) (map[string]string, error) {
+	remembered := ptr.Deref(p.containerCgroups.Load(), nil)
+	for _, c := range running {
+		if remembered[c.id] == "" {
+			return p.cgroups.containers(podCgroup)
+		}
+	}
+	return remembered, nil
+}
+
+func (p *Provider) rememberCgroups(samples []*podSample) {
+	cgroups := make(map[string]string, len(samples))
+	for _, pod := range samples {
+		for i := range pod.containers {
+			cgroups[pod.containers[i].id] = pod.containers[i].cgroup
+		}
+	}
+	p.containerCgroups.Store(&cgroups)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"iter"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -45,9 +46,15 @@ type Options struct {
 	// PodsCgroup is the cgroup of all pods, as a path within the hierarchy, such
 	// as /kubepods or /kubepods.slice.
 	PodsCgroup string
+	// QOSCgroups are those between PodsCgroup and the pods', such as /kubepods/burstable.
+	QOSCgroups []string
 	// SystemCgroups maps the names of the summary's other system containers, which are
 	// "kubelet", "runtime" and "misc", to their cgroups. Empty paths are ignored.
 	SystemCgroups map[string]string
+	// SystemProcesses returns the process IDs of system containers, by the same names. One
+	// that has no path in SystemCgroups is the cgroup that its process is in, unless that
+	// is the root. IDs below 2 are ignored. It is called concurrently.
+	SystemProcesses func() map[string]int
 	// CgroupOfPod returns the path of a pod's cgroup, or "" if it has none. Without
 	// one a pod has no totals, and the runtime supplies its containers' figures.
 	// It is called concurrently.
@@ -56,10 +63,17 @@ type Options struct {
 	// Volumes returns, by pod, the usage of volumes that have a file system or a device of
 	// their own, as the Usage method of pod/volume does. It is called concurrently.
 	Volumes func(context.Context) map[types.UID][]statsapi.VolumeStats
+	// WalkPeriod is how long the summary shows what a walk found in a directory with
+	// many files, before it has that walked again. The default is a minute.
+	WalkPeriod time.Duration
 
-	// CgroupMount and ProcMount are where the host's /sys/fs/cgroup and /proc
-	// are, if elsewhere.
-	CgroupMount, ProcMount string
+	// NodeInfo supplies the IDs that label the series machine_*. Without it they are
+	// empty. It is called concurrently.
+	NodeInfo func() v1.NodeSystemInfo
+
+	// CgroupMount, ProcMount and SysMount are where the host's /sys/fs/cgroup, /proc
+	// and /sys are, if elsewhere.
+	CgroupMount, ProcMount, SysMount string
 }
 
 // A Provider measures one node. It is safe for concurrent use.
@@ -72,6 +86,12 @@ type Provider struct {
 	cgroups hierarchy
 	proc    procfs.FS
 	rates   cpuRates
+	walks   *walker
+	// containerCgroups has the cgroups of the last sample's containers, by their IDs. It
+	// saves listing each pod's cgroup again.
+	containerCgroups atomic.Pointer[map[string]string]
+	// topology is what was last found, which holds until CPUs go on or off line.
+	topology atomic.Pointer[topology]
 }
 
 // New returns a provider. It fails if /proc is missing.
@@ -87,13 +107,21 @@ func New(nodeName string, pods Pods, client Runtime, opts Options) (*Provider, e
 	if opts.Volumes == nil {
 		opts.Volumes = func(context.Context) map[types.UID][]statsapi.VolumeStats { return nil }
 	}
+	if opts.SystemProcesses == nil {
+		opts.SystemProcesses = func() map[string]int { return nil }
+	}
+	if opts.NodeInfo == nil {
+		opts.NodeInfo = func() v1.NodeSystemInfo { return v1.NodeSystemInfo{} }
+	}
+	opts.SysMount = cmp.Or(opts.SysMount, "/sys")
 	opts.ProcMount = cmp.Or(opts.ProcMount, procfs.DefaultMountPoint)
 	proc, err := procfs.NewFS(opts.ProcMount)
 	if err != nil {
 		return nil, fmt.Errorf("stats: Options.ProcMount: %w", err)
 	}
 	cgroups := newHierarchy(cmp.Or(opts.CgroupMount, "/sys/fs/cgroup"))
-	return &Provider{nodeName: nodeName, pods: pods, runtime: client, opts: opts, cgroups: cgroups, proc: proc}, nil
+	walks := newWalker(cmp.Or(opts.WalkPeriod, time.Minute))
+	return &Provider{nodeName: nodeName, pods: pods, runtime: client, opts: opts, cgroups: cgroups, proc: proc, walks: walks}, nil
 }
 
 // container is a running instance of a container.
@@ -109,9 +137,13 @@ func runningContainers(status *v1.PodStatus) (running []container) {
 	return running
 }
 
-// unlessGone drops the error of a file, cgroup or process that is no more.
+// isGone reports whether an error is that of a file, cgroup or process that is no more.
+func isGone(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENODEV) || errors.Is(err, syscall.ESRCH)
+}
+
 func unlessGone(err error) error {
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENODEV) || errors.Is(err, syscall.ESRCH) {
+	if isGone(err) {
 		return nil
 	}
 	return err

@@ -7,7 +7,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 )
 
 // runtimeTimeout is well within the 10 s after which scrapers give up on all figures.
@@ -45,16 +44,20 @@ func (p *Provider) askRuntime(ctx context.Context, pods []*podSample) error {
 
 func runtimeUsage(stats *runtimeapi.ContainerStats) (u usage) {
 	if cpu := stats.GetCpu(); cpu.GetUsageCoreNanoSeconds() != nil {
-		u.cpu = &statsapi.CPUStats{Time: runtimeTime(cpu.GetTimestamp()), UsageCoreNanoSeconds: value(cpu.GetUsageCoreNanoSeconds())}
+		u.cpu = cpuUsage{time: time.Unix(0, cpu.GetTimestamp()), total: reported(cpu.GetUsageCoreNanoSeconds())}
 	}
 	if memory := stats.GetMemory(); memory.GetWorkingSetBytes() != nil {
-		u.memory = &statsapi.MemoryStats{
-			Time: runtimeTime(memory.GetTimestamp()), WorkingSetBytes: value(memory.GetWorkingSetBytes()),
-			UsageBytes: value(memory.GetUsageBytes()), RSSBytes: value(memory.GetRssBytes()),
-			PageFaults: value(memory.GetPageFaults()), MajorPageFaults: value(memory.GetMajorPageFaults()),
+		u.memory = memoryUsage{
+			time:        time.Unix(0, memory.GetTimestamp()),
+			workingSet:  reported(memory.GetWorkingSetBytes()),
+			used:        reported(memory.GetUsageBytes()),
+			rss:         reported(memory.GetRssBytes()),
+			faults:      reported(memory.GetPageFaults()),
+			majorFaults: reported(memory.GetMajorPageFaults()),
+			swap:        reported(stats.GetSwap().GetSwapUsageBytes()),
 		}
 		if memory.GetAvailableBytes().GetValue() > 0 { // containerd says 0 where there is no limit
-			u.memory.AvailableBytes = value(memory.GetAvailableBytes())
+			u.memory.available = reported(memory.GetAvailableBytes())
 		}
 	}
 	return u
@@ -62,9 +65,4 @@ func runtimeUsage(stats *runtimeapi.ContainerStats) (u usage) {
 
 func runtimeTime(nanoseconds int64) metav1.Time { return metav1.NewTime(time.Unix(0, nanoseconds)) }
 
-func value(v *runtimeapi.UInt64Value) *uint64 {
-	if v == nil {
-		return nil
-	}
-	return new(v.GetValue())
-}
+func reported(v *runtimeapi.UInt64Value) figure { return figure{v.GetValue(), v != nil} }

@@ -57,7 +57,8 @@ func runtimeFilesystem(used *runtimeapi.FilesystemUsage) (*statsapi.FsStats, err
 	if err != nil {
 		stats = &statsapi.FsStats{}
 	}
-	stats.Time, stats.UsedBytes, stats.InodesUsed = runtimeTime(used.GetTimestamp()), value(used.GetUsedBytes()), value(used.GetInodesUsed())
+	stats.Time = runtimeTime(used.GetTimestamp())
+	stats.UsedBytes, stats.InodesUsed = reported(used.GetUsedBytes()).pointer(), reported(used.GetInodesUsed()).pointer()
 	return stats, unlessGone(err)
 }
 
@@ -66,7 +67,7 @@ func runtimeFilesystem(used *runtimeapi.FilesystemUsage) (*statsapi.FsStats, err
 // logs include its termination messages. The pod's ephemeral storage is the sum of
 // those, without volumes in memory. Volumes that outlive the pod are not measured.
 //
-// It walks the pod's directories, so its cost grows with the number of its files.
+// It walks the pod's directories at each call, so its cost grows with the number of its files.
 // Writable layers are as the runtime last measured them, plus the files that it
 // keeps for a container elsewhere, such as resolv.conf.
 func (p *Provider) PodStorage(ctx context.Context, pod *v1.Pod) (statsapi.PodStats, error) {
@@ -80,9 +81,10 @@ func (p *Provider) PodStorage(ctx context.Context, pod *v1.Pod) (statsapi.PodSta
 	})
 	containers = append(containers, writable.besides(pod.UID, containers)...)
 	for _, c := range containers {
-		stats.Containers = append(stats.Containers, c.stats(usage{}))
+		stats.Containers = append(stats.Containers, c.stats(&usage{}))
 	}
-	err = errors.Join(err, p.addStorage(ctx, &stats, pod, containers, writable))
+	walk := func(dir string) (*statsapi.FsStats, error) { return directoryUsage(ctx, dir) }
+	err = errors.Join(err, p.addStorage(&stats, pod, containers, writable, walk))
 
 	counted := sets.New[string]() // A sandbox's files are in all its containers.
 	for i, c := range containers {
@@ -91,7 +93,7 @@ func (p *Provider) PodStorage(ctx context.Context, pod *v1.Pod) (statsapi.PodSta
 			continue
 		}
 		for _, path := range p.runtimeFiles(ctx, c.id) {
-			if used, _ := directoryUsage(ctx, path); used != nil && !counted.Has(path) {
+			if used, _ := walk(path); used != nil && !counted.Has(path) {
 				counted.Insert(path)
 				addUsed(rootfs, used)
 				addUsed(stats.EphemeralStorage, used)
@@ -149,9 +151,12 @@ func addUsed(total, part *statsapi.FsStats) {
 	total.InodesUsed = new(ptr.Deref(total.InodesUsed, 0) + ptr.Deref(part.InodesUsed, 0))
 }
 
+// A measureFunc says what a directory takes, as [directoryUsage] does.
+type measureFunc func(dir string) (*statsapi.FsStats, error)
+
 // addStorage adds to stats, whose containers are the listed ones. The pod's other
-// containers count towards its total only.
-func (p *Provider) addStorage(ctx context.Context, stats *statsapi.PodStats, pod *v1.Pod, listed []container, writable layers) error {
+// containers count towards its total only. There is no total while a part is not yet walked.
+func (p *Provider) addStorage(stats *statsapi.PodStats, pod *v1.Pod, listed []container, writable layers, measure measureFunc) error {
 	podDir, err := poddir.Path(p.opts.RootDir, pod.UID)
 	if err != nil {
 		return err
@@ -162,9 +167,8 @@ func (p *Provider) addStorage(ctx context.Context, stats *statsapi.PodStats, pod
 	}
 	total.UsedBytes = new(uint64)
 	total.InodesUsed = new(uint64)
-	stats.EphemeralStorage = total
 
-	logs, err := p.logsOf(ctx, pod, podDir)
+	logs, complete, err := p.logsOf(pod, podDir, measure)
 	errs := []error{err}
 	for _, used := range logs {
 		addUsed(total, used)
@@ -186,7 +190,11 @@ func (p *Provider) addStorage(ctx context.Context, stats *statsapi.PodStats, pod
 		if plugin == "" || poddir.CheckName(volume.Name) != nil {
 			continue
 		}
-		used, err := volumeUsage(ctx, pod, volume.EmptyDir, filepath.Join(podDir, "volumes", "kubernetes.io~"+plugin, volume.Name))
+		used, err := volumeUsage(pod, volume.EmptyDir, filepath.Join(podDir, "volumes", "kubernetes.io~"+plugin, volume.Name), measure)
+		if errors.Is(err, errNotYetWalked) {
+			complete = complete && !onDisk
+			continue
+		}
 		errs = append(errs, unlessGone(err))
 		if used != nil {
 			stats.VolumeStats = append(stats.VolumeStats, statsapi.VolumeStats{Name: volume.Name, FsStats: *used})
@@ -196,19 +204,22 @@ func (p *Provider) addStorage(ctx context.Context, stats *statsapi.PodStats, pod
 		}
 	}
 	// Containers can write to this file.
-	hosts, _ := directoryUsage(ctx, filepath.Join(podDir, "etc-hosts"))
+	hosts, _ := measure(filepath.Join(podDir, "etc-hosts"))
 	addUsed(total, hosts)
+	if complete {
+		stats.EphemeralStorage = total
+	}
 	return errors.Join(errs...)
 }
 
 // volumeUsage goes by the volume's project quota if it has one, and else walks it.
-func volumeUsage(ctx context.Context, pod *v1.Pod, emptyDir *v1.EmptyDirVolumeSource, dir string) (*statsapi.FsStats, error) {
+func volumeUsage(pod *v1.Pod, emptyDir *v1.EmptyDirVolumeSource, dir string, measure measureFunc) (*statsapi.FsStats, error) {
 	if !projectquota.Suits(pod, emptyDir) {
-		return directoryUsage(ctx, dir)
+		return measure(dir)
 	}
 	used, ok := projectquota.Of(dir)
 	if !ok {
-		return directoryUsage(ctx, dir)
+		return measure(dir)
 	}
 	// Of the project's own directory, the file system would give the project's figures.
 	stats, err := fsusage.Of(filepath.Dir(dir))
@@ -219,14 +230,16 @@ func volumeUsage(ctx context.Context, pod *v1.Pod, emptyDir *v1.EmptyDirVolumeSo
 	return stats, nil
 }
 
-// logsOf measures each container's logs and termination messages, by its name.
-func (p *Provider) logsOf(ctx context.Context, pod *v1.Pod, podDir string) (map[string]*statsapi.FsStats, error) {
+// logsOf measures each container's logs and termination messages, by its name. They are
+// complete unless some are left out because they are not yet walked.
+func (p *Provider) logsOf(pod *v1.Pod, podDir string, measure measureFunc) (logs map[string]*statsapi.FsStats, complete bool, _ error) {
 	parents := []string{filepath.Join(podDir, "containers")}
 	if name := poddir.LogsName(pod.Namespace, pod.Name, pod.UID); poddir.CheckName(name) == nil {
 		parents = slices.Insert(parents, 0, filepath.Join(p.opts.PodLogsDir, name))
 	}
-	logs := map[string]*statsapi.FsStats{}
+	logs = map[string]*statsapi.FsStats{}
 	var errs []error
+	var incomplete []string
 	for _, parent := range parents {
 		entries, err := os.ReadDir(parent)
 		errs = append(errs, unlessGone(err))
@@ -234,7 +247,11 @@ func (p *Provider) logsOf(ctx context.Context, pod *v1.Pod, podDir string) (map[
 			if !entry.IsDir() {
 				continue
 			}
-			used, err := directoryUsage(ctx, filepath.Join(parent, entry.Name()))
+			used, err := measure(filepath.Join(parent, entry.Name()))
+			if errors.Is(err, errNotYetWalked) {
+				incomplete = append(incomplete, entry.Name())
+				continue
+			}
 			errs = append(errs, unlessGone(err))
 			if sum := logs[entry.Name()]; sum != nil {
 				addUsed(sum, used)
@@ -243,7 +260,10 @@ func (p *Provider) logsOf(ctx context.Context, pod *v1.Pod, podDir string) (map[
 			}
 		}
 	}
-	return logs, errors.Join(errs...)
+	for _, name := range incomplete {
+		delete(logs, name)
+	}
+	return logs, len(incomplete) == 0, errors.Join(errs...)
 }
 
 // volumeKind names the directory for volumes of a kind that lasts as long as the

@@ -16,6 +16,10 @@ import (
 // pods that have a running container. The parameter only_cpu_and_memory=true
 // spares it the disks. What fails is logged and left out.
 //
+// It never waits for the walk of a directory with more than 100 files. Such a volume is
+// shown as its last walk found it, and with that walk's time. Until there has been one,
+// it is left out, and so is a total of ephemeral storage that it is part of.
+//
 // A rate of CPU use is the average since the last request that was at least a
 // second earlier, or if there was none since the start.
 func (p *Provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -33,55 +37,84 @@ func (p *Provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (p *Provider) summary(ctx context.Context, brief bool) (*statsapi.Summary, error) {
-	readNode := p.NodeUsage
-	if brief {
-		readNode = p.nodeCPUAndMemory
-	}
-	node, nodeErr := readNode()
-	samples, podsErr := p.samplePods(ctx)
+	node, nodeErr := p.nodeStats(withPressure, p.systemCgroups())
+	samples, podsErr := p.samplePods(ctx, withPressure)
 	summary := &statsapi.Summary{Node: node, Pods: make([]statsapi.PodStats, len(samples))}
 	for i, sample := range samples {
-		pod := &summary.Pods[i]
-		pod.PodRef, pod.StartTime, pod.CPU, pod.Memory = reference(sample.pod), metav1.NewTime(sample.started), sample.cpu, sample.memory
-		for _, c := range sample.containers {
-			pod.Containers = append(pod.Containers, c.stats(c.usage))
+		pod := statsapi.PodStats{
+			PodRef: reference(sample.pod), StartTime: metav1.NewTime(sample.started),
+			CPU: sample.cpuStats(), Memory: sample.memoryStats(), Swap: sample.swapStats(), IO: sample.ioStats(),
 		}
+		for _, c := range sample.containers {
+			pod.Containers = append(pod.Containers, c.stats(&c.usage))
+		}
+		summary.Pods[i] = pod
 	}
 	p.rates.addTo(summary)
 	if brief {
+		removeIO(summary)
 		return summary, errors.Join(nodeErr, podsErr)
 	}
-	return summary, errors.Join(nodeErr, podsErr, p.addDetails(ctx, summary, samples))
+	return summary, errors.Join(nodeErr, podsErr, p.addNodeDetails(ctx, &summary.Node), p.addPodDetails(ctx, summary.Pods, samples))
 }
 
-func (c container) stats(u usage) statsapi.ContainerStats {
-	return statsapi.ContainerStats{Name: c.name, StartTime: metav1.NewTime(c.started), CPU: u.cpu, Memory: u.memory}
+func removeIO(summary *statsapi.Summary) {
+	fromContainers := func(containers []statsapi.ContainerStats) {
+		for i := range containers {
+			containers[i].IO = nil
+		}
+	}
+	summary.Node.IO = nil
+	fromContainers(summary.Node.SystemContainers)
+	for i := range summary.Pods {
+		summary.Pods[i].IO = nil
+		fromContainers(summary.Pods[i].Containers)
+	}
 }
 
-// addDetails adds networks, processes and storage.
-func (p *Provider) addDetails(ctx context.Context, summary *statsapi.Summary, samples []*podSample) error {
+// addNodeDetails adds the network, process IDs and storage.
+func (p *Provider) addNodeDetails(ctx context.Context, node *statsapi.NodeStats) error {
 	host, hostErr := newTraffic(p.proc.NetDev())
-	summary.Node.Network = host.stats()
+	node.Network = host.stats()
 	runtime, runtimeErr := p.runtimeStorage(ctx)
 	if runtime.ImageFs != nil {
-		summary.Node.Runtime = &runtime
+		node.Runtime = &runtime
 	}
+	return errors.Join(hostErr, runtimeErr, p.addNodeLimits(node))
+}
+
+// addPodDetails adds networks, processes and storage.
+func (p *Provider) addPodDetails(ctx context.Context, pods []statsapi.PodStats, samples []*podSample) error {
 	writable, layersErr := p.writableLayers(ctx, nil)
 	volumes := p.opts.Volumes(ctx)
-	errs := []error{hostErr, runtimeErr, layersErr}
+	errs := []error{layersErr}
 	for i, sample := range samples {
-		pod := &summary.Pods[i]
-		network, err := p.podTraffic(sample)
+		pod := &pods[i]
+		listErr := p.listProcesses(sample)
+		network, networkErr := p.podTraffic(sample)
 		pod.Network = network.stats()
-		if sample.cgroup != "" {
-			pod.ProcessStats = p.processes(sample.cgroup)
-		}
+
 		var running []container
+		var processes uint64
 		for _, c := range sample.containers {
 			running = append(running, c.container)
+			processes += uint64(len(c.pids))
 		}
-		errs = append(errs, err, p.addStorage(ctx, pod, sample.pod, running, writable))
+		if processes > 0 { // or else the host can't see them
+			pod.ProcessStats = &statsapi.ProcessStats{ProcessCount: &processes}
+		}
+
+		storageErr := p.addStorage(pod, sample.pod, running, writable, func(dir string) (*statsapi.FsStats, error) {
+			return p.walks.measure(ctx, podDirectory{sample.life, dir})
+		})
 		pod.VolumeStats = append(pod.VolumeStats, volumes[sample.pod.UID]...)
+		errs = append(errs, listErr, networkErr, storageErr)
 	}
+	// A pod that is between two instances of its container is not listed now, but will be again.
+	lives := map[uint64]bool{}
+	for snapshot := range p.pods.All() {
+		lives[snapshot.Life] = true
+	}
+	p.walks.keepOnly(lives)
 	return errors.Join(errs...)
 }
