@@ -43,11 +43,15 @@ func newClient(t *run, node *testbed.Node) client {
 	return c
 }
 
-func measureAgent(t *run, start func(*testbed.Node, testbed.TB), profileDir string) results {
-	cluster := testbed.NewCluster(t, testbed.ClusterOptions{})
-	node := cluster.AddNode(t, testbed.NodeOptions{Stopped: true, Config: func(c *kubeletconfig.KubeletConfiguration) {
+// newCrowdNode returns a node with room for the crowd, in a cluster of its own. Its agent is not started.
+func newCrowdNode(t *run) *testbed.Node {
+	return testbed.NewCluster(t, testbed.ClusterOptions{}).AddNode(t, testbed.NodeOptions{Stopped: true, Config: func(c *kubeletconfig.KubeletConfiguration) {
 		c.MaxPods, c.ClusterDNS = int32(*crowdSize)+1, []string{"10.96.0.10"}
 	}})
+}
+
+func measureAgent(t *run, start func(*testbed.Node, testbed.TB), profileDir string) results {
+	node := newCrowdNode(t)
 	start(node, t)
 	node.WaitReady(t)
 	c := newClient(t, node)
@@ -112,20 +116,23 @@ func (c client) measureSingles(r results) {
 func (c client) measureCrowd(r results) {
 	agent, runtime := c.node.AgentPID(), c.node.Runtime.PID()
 	agentBefore, runtimeBefore := cpuTime(c.run, agent), cpuTime(c.run, runtime)
-	r[crowdToReady] = milliseconds(timed(func() {
-		go func() {
-			for i := range *crowdSize {
-				c.create(probedPod(i))
-			}
-		}()
-		for done := map[string]bool{}; len(done) < *crowdSize; {
-			done[c.await("probed-", ready).Name] = true
-		}
-	}))
+	r[crowdToReady] = milliseconds(timed(c.startCrowd))
 	r[crowdCPU], r[crowdRuntimeCPU] = milliseconds(cpuTime(c.run, agent)-agentBefore), milliseconds(cpuTime(c.run, runtime)-runtimeBefore)
 	time.Sleep(*steadyTime / 4) // for the queued events, and the first probes
 	used := millicores(c.run, *steadyTime, agent, runtime)
 	r[steadyCPU], r[steadyRuntimeCPU], r[steadyRSS] = used[0], used[1], residentMebibytes(c.run, agent)
+}
+
+// startCrowd returns when all its pods are Ready.
+func (c client) startCrowd() {
+	go func() {
+		for i := range *crowdSize {
+			c.create(probedPod(i))
+		}
+	}()
+	for done := map[string]bool{}; len(done) < *crowdSize; {
+		done[c.await("probed-", ready).Name] = true
+	}
 }
 
 func ready(_ watch.EventType, pod *v1.Pod) bool { return testbed.IsReady(pod) }

@@ -23,7 +23,8 @@ var (
 	steadyTime = flag.Duration("steady", time.Minute, "how long their steady state is measured")
 	rounds     = flag.Int("rounds", 1, "how often the contenders take turns; the table has the medians")
 	agentOnly  = flag.Bool("agent-only", false, "measure neither the kubelet nor the floor")
-	parts      = flag.String("parts", "pods,volumes,devices", "what to measure")
+	parts      = flag.String("parts", "pods,scrapes,volumes,devices", "what to measure")
+	scraped    = flag.String("paths", "/metrics,/metrics/cadvisor,/metrics/probes,/metrics/resource,/metrics/slis", "what Prometheus scrapes")
 	profileDir = flag.String("profile", "", "absolute `directory` for the agent's log and profiles, which cost it some speed")
 )
 
@@ -54,6 +55,10 @@ var (
 	steadyRuntimeCPU       = measure{"  containerd's", "millicores", 0}
 	steadyRSS              = measure{"RSS then", "MiB", 0.55}
 	restartToReady         = measure{"Agent restart to a new pod Ready, then", "ms", 0}
+	scrapedCPU             = measure{"Steady CPU, probed and scraped", "millicores", 0.15}
+	scrapedRuntimeCPU      = measure{"  containerd's, meanwhile", "millicores", 0}
+	scrapedRSS             = measure{"  RSS", "MiB", 0}
+	scrapedSeries          = measure{"  series", "", 0}
 	idleCPU                = measure{"Idle CPU", "millicores", 0}
 	idleRSS                = measure{"Idle RSS", "MiB", 0}
 	volumeCreateToReady    = measure{"Create to Ready, with a volume to attach", "ms", 0.15}
@@ -68,6 +73,7 @@ var (
 	rows = []measure{
 		createToReady, createToReadyP99, deleteToGone, deleteToGoneP99, initsAndJob, exitToStatus, requestsPerPod,
 		crowdToReady, crowdCPU, crowdRuntimeCPU, steadyCPU, steadyRuntimeCPU, steadyRSS, restartToReady, idleCPU, idleRSS,
+		scrapedCPU, scrapedRuntimeCPU, scrapedRSS, scrapedSeries,
 		volumeCreateToReady, volumeDeleteToDetached, idleVolumesCPU, idleVolumesCalls, deviceCreateToReady, deviceCost,
 		binarySize, stolenCPU,
 	}
@@ -150,6 +156,9 @@ func measureParts(name string, start func(*testbed.Node, testbed.TB), profileDir
 	if wants("pods") {
 		all = append(all, inTurn(name, func(t *run) results { return measureAgent(t, start, profileDir) }))
 	}
+	if wants("scrapes") {
+		all = append(all, inTurn(name+" under scrapes", func(t *run) results { return measureScrapes(t, start, profileDir) }))
+	}
 	if wants("volumes") {
 		all = append(all, inTurn(name+" with volumes", func(t *run) results { return measureVolumes(t, start) }))
 	}
@@ -181,7 +190,11 @@ func inTurn(name string, work func(*run) results) results {
 	start, stolenBefore := time.Now(), stolenTime(t)
 	r := work(t)
 	r[stolenCPU] = milliseconds(stolenTime(t)-stolenBefore) / time.Since(start).Seconds()
-	t.Logf("  one pod in %.0f ms, with %.0f millicores stolen", cmp.Or(r[createToReady], r[volumeCreateToReady], r[deviceCreateToReady]), r[stolenCPU])
+	if used, ok := r[scrapedCPU]; ok {
+		t.Logf("  %.1f millicores, with %.0f stolen", used, r[stolenCPU])
+	} else {
+		t.Logf("  one pod in %.0f ms, with %.0f millicores stolen", cmp.Or(r[createToReady], r[volumeCreateToReady], r[deviceCreateToReady]), r[stolenCPU])
+	}
 	for _, cleanup := range slices.Backward(t.cleanups) {
 		cleanup()
 	}

@@ -28,6 +28,9 @@ func TestOnlyLimitedSwapLetsAPodOutgrowItsMemory(t *testing.T) {
 			return pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
 		})
 		check.Equal(t, "the phase under "+behaviour, ended.Status.Phase, want)
+		if behaviour == "LimitedSwap" {
+			checkUsageFigures(t, node)
+		}
 		node.StopAgent(t)
 	}
 }

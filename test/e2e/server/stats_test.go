@@ -8,7 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/http"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -19,6 +22,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 	"k8s.io/utils/ptr"
 
@@ -82,32 +86,23 @@ func (s scrape) has(name string, least, most float64, labels ...string) error {
 func TestUsage(t *testing.T) {
 	onEachRuntime(t, func(t *testing.T, version testbed.Containerd) {
 		node := testbed.SharedCluster(t).AddNode(t, testbed.NodeOptions{Containerd: version, Stopped: true})
+		node.Configure(t, func(c *kubeletconfig.KubeletConfiguration) { c.VolumeStatsAggPeriod.Duration = time.Second })
 		if testbed.IsKubelet() { // whose cAdvisor knows only the usual socket
 			node.Flags = append(node.Flags, "--containerd="+strings.TrimPrefix(node.Runtime.Endpoint, "unix://"))
 		}
 		node.StartAgent(t)
-		node.WaitReady(t)
-		pod, client := node.CreatePod(t, busyPod()), admin(t, node)
+		status := node.WaitReady(t).Status
+		pod := node.CreatePod(t, busyPod())
 		pod.WaitReady(t)
-		waitFor := func(path string, verify func(scrape) []error) {
-			t.Helper()
-			testbed.Eventually(t, path+" to show the pod", func(ctx context.Context) error {
-				body, err := get(ctx, client, node.URL()+path)
-				if err != nil {
-					return err
-				}
-				parser := expfmt.NewTextParser(model.LegacyValidation)
-				families, err := parser.TextToMetricFamilies(strings.NewReader(body))
-				return errors.Join(append(verify(families), err)...)
-			})
-		}
+		usage := usageClient{t, node, admin(t, node)}
 		inPod := []string{"namespace=" + pod.Namespace, "pod=" + pod.Name}
 		in := func(container string, more ...string) []string {
 			return slices.Concat(inPod, []string{"container=" + container}, more)
 		}
 		now := float64(time.Now().Unix())
+		cpus, memory := float64(status.Capacity.Cpu().Value()), float64(status.Capacity.Memory().Value())
 
-		waitFor("/metrics/resource", func(s scrape) []error {
+		usage.waitFor("/metrics/resource", func(s scrape) []error {
 			return []error{
 				s.has("node_cpu_usage_seconds_total", 1, many),
 				s.has("node_memory_working_set_bytes", 20*mebi, many),
@@ -117,16 +112,19 @@ func TestUsage(t *testing.T) {
 				s.has("container_memory_working_set_bytes", 20*mebi, 64*mebi, in("busy")...),
 				s.has("container_memory_working_set_bytes", 1, 15*mebi, in("web")...),
 				s.has("container_start_time_seconds", now-300, now+1, in("busy")...),
+				s.has("container_swap_limit_bytes", 0, 0, in("busy")...),
+				s.has("container_swap_usage_bytes", 0, 0, in("busy")...),
 				s.has("resource_scrape_error", 0, 0),
 			}
 		})
-		waitFor("/metrics/probes", func(s scrape) []error {
+		usage.waitFor("/metrics/probes", func(s scrape) []error {
 			return []error{
 				s.has("prober_probe_total", 1, many, in("web", "probe_type=Readiness", "result=successful", "pod_uid="+string(pod.UID))...),
 				s.has("prober_probe_duration_seconds", 1, many, in("web", "probe_type=Readiness")...),
+				s.has("process_start_time_seconds", now-300, now+1),
 			}
 		})
-		waitFor("/metrics", func(s scrape) []error {
+		usage.waitFor("/metrics", func(s scrape) []error {
 			return []error{
 				s.has("kubelet_node_name", 1, 1, "node="+node.Name),
 				s.has("kubelet_running_pods", 1, 1),
@@ -136,7 +134,7 @@ func TestUsage(t *testing.T) {
 				s.has("process_resident_memory_bytes", mebi, many),
 			}
 		})
-		waitFor("/metrics/cadvisor", func(s scrape) []error {
+		usage.waitFor("/metrics/cadvisor", func(s scrape) []error {
 			return []error{
 				s.has("container_cpu_usage_seconds_total", 0.01, 60, in("busy", "cpu=total", "image="+testbed.BusyboxImage)...),
 				s.has("container_cpu_cfs_periods_total", 1, many, in("busy")...),
@@ -153,33 +151,147 @@ func TestUsage(t *testing.T) {
 				s.has("container_memory_working_set_bytes", 20*mebi, 80*mebi, in("", "image=")...),
 				s.has("container_memory_working_set_bytes", 20*mebi, many, "id=/"),
 				s.has("container_network_receive_bytes_total", 1, many, in("", "interface=eth0")...),
-				s.has("machine_cpu_cores", 1, 4096),
+				s.has("container_cpu_user_seconds_total", 0.01, 60, in("busy")...),
+				s.has("container_spec_cpu_shares", 2, 150, in("busy")...),
+				s.has("container_memory_kernel_usage", 1, 15*mebi, in("busy")...),
+				s.has("container_memory_failures_total", 1, many, in("busy", "failure_type=pgfault", "scope=hierarchy")...),
+				s.has("container_memory_working_set_bytes", 20*mebi, 80*mebi, "id="+string(node.QOSCgroup(v1.PodQOSBurstable))),
+				s.has("container_scrape_error", 0, 0),
+				s.has("machine_cpu_cores", cpus, cpus, "boot_id="+status.NodeInfo.BootID, "machine_id="+status.NodeInfo.MachineID),
+				s.has("machine_cpu_physical_cores", 1, cpus),
+				s.has("machine_memory_bytes", memory, memory),
 			}
 		})
-		testbed.Eventually(t, "/stats/summary to show the pod", func(ctx context.Context) error {
-			body, err := get(ctx, client, node.URL()+"/stats/summary")
-			var summary statsapi.Summary
-			if err := errors.Join(err, json.Unmarshal([]byte(body), &summary)); err != nil {
-				return err
-			}
-			return checkSummary(summary, pod)
-		})
+		usage.waitForSummary(func(summary statsapi.Summary) error { return checkSummary(summary, pod) })
+
+		checkGrowth(usage)
+		checkSystemContainers(usage)
 	})
 }
 
-func checkSummary(summary statsapi.Summary, want *testbed.Pod) error {
-	i := slices.IndexFunc(summary.Pods, func(p statsapi.PodStats) bool { return p.PodRef.UID == string(want.UID) })
-	if i < 0 {
-		return errors.New("it is not listed")
-	}
-	node, pod := summary.Node, summary.Pods[i]
-	var busy statsapi.ContainerStats
-	for _, c := range pod.Containers {
-		if c.Name == "busy" {
-			busy = c
+// usageClient waits for a node's figures, which the kubelet measures only every ten seconds or so.
+type usageClient struct {
+	t      *testing.T
+	node   *testbed.Node
+	client *http.Client
+}
+
+func (u usageClient) waitFor(path string, verify func(scrape) []error) {
+	u.t.Helper()
+	testbed.Eventually(u.t, "the figures of "+path, func(ctx context.Context) error {
+		body, err := get(ctx, u.client, u.node.URL()+path)
+		if err != nil {
+			return err
 		}
+		parser := expfmt.NewTextParser(model.LegacyValidation)
+		families, err := parser.TextToMetricFamilies(strings.NewReader(body))
+		return errors.Join(append(verify(families), err)...)
+	})
+}
+
+func (u usageClient) waitForSummary(verify func(statsapi.Summary) error) {
+	u.t.Helper()
+	testbed.Eventually(u.t, "the figures of /stats/summary", func(ctx context.Context) error {
+		body, err := get(ctx, u.client, u.node.URL()+"/stats/summary")
+		var summary statsapi.Summary
+		if err := errors.Join(err, json.Unmarshal([]byte(body), &summary)); err != nil {
+			return err
+		}
+		return verify(summary)
+	})
+}
+
+// checkGrowth has a container fork, open files and write, each by a known amount.
+func checkGrowth(u usageClient) {
+	u.t.Helper()
+	main := testbed.Shell("main", `trap 'exit 0' TERM; ulimit -Sn 777; mkfifo /go; read word </go
+		i=0; while [ $i -lt 300 ]; do i=$((i+1)); : >/scratch/$i; done
+		dd if=/dev/zero of=/scratch/1 bs=8M count=1 conv=fsync
+		exec 3</dev/null 4</dev/null
+		for i in 1 2 3 4 5; do sleep 3600 & done
+		nc -l -p 9 & wait`)
+	main.VolumeMounts = []v1.VolumeMount{{Name: "scratch", MountPath: "/scratch"}}
+	spec := testbed.NewPod("grows", main)
+	spec.Spec.Volumes = []v1.Volume{{Name: "scratch"}}
+	pod := u.node.CreatePod(u.t, spec)
+	pod.WaitReady(u.t)
+	in := []string{"namespace=" + pod.Namespace, "pod=grows", "container=main"}
+	expect := func(processes, descriptors, sockets, mebibytes, inodes float64) {
+		u.t.Helper()
+		u.waitFor("/metrics/cadvisor", func(s scrape) []error {
+			return []error{
+				s.has("container_processes", processes, processes, in...),
+				s.has("container_threads", processes, processes, in...),
+				s.has("container_file_descriptors", descriptors, descriptors, in...),
+				s.has("container_sockets", sockets, sockets, in...),
+				s.has("container_ulimits_soft", 777, 777, in...),
+				s.has("container_memory_cache", mebibytes*mebi, (mebibytes+3)*mebi, in...),
+				// dd's buffer and the file were in memory together.
+				s.has("container_memory_max_usage_bytes", 2*mebibytes*mebi, (2*mebibytes+15)*mebi, in...),
+			}
+		})
+		u.waitForSummary(func(summary statsapi.Summary) error {
+			stats := podIn(summary, pod)
+			volume := volumeIn(stats, "scratch")
+			return errors.Join(
+				within("the processes", or0(stats.ProcessStats).ProcessCount, processes, processes),
+				within("the volume's bytes", volume.UsedBytes, mebibytes*mebi, (mebibytes+1)*mebi),
+				within("the volume's inodes", volume.InodesUsed, inodes, inodes),
+				within("the ephemeral storage", or0(stats.EphemeralStorage).UsedBytes, mebibytes*mebi, (mebibytes+1)*mebi))
+		})
 	}
-	errs := []error{
+	expect(1, 3, 0, 0, 1)
+	pod.Exec(u.t, "main", "echo >/go")
+	expect(7, 7*5+1, 1, 8, 301)
+}
+
+// checkSystemContainers puts the agent and the runtime in cgroups that no setting names.
+func checkSystemContainers(u usageClient) {
+	u.t.Helper()
+	if testbed.IsKubelet() { // which looks for its own cgroup once, and never for the runtime's
+		return
+	}
+	for name, pid := range map[string]int{"kubelet": u.node.AgentPID(), "runtime": u.node.Runtime.PID()} {
+		cgroup := u.node.NewCgroup(u.t, name)
+		for _, controller := range []string{"cpuacct", "memory"} {
+			testbed.WriteFile(u.t, filepath.Join(filepath.Dir(cgroup.File(controller+".stat")), "cgroup.procs"), strconv.Itoa(pid))
+		}
+		u.waitForSummary(func(summary statsapi.Summary) error {
+			found := containerIn(summary.Node.SystemContainers, name)
+			return errors.Join(
+				within("the CPU of "+name, or0(found.CPU).UsageCoreNanoSeconds, 1, many),
+				within("the memory of "+name, or0(found.Memory).UsageBytes, 1, float64(ptr.Deref(or0(summary.Node.Memory).UsageBytes, 0))/2))
+		})
+		u.waitFor("/metrics/cadvisor", func(s scrape) []error {
+			return []error{s.has("container_cpu_usage_seconds_total", 1e-9, many, "id="+string(cgroup))}
+		})
+	}
+}
+
+// find returns the zero value if nothing matches.
+func find[T any](all []T, matches func(T) bool) (found T) {
+	if i := slices.IndexFunc(all, matches); i >= 0 {
+		return all[i]
+	}
+	return found
+}
+
+func podIn(summary statsapi.Summary, pod *testbed.Pod) statsapi.PodStats {
+	return find(summary.Pods, func(p statsapi.PodStats) bool { return p.PodRef.UID == string(pod.UID) })
+}
+
+func containerIn(containers []statsapi.ContainerStats, name string) statsapi.ContainerStats {
+	return find(containers, func(c statsapi.ContainerStats) bool { return c.Name == name })
+}
+
+func volumeIn(pod statsapi.PodStats, name string) statsapi.VolumeStats {
+	return find(pod.VolumeStats, func(v statsapi.VolumeStats) bool { return v.Name == name })
+}
+
+func checkSummary(summary statsapi.Summary, want *testbed.Pod) error {
+	node, pod := summary.Node, podIn(summary, want)
+	busy := containerIn(pod.Containers, "busy")
+	return errors.Join(
 		within("the node's CPU rate", or0(node.CPU).UsageNanoCores, 1, many),
 		within("the node's available memory", or0(node.Memory).AvailableBytes, 1, many),
 		within("the node's filesystem", or0(node.Fs).CapacityBytes, mebi, many),
@@ -192,19 +304,13 @@ func checkSummary(summary statsapi.Summary, want *testbed.Pod) error {
 		within("the container's writable layer", or0(busy.Rootfs).UsedBytes, mebi, 2*mebi),
 		within("the container's logs", or0(busy.Logs).UsedBytes, 1, mebi),
 		within("the age of the CPU figure", new(time.Since(or0(busy.CPU).Time.Time).Seconds()), 0, 60),
-	}
-	if !testbed.IsKubelet() { // which measures volumes once in a minute or two
-		volumes := map[string]*uint64{}
-		for _, volume := range pod.VolumeStats {
-			volumes[volume.Name] = volume.UsedBytes
-		}
-		errs = append(errs,
-			within("the volume in memory", volumes["memory"], 20*mebi, 21*mebi),
-			within("the volume on disk", volumes["scratch"], 2*mebi, 3*mebi),
-			within("the pod's ephemeral storage", or0(pod.EphemeralStorage).UsedBytes, 3*mebi, 4*mebi),
-			within("the pod's processes", or0(pod.ProcessStats).ProcessCount, 3, 30))
-	}
-	return errors.Join(errs...)
+		within("the volume in memory", volumeIn(pod, "memory").UsedBytes, 20*mebi, 21*mebi),
+		within("the volume on disk", volumeIn(pod, "scratch").UsedBytes, 2*mebi, 3*mebi),
+		within("the pod's ephemeral storage", or0(pod.EphemeralStorage).UsedBytes, 3*mebi, 4*mebi),
+		within("the pod's processes", or0(pod.ProcessStats).ProcessCount, 3, 30),
+		within("the node's swap", or0(node.Swap).SwapUsageBytes, 0, many),
+		within("the memory of all pods", or0(containerIn(node.SystemContainers, "pods").Memory).WorkingSetBytes, 20*mebi, 80*mebi),
+	)
 }
 
 func or0[T any](p *T) T { return ptr.Deref(p, *new(T)) }
