@@ -196,11 +196,16 @@ func (p *Provider) addStorage(stats *statsapi.PodStats, pod *v1.Pod, listed []co
 			continue
 		}
 		errs = append(errs, unlessGone(err))
-		if used != nil {
-			stats.VolumeStats = append(stats.VolumeStats, statsapi.VolumeStats{Name: volume.Name, FsStats: *used})
+		if used == nil {
+			continue
 		}
-		if onDisk {
-			addUsed(total, used)
+		stats.VolumeStats = append(stats.VolumeStats, statsapi.VolumeStats{Name: volume.Name, FsStats: *used})
+		if !onDisk {
+			continue
+		}
+		addUsed(total, used)
+		if used.Time.Before(&total.Time) { // The total is as old as its oldest walk.
+			total.Time = used.Time
 		}
 	}
 	// Containers can write to this file.

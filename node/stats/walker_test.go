@@ -100,7 +100,9 @@ func TestALargeVolumeIsWalkedAgainOnlyOnRequest(t *testing.T) {
 		h.fill(emptyDirs+"/small", 2)
 		time.Sleep(59 * time.Second)
 		check.Equal(t, "inodes within the period", h.ask(), map[string]uint64{"big": 201, "small": 3, "total": 204})
-		check.Equal(t, "the time of the figure", h.summary("").Pods[0].VolumeStats[0].Time.UTC(), bubbleStart)
+		pod := h.summary("").Pods[0]
+		check.Equal(t, "the time of the figure", pod.VolumeStats[0].Time.UTC(), bubbleStart)
+		check.Equal(t, "the time of the total", pod.EphemeralStorage.Time.UTC(), bubbleStart)
 
 		fresh, err := h.PodStorage(t.Context(), h.pod)
 		check.Must(t, err)
