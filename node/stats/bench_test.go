@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/types"
@@ -58,6 +59,9 @@ func BenchmarkSummaryWithALargeVolume(b *testing.B) {
 			m := newMachine(b, v2Systemd)
 			m.addPod("web", "uid", emptyDir("big", ""))
 			m.fill(emptyDirs+"/big", files)
+			for len(m.summary("").Pods[0].VolumeStats) == 0 { // The first walk would share the CPU.
+				time.Sleep(10 * time.Millisecond)
+			}
 			for b.Loop() {
 				m.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/stats/summary", nil))
 			}
