@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -61,6 +62,8 @@ type Manager struct {
 	// files is held to read or write the state files, and is taken before mu.
 	files   background.Mutex
 	written files
+	// socketErr is why kubelet.sock is no longer served, or nil.
+	socketErr atomic.Pointer[error]
 
 	mu     sync.Mutex
 	offers map[v1.ResourceName]*offer

@@ -103,7 +103,17 @@ func (m *Manager) serve(ctx context.Context, listener net.Listener) {
 	defer context.AfterFunc(ctx, server.Stop)()
 	if err := server.Serve(listener); ctx.Err() == nil {
 		logr.FromContextOrDiscard(ctx).Error(err, "Device plugins can no longer register")
+		m.socketErr.Store(new(fmt.Errorf("device plugins can no longer register: %w", err)))
 	}
+}
+
+// Healthy returns an error once kubelet.sock has stopped taking connections, which only
+// a restart cures. No plugin's fault fails it. It does not block.
+func (m *Manager) Healthy() error {
+	if err := m.socketErr.Load(); err != nil {
+		return *err
+	}
+	return nil
 }
 
 // registrar answers on kubelet.sock.

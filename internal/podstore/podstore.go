@@ -4,6 +4,7 @@ package podstore
 
 import (
 	"cmp"
+	"fmt"
 	"iter"
 	"maps"
 	"slices"
@@ -14,14 +15,18 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/podspec"
 )
+
+// maxChangeTime is far more than one change and its subscribers ever need.
+const maxChangeTime = 2 * time.Minute
 
 // Store holds the current snapshot of each pod. It is safe for concurrent use.
 type Store struct {
 	// writing is held from a change until its subscribers have returned, which
 	// orders the notifications. It guards the fields next to it.
-	writing     sync.Mutex
+	writing     background.Mutex
 	revision    uint64
 	subscribers []*subscriber
 	nextLives   map[types.UID]nextLife
@@ -157,6 +162,14 @@ func (s *Store) publish(uid types.UID, current *nodekit.PodSnapshot) {
 	for _, sub := range s.subscribers {
 		sub.notify(old, current)
 	}
+}
+
+// Healthy is documented in pod/store.
+func (s *Store) Healthy() error {
+	if held := s.writing.HeldFor(); held > maxChangeTime {
+		return fmt.Errorf("a subscriber has held up all changes to pods for %s", held.Round(time.Second))
+	}
+	return nil
 }
 
 // Get is documented in pod/store.

@@ -78,6 +78,12 @@ func (s *Store) Subscribe(notify func(old, current *nodekit.PodSnapshot)) (cance
 	return s.pods.Subscribe(notify)
 }
 
+// Healthy returns an error once a subscriber has held up a change, and so all others,
+// for two minutes. It does not block.
+func (s *Store) Healthy() error {
+	return s.pods.Healthy()
+}
+
 // AddSource adds a source to those given to New. Call it before anything runs.
 func (s *Store) AddSource(source nodekit.PodSource) {
 	s.pods.AddSource(source)
