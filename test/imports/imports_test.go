@@ -30,6 +30,11 @@ const (
 	cri      = "k8s.io/cri-api"
 	ebpf     = "github.com/cilium/ebpf"
 	grpc     = "google.golang.org/grpc"
+	// These would add to every node's memory, whether or not it traces or logs JSON.
+	gateway = "github.com/grpc-ecosystem/grpc-gateway"
+	zap     = "go.uber.org/zap"
+	// otelSDK is for node/tracing and the assemblies alone.
+	otelSDK = "go.opentelemetry.io/otel/sdk"
 )
 
 // neverLinked is what a package must not pull in, even indirectly.
@@ -45,13 +50,16 @@ var neverLinked = map[string][]string{
 	"podwatch":        {clientGo, cri, ebpf},
 	"status":          {cri, ebpf, grpc},
 	"pod/env":         {cri, ebpf, grpc},
-	"pod/lifecycle":   {cri, ebpf},
+	"pod/lifecycle":   {cri, ebpf, otelSDK},
 
-	"node/server": {cri, ebpf},
-	"agent/core":  {cri, ebpf},
+	"node/server":  {cri, ebpf, otelSDK},
+	"node/logging": {cri, ebpf, grpc, zap},
+	"node/tracing": {clientGo, cri, ebpf, gateway},
+	"criclient":    {otelSDK},
+	"agent/core":   {cri, ebpf},
 
 	"examples/processagent": {cri, ebpf},
-	"examples/nodeagent":    {"k8s.io/kubernetes", "github.com/google/cadvisor"},
+	"examples/nodeagent":    {"k8s.io/kubernetes", "github.com/google/cadvisor", gateway, zap},
 }
 
 type goPackage struct{ imports, deps []string }
