@@ -13,6 +13,7 @@ import (
 	"github.com/nodekit/nodekit/cpumanager"
 	"github.com/nodekit/nodekit/criclient"
 	"github.com/nodekit/nodekit/node/config"
+	"github.com/nodekit/nodekit/node/server"
 )
 
 // Options configure an [Agent]. The zero value is the reference agent.
@@ -25,6 +26,9 @@ type Options struct {
 	CPUPolicy func(configured cpumanager.Policy) cpumanager.Policy
 	// Observer sees every step of a pod's life, every call of a hook, and every CRI call.
 	Observer nodekit.Observer
+	// Log is the log behind the context's logger, for PUT /debug/flags/v and the health
+	// check "log". Package node/logging has one, and [Main] sets it.
+	Log server.Log
 
 	// Contention measures with eBPF which containers are starved, and by whom.
 	Contention bool
@@ -96,7 +100,7 @@ func (a *Agent) Run(ctx context.Context) error {
 // if there is one. If Run ends first, so does the wait, with Run's error if it had one.
 func (a *Agent) WaitUntilReady(ctx context.Context) error { return a.node.WaitUntilReady(ctx) }
 
-// Healthy returns why the agent can't look after its pods, or nil. It does not block.
+// Healthy returns why the agent should be restarted, or nil. See [core.Agent.Healthy].
 func (a *Agent) Healthy() error { return a.node.Healthy() }
 
 // ShutDown stops the pods of a running agent, and returns when the machine may go down. It

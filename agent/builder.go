@@ -83,6 +83,7 @@ func (b *Builder) assemble(ctx context.Context, cfg *config.Config, api *rest.Co
 		Hooks:          b.opts.Hooks,
 		Setup:          b.setUp,
 		Observer:       b.opts.Observer,
+		Log:            b.opts.Log,
 		NoLocalSockets: b.opts.NoLocalSockets,
 		NoLogind:       b.opts.Unprivileged,
 		Name:           b.opts.Name,

@@ -39,6 +39,7 @@ func (b *Builder) addDevicePlugins(context.Context) (err error) {
 		return err
 	}
 	b.AddHook(b.Devices)
+	b.Server.AddHealthCheck("device-plugin", b.Devices.Healthy)
 	b.OnStart(func(ctx context.Context) error {
 		type manager interface {
 			AmendNode(*v1.Node)

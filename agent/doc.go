@@ -56,6 +56,7 @@
 //	place, replace or drop a hook    b.AddHookBefore, AddHookAfter, ReplaceHook, DropHook
 //	add a source of pods             b.Sources.NewFeed
 //	add a route or a collector       b.Server.Handle, b.Server.Register
+//	add a check to /healthz          b.Server.AddHealthCheck
 //	find a container's NUMA nodes    b.Topology.Affinity
 //	amend the Node                   b.Node.Amend
 //	take in another kind of plugin   b.PluginHandlers

@@ -14,10 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/pflag"
-	"k8s.io/klog/v2"
-	"k8s.io/klog/v2/textlogger"
 
 	"github.com/nodekit/nodekit/agent/core"
 	"github.com/nodekit/nodekit/node/config"
@@ -67,7 +64,7 @@ func Main(opts Options) {
 
 func exitOnError(name string, err error) {
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
+		printFailure(name, err)
 		os.Exit(1)
 	}
 }
@@ -84,17 +81,14 @@ func runCommand(ctx context.Context, flags *config.Flags, checkOnly bool, opts O
 	if err != nil {
 		return errors.New(strings.Join(append(warnings, err.Error()), "\n")) // A warning may explain the error.
 	}
-	log := textlogger.NewLogger(textlogger.NewConfig(textlogger.Verbosity(int(cfg.Logging.Verbosity))))
-	klog.SetLoggerWithOptions(log, klog.ContextualLogger(true)) // for client-go
-	ctx = logr.NewContext(ctx, log)
+	ctx, log, err := openLog(ctx, cfg)
+	if err != nil {
+		return err
+	}
 	if checkOnly {
 		return printFindings(ctx, cfg, warnings, opts)
 	}
-	log.Info("Starting", "version", version(opts), "node", cfg.NodeName)
-	for _, warning := range warnings {
-		log.Info("Warning: " + warning)
-	}
-	return serve(ctx, cfg, opts)
+	return serveWithLog(ctx, log, cfg, warnings, opts)
 }
 
 func serve(ctx context.Context, cfg *config.Config, opts Options) error {

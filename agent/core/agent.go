@@ -109,6 +109,7 @@ func (a *Agent) run(ctx context.Context) error {
 			return err
 		}
 	}
+	a.parts.syncLoopCheck.Store(new(a.pods.HealthCheck(a.stopped)))
 	close(a.started)
 
 	// The components outlast ctx, because the pods' workers need them to the end.
@@ -165,8 +166,9 @@ func (a *Agent) WaitUntilReady(ctx context.Context) error {
 	return nil
 }
 
-// Healthy returns why the agent can't look after its pods, or nil. It does not block.
-func (a *Agent) Healthy() error { return cmp.Or(a.whyStopped(), healthOf(a.parts.runtime)()) }
+// Healthy returns why the agent should be restarted, or nil: it has stopped, or a check of
+// /healthz fails. It does not block.
+func (a *Agent) Healthy() error { return cmp.Or(a.whyStopped(), a.parts.Server.Healthy()) }
 
 // whyStopped returns nil until Run has returned.
 func (a *Agent) whyStopped() error {

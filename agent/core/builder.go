@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -20,6 +21,7 @@ import (
 	"github.com/nodekit/nodekit/node/heartbeat"
 	"github.com/nodekit/nodekit/node/server"
 	"github.com/nodekit/nodekit/node/shutdown"
+	"github.com/nodekit/nodekit/node/tracing"
 	"github.com/nodekit/nodekit/pod/certs"
 	"github.com/nodekit/nodekit/pod/env"
 	"github.com/nodekit/nodekit/pod/lifecycle"
@@ -49,7 +51,8 @@ type Builder struct {
 	Node *heartbeat.Heartbeat
 	// Shutdown stops the pods before the machine goes down. Its WaitFor adds to that.
 	Shutdown *shutdown.Manager
-	// Server is the HTTPS port. Its Handle adds a route, and its Register a collector.
+	// Server is the HTTPS port. Its Handle adds a route, its Register a collector, and its
+	// AddHealthCheck a check.
 	Server *server.Server
 	// Observers see every operation. Its Add adds to them.
 	Observers *Observers
@@ -77,6 +80,10 @@ type Builder struct {
 	starters   []func(context.Context) error
 	errs       []error
 	built      bool
+
+	tracer        *tracing.Tracer // nil without the setting
+	runtimeHealth runtimeHealth
+	syncLoopCheck atomic.Pointer[func() error]
 }
 
 // NewBuilder is the first half of [New], for an assembly with built-in hooks of its
@@ -93,12 +100,17 @@ func NewBuilder(cfg *config.Config, api *rest.Config, runtime lifecycle.Runtime,
 	b := &Builder{Config: cfg, Pods: store.New(), Control: new(lifecycle.Control), opts: opts, runtime: runtime}
 	b.Observers = new(Observers)
 	b.Observers.Add(opts.Observer)
+	b.runtimeHealth.healthy = healthOf(runtime)
 	b.addCoreRules()
 
 	if err := b.joinCluster(api); err != nil {
 		return nil, err
 	}
-	for _, add := range []func() error{b.addSources, b.addWorkloadParts, b.addStatuses, b.addExplainer, b.addServer, b.addShutdown} {
+	steps := []func() error{
+		b.addSources, b.addWorkloadParts, b.addStatuses, b.addTracing,
+		b.addExplainer, b.addServer, b.addHealthChecks, b.addShutdown,
+	}
+	for _, add := range steps {
 		if err := add(); err != nil {
 			return nil, err
 		}
@@ -189,7 +201,7 @@ func (b *Builder) joinCluster(api *rest.Config) error {
 func (b *Builder) canServePods() error {
 	select {
 	case <-b.Server.Listening():
-		return healthOf(b.runtime)()
+		return b.runtimeHealth.check()
 	default:
 		return errors.New("the node's port is not open yet")
 	}
@@ -288,6 +300,15 @@ func (b *Builder) addServer() (err error) {
 	options.Explain = b.Explainer
 	options.NodeLogDir = "/var/log"
 	options.NoLogQuery = !cfg.Enabled("NodeLogQuery")
+	options.Healthy = b.checkSyncLoop
+	options.Log = b.opts.Log
+	if cfg.Enabled("ComponentStatusz") {
+		options.Version = b.opts.KubeletVersion
+	}
+	options.Flags = cfg.Flags
+	if b.tracer != nil {
+		options.Middleware = b.tracer.Handler
+	}
 	b.Server, err = server.New(cfg.NodeName, b.Pods, options)
 	b.components = append(b.components, b.Server)
 	return err

@@ -35,5 +35,8 @@
 //
 //	allocation, the runtime's own, objects, env, volume, shutdown, compat
 //
+// To the server's health checks it adds store and, for a HealthChecker, runtime. With
+// the tracing setting, it runs a tracer of package node/tracing.
+//
 // Package agent is this core with a CRI runtime and a Linux host's resources.
 package core

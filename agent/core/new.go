@@ -9,6 +9,7 @@ import (
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/node/config"
 	"github.com/nodekit/nodekit/node/daemon"
+	"github.com/nodekit/nodekit/node/server"
 	"github.com/nodekit/nodekit/pod/allocation"
 	"github.com/nodekit/nodekit/pod/compat"
 	"github.com/nodekit/nodekit/pod/lifecycle"
@@ -26,6 +27,9 @@ type Options struct {
 	Setup func(ctx context.Context, b *Builder) error
 	// Observer sees every step of a pod's life, and every call of a hook.
 	Observer nodekit.Observer
+	// Log is the log behind the context's logger, for PUT /debug/flags/v and the health
+	// check "log". Package node/logging has one.
+	Log server.Log
 
 	// Name is the agent's, in its user agent. The default is "nodeagent".
 	Name string

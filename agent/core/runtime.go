@@ -23,7 +23,7 @@ type StreamExecer interface {
 }
 
 // A HealthChecker is a runtime that can tell when it has lost sight of its pods. The Node
-// is then not ready.
+// is then not ready, and two minutes later the health check "runtime" fails.
 type HealthChecker interface {
 	// Healthy returns why, or nil. It must not block.
 	Healthy() error

@@ -1,4 +1,4 @@
-// Package redact keeps secrets out of what other programs have said.
+// Package redact keeps secrets out of settings that are shown, and out of what other programs have said.
 package redact
 
 import (

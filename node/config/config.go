@@ -45,6 +45,11 @@ type Config struct {
 	LockFile             string
 	ExitOnLockContention bool
 
+	// Flags has every flag by name, for /flagz. One that sets a field has the field's
+	// value, wherever that came from. Secrets are hidden, and so is each flag of the
+	// program's own but for switches and durations. It is nil without the gate ComponentFlagz.
+	Flags map[string]string
+
 	// The rest is parsed from fields of KubeletConfiguration.
 
 	// SystemReservedResources and KubeReservedResources are systemReserved and

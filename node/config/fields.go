@@ -62,7 +62,7 @@ var fields = []field{
 	{"defaultPodSysctls", "", supported, "Not set in a namespace that the pod shares with the host."},
 	{"enableContentionProfiling", "contention-profiling", supported, "Fills /debug/pprof/block."},
 	{"enableControllerAttachDetach", "enable-controller-attach-detach", ignored, "Attaching is always left to the controller."},
-	{"enableDebugFlagsHandler", "", irrelevant, "/debug/flags is never served."},
+	{"enableDebugFlagsHandler", "", supported, "Serves PUT /debug/flags/v, which changes the log's verbosity."},
 	{"enableDebuggingHandlers", "enable-debugging-handlers", supported, ""},
 	{"enableProfilingHandler", "", supported, "Serves /debug/pprof/profile and the named profiles, such as heap."},
 	{"enableServer", "enable-server", supported, ""},
@@ -101,10 +101,13 @@ var fields = []field{
 	{"kubeletCgroups", "kubelet-cgroups", supported, "The agent moves itself there, and /stats/summary shows its usage."},
 	{"localStorageCapacityIsolation", "local-storage-capacity-isolation", supported, "Decides whether the node offers ephemeral-storage, and evicts pods that exceed their limits on it."},
 	{"logging.flushFrequency", "", irrelevant, "Logs are not buffered."},
-	{"logging.format", "logging-format", ignored, ""},
-	{"logging.options", "", irrelevant, ""},
+	{"logging.format", "logging-format", supported, "`text` or `json`."},
+	{"logging.options.json.infoBufferSize", "", irrelevant, "Logs are not buffered."},
+	{"logging.options.json.splitStream", "log-json-split-stream", supported, "Only errors go to standard error, and the rest to standard output. Needs no feature gate."},
+	{"logging.options.text.infoBufferSize", "", irrelevant, "Logs are not buffered."},
+	{"logging.options.text.splitStream", "log-text-split-stream", supported, "The same for text."},
 	{"logging.verbosity", "v", supported, ""},
-	{"logging.vmodule", "", ignored, ""},
+	{"logging.vmodule", "vmodule", supported, "Only for text. The patterns match the names of nodekit's files and client-go's."},
 	{"makeIPTablesUtilChains", "make-iptables-util-chains", supported, "Keeps KUBE-FIREWALL, which shields loopback services from other hosts."},
 	{"maxOpenFiles", "max-open-files", supported, "As far as the process may raise its limit."},
 	{"maxParallelImagePulls", "", supported, ""},
@@ -163,7 +166,7 @@ var fields = []field{
 	{"topologyManagerPolicy", "topology-manager-policy", supported, ""},
 	{"topologyManagerPolicyOptions", "topology-manager-policy-options", supported, "Both, with no feature gate. Up to 64 NUMA nodes need no option."},
 	{"topologyManagerScope", "topology-manager-scope", supported, ""},
-	{"tracing", "", ignored, ""},
+	{"tracing", "", supported, "`endpoint` and `samplingRatePerMillion`."},
 	{"userNamespaces", "", supported, "idsPerPod may change under running pods, which keep their IDs."},
 	{"volumePluginDir", "volume-plugin-dir", ignored, "There is no FlexVolume."},
 	{"volumeStatsAggPeriod", "volume-stats-agg-period", supported, "How long the usage of a persistent volume, or of one with many files, is kept. It is measured on demand."},
@@ -176,6 +179,18 @@ func (f field) in(k *v1beta1.KubeletConfiguration) reflect.Value {
 		value = value.FieldByIndex(jsonFields(value.Type())[name].Index)
 	}
 	return value
+}
+
+// separator is what the field's flag has between a key and its value, if not "=".
+func (f field) separator() string {
+	switch f.path {
+	case "evictionHard", "evictionSoft":
+		return "<"
+	case "staticPodURLHeader":
+		return ":"
+	default:
+		return ""
+	}
 }
 
 // jsonFieldsCache spares a load hundreds of walks of KubeletConfiguration.

@@ -30,7 +30,7 @@ type Flags struct {
 // named in the warning about settings that nothing acts on.
 var (
 	inertSwitches = []string{
-		"enable-load-reader", "log-cadvisor-usage", "log-json-split-stream", "log-text-split-stream", "storage-driver-secure",
+		"enable-load-reader", "log-cadvisor-usage", "storage-driver-secure",
 	}
 	inertFlags = []string{
 		"application-metrics-count-limit", "boot-id-file", "container-hints", "containerd", "containerd-namespace",
@@ -39,7 +39,7 @@ var (
 		"log-json-info-buffer-size", "log-text-info-buffer-size", "machine-id-file",
 		"maximum-dead-containers", "maximum-dead-containers-per-container", "minimum-container-ttl-duration",
 		"storage-driver-buffer-duration", "storage-driver-db",
-		"storage-driver-host", "storage-driver-password", "storage-driver-table", "storage-driver-user", "vmodule",
+		"storage-driver-host", "storage-driver-password", "storage-driver-table", "storage-driver-user",
 	}
 )
 
@@ -84,10 +84,7 @@ func AddFlags(set *pflag.FlagSet) *Flags {
 }
 
 func addFieldFlag(set *pflag.FlagSet, field field, overrides *v1beta1.KubeletConfiguration) {
-	v := &value{target: field.in(overrides)}
-	if field.path == "evictionHard" || field.path == "evictionSoft" {
-		v.separator = "<"
-	}
+	v := &value{target: field.in(overrides), separator: field.separator()}
 	shorthand := ""
 	if len(field.flag) == 1 {
 		shorthand = field.flag
@@ -124,6 +121,9 @@ func (f *Flags) Load() (cfg *Config, warnings []string, err error) {
 		}
 	}
 
+	if cfg.Enabled(flagz) {
+		cfg.Flags = f.shown(cfg.KubeletConfiguration)
+	}
 	cfg.LockFile = f.lockFile
 	cfg.ExitOnLockContention = f.exitOnLockContention
 	cfg.allocatableIgnoresEviction = f.allocatableIgnoresEviction

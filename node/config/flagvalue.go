@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	logsapi "k8s.io/component-base/logs/api/v1"
 	"k8s.io/kubelet/config/v1beta1"
 )
 
@@ -109,6 +110,8 @@ func parseScalar(target reflect.Value, text string) error {
 	case *v1.Taint:
 		*typed, err = parseTaint(text)
 		return err
+	case *logsapi.VModuleItem:
+		*typed = parseVModuleItem(text)
 	case *metav1.Duration:
 		typed.Duration, err = time.ParseDuration(text)
 	case *bool:

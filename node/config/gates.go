@@ -12,6 +12,7 @@ const (
 	reduceBackOff      Gate = "ReduceDefaultCrashLoopBackOffDecay"
 	qosReserved        Gate = "QOSReserved"
 	verifyPulledImages Gate = "KubeletEnsureSecretPulledImages"
+	flagz              Gate = "ComponentFlagz"
 )
 
 // switchableGates are honoured either way. The values are the defaults.
@@ -28,6 +29,8 @@ var switchableGates = map[Gate]bool{
 	qosReserved:                 false,
 	"SELinuxMount":              false,
 	verifyPulledImages:          true,
+	flagz:                       false,
+	"ComponentStatusz":          false,
 
 	"LocalStorageCapacityIsolationFSQuotaMonitoring": false,
 }
@@ -51,15 +54,15 @@ var gatesAlwaysOn = []Gate{
 	"UserNamespacesSupport", "UserNamespacesHostNetworkSupport", "VolumeBindMountOptions", "RestartAllContainersOnContainerExits",
 	"InPlacePodLevelResourcesVerticalScaling", "InPlacePodVerticalScalingInitContainers",
 	"ClusterTrustBundleProjection", "PodCertificateRequest",
+	"KubeletTracing", "LoggingAlphaOptions", "LoggingBetaOptions",
 }
 
 // gatesAlwaysOff stand for behaviour that nodekit doesn't have.
 var gatesAlwaysOff = []Gate{
 	"AllAlpha", "AllBeta",
-	"ClientsAllowCBOR", "ClientsPreferCBOR", "ComponentFlagz", "ComponentStatusz",
+	"ClientsAllowCBOR", "ClientsPreferCBOR",
 	"InPlacePodVerticalScalingExclusiveCPUs", "InPlacePodVerticalScalingExclusiveMemory", "KubeletInUserNamespace",
-	"KubeletSeparateDiskGC", "KubeletTracing",
-	"LoggingAlphaOptions", "LoggingBetaOptions", "PodLogsQuerySplitStreams", "RuntimeClassInImageCriApi",
+	"KubeletSeparateDiskGC", "PodLogsQuerySplitStreams", "RuntimeClassInImageCriApi",
 }
 
 // foreignGates are known to the kubelet but change nothing that a node does.

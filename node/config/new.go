@@ -54,6 +54,9 @@ func New(kubelet *v1beta1.KubeletConfiguration, node Node) (cfg *Config, warning
 	r := &report{origins: map[string]string{}, flagNames: nodeFields}
 	checkSupport(&cfg.KubeletConfiguration, r)
 	checkGates(cfg, r)
+	if cfg.Enabled(flagz) {
+		cfg.Flags = fieldFlags(cfg.KubeletConfiguration)
+	}
 	return cfg.finish(node, r)
 }
 

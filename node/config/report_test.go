@@ -82,6 +82,12 @@ func TestBadFields(t *testing.T) {
 		"qosReserved: {memory: '50'}":             "qosReserved.memory: ",
 		"qosReserved: {memory: 101%}":             "qosReserved.memory: ",
 
+		"logging: {format: yaml}":                              "logging.format: ",
+		"logging: {vmodule: [{filePattern: 'a=b'}]}":           "logging.vmodule[0]: ",
+		"logging: {format: json, vmodule: [{filePattern: a}]}": "logging.vmodule: needs logging.format (main) to be text",
+		"tracing: {samplingRatePerMillion: 1000001}":           "tracing.samplingRatePerMillion: ",
+		"tracing: {endpoint: 'https://collector'}":             "tracing.endpoint: ",
+
 		"maxPods: [":                           "yaml: line 3",
 		"#" + strings.Repeat("x", maxFileSize): "is larger than 1 MiB",
 	} {
@@ -107,6 +113,7 @@ func TestBadFlags(t *testing.T) {
 		"--cloud-provider=aws":                        "--cloud-provider: ",
 		"--feature-gates=MemoryQoS=maybe":             "MemoryQoS: must be true or false",
 		"--max-pods=many":                             "must be an integer",
+		"--vmodule=worker":                            "--vmodule: logging.vmodule[0]: needs a file pattern",
 		"--root-dir=":                                 "--root-dir: ",
 		"--cgroups-per-qos=false":                     "needs cgroupsPerQOS (--cgroups-per-qos)",
 		"--bootstrap-kubeconfig=a":                    "needs --kubeconfig",

@@ -40,7 +40,6 @@ func validate(k *v1beta1.KubeletConfiguration, r *report) {
 	atLeast(r, "nodeStatusMaxImages", *k.NodeStatusMaxImages, -1)
 	atLeast(r, "containerLogMaxFiles", *k.ContainerLogMaxFiles, 2)
 	atLeast(r, "containerLogMonitorInterval", k.ContainerLogMonitorInterval.Duration, 3*time.Second)
-	within(r, "logging.verbosity", k.Logging.Verbosity, 0, math.MaxInt32)
 	within(r, "oomScoreAdj", *k.OOMScoreAdj, -1000, 1000)
 	atLeast(r, "maxOpenFiles", k.MaxOpenFiles, 0)
 	if k.SystemCgroups != "" && path.Join("/", k.SystemCgroups) == "/" {
@@ -65,6 +64,8 @@ func validate(k *v1beta1.KubeletConfiguration, r *report) {
 	validateStaticPodURL(k, r)
 	validateUserNamespaces(k.UserNamespaces, r)
 	validateShutdown(k, r)
+	validateLogging(k.Logging, r)
+	validateTracing(k.Tracing, r)
 }
 
 func validateUserNamespaces(settings *v1beta1.UserNamespaces, r *report) {

@@ -26,6 +26,7 @@ func TestEveryRouteNeedsItsRight(t *testing.T) {
 	t.Cleanup(runtime.Close)
 	r.options.CRI, r.options.Logs = runtime.Client(), logFunc(nil)
 	r.options.Explain = http.NotFoundHandler()
+	r.options.Log, r.options.Version, r.options.Flags = &fakeLog{}, "v1.34.3", map[string]string{}
 	r.start(func(s *server.Server) {
 		s.Register("/metrics/resource")
 		for _, pattern := range []string{"/stats/summary", "/vendor"} {
@@ -40,7 +41,9 @@ func TestEveryRouteNeedsItsRight(t *testing.T) {
 		"GET /logs/?query=/syslog": "get:log", "GET /runningpods/": "get:pods get:proxy", "POST /stats/summary": "create:stats",
 		"GET /explain": "get:pods get:proxy", "GET /explain/ns/pod": "get:pods get:proxy",
 		"GET /containerLogs/ns/pod/main": "get:proxy", "GET /debug/pprof/threadcreate": "get:proxy",
-		"GET /vendor": "get:proxy", "PUT /vendor": "update:proxy", "PATCH /vendor": "patch:proxy", "DELETE /vendor": "delete:proxy",
+		"GET /healthz/log": "get:healthz get:proxy", "GET /metrics/slis": "get:metrics", "GET /statusz": "get:statusz", "GET /flagz": "get:configz",
+		"PUT /debug/flags/v": "update:proxy",
+		"GET /vendor":        "get:proxy", "PUT /vendor": "update:proxy", "PATCH /vendor": "patch:proxy", "DELETE /vendor": "delete:proxy",
 		"GET /": "get:proxy", "GET /metricsandmore": "get:proxy", "GET /metrics%2Fresource": "get:proxy",
 		"GET /%65xec/ns/pod/main": "create:proxy",
 	}
@@ -50,7 +53,7 @@ func TestEveryRouteNeedsItsRight(t *testing.T) {
 	} {
 		routes["GET "+path], routes["POST "+path] = "create:proxy", "create:proxy"
 	}
-	users := strings.Fields("get:proxy create:proxy update:proxy patch:proxy delete:proxy get:healthz get:pods get:configz get:metrics get:stats create:stats get:log create:checkpoint")
+	users := strings.Fields("get:proxy create:proxy update:proxy patch:proxy delete:proxy get:healthz get:pods get:configz get:metrics get:stats create:stats get:log create:checkpoint get:statusz")
 	client := r.client(nil)
 	for route, enough := range routes {
 		upgrades, users := [][]string{nil}, users

@@ -18,12 +18,14 @@
 // method, except that a stream always needs create, though WebSocket opens one
 // with GET.
 //
-//	/healthz                                   healthz, or else proxy
+//	/healthz, /healthz/CHECK                   healthz, or else proxy
 //	/pods, /runningpods, /explain              pods, or else proxy
 //	/configz                                   configz, or else proxy
 //	/metrics, /metrics/…                       metrics
 //	/stats/…                                   stats
 //	/logs/…                                    log
+//	/statusz                                   statusz
+//	/flagz                                     configz
 //	/checkpoint/NAMESPACE/POD/CONTAINER        checkpoint
 //	/containerLogs/NAMESPACE/POD/CONTAINER     proxy
 //	/run/NAMESPACE/POD[/UID]/CONTAINER         proxy, with create
@@ -31,6 +33,7 @@
 //	/attach/NAMESPACE/POD[/UID]/CONTAINER      proxy, with create
 //	/portForward/NAMESPACE/POD[/UID]           proxy, with create
 //	/debug/pprof/…                             proxy
+//	/debug/flags/v                             proxy, with update
 //
 // Streams are passed to the runtime's own streaming server as they are, so they
 // speak whichever versions of SPDY and WebSocket the runtime does.
@@ -41,11 +44,20 @@
 //
 // A second, plain server on healthzPort answers /healthz alone, with no
 // credentials. If readOnlyPort is set, a third shows anyone /healthz, /pods,
-// /stats/summary, /metrics and its cadvisor, probes and resource. It has no other
-// route that a program adds.
+// /stats/summary, /metrics and its cadvisor, probes, resource and slis. It has no
+// other route that a program adds.
 //
 // Turning off enableDebuggingHandlers removes /runningpods, and every route in the
 // table from /logs down.
+//
+// # Health
+//
+// /healthz runs the checks ping, log and syncloop, and those of [Server.AddHealthCheck].
+// With ?verbose, or if one fails, it has a line for each. ?exclude=NAME skips one, and may
+// be repeated. /metrics/slis counts the results. Nothing runs while nobody asks.
+//
+// /healthz/NAME runs one check. Only there, and only on the HTTPS port, is the reason for
+// a failure shown. It is also logged, when a request first finds it.
 //
 // # The node's logs
 //

@@ -66,8 +66,10 @@ func rightFor(r *http.Request) right {
 	switch segment {
 	case "exec", "attach", "portForward", "run":
 		return right{"create", []string{"proxy"}}
-	case "stats", "metrics", "checkpoint":
+	case "stats", "metrics", "checkpoint", "statusz":
 		return right{verb, []string{segment}}
+	case "flagz":
+		return right{verb, []string{"configz"}}
 	case "logs":
 		return right{verb, []string{"log"}}
 	case "runningpods", "explain":

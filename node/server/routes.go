@@ -8,7 +8,7 @@ import (
 )
 
 func (s *Server) addRoutes() {
-	s.addHealthRoutes(s.mux)
+	s.addOwnHealth()
 	s.mux.HandleFunc("GET /pods", s.servePods)
 	s.mux.HandleFunc("GET /pods/{$}", s.servePods)
 	s.mux.HandleFunc("GET /configz", s.serveConfig)
@@ -53,6 +53,12 @@ func (s *Server) addDebuggingRoutes() {
 	} else {
 		s.replaceable.Handle("/debug/pprof/", disabled("profiling endpoint is disabled."))
 	}
+	if !ptr.Deref(s.opts.Config.EnableDebugFlagsHandler, true) {
+		s.replaceable.Handle("/debug/flags/v", disabled("flags endpoint is disabled."))
+	} else if s.opts.Log != nil {
+		s.replaceable.HandleFunc("/debug/flags/v", s.serveVerbosity)
+	}
+	s.addPages()
 }
 
 // route serves a request to the HTTPS port that has passed the guard.
@@ -73,10 +79,10 @@ func hasRoute(mux *http.ServeMux, r *http.Request) bool {
 // so that no route that a program adds is open to everyone.
 func (s *Server) readOnlyRoutes() http.Handler {
 	mux := http.NewServeMux()
-	s.addHealthRoutes(mux)
+	s.health.addPublicRoutes(mux)
 	for _, pattern := range []string{
 		"GET /pods", "GET /pods/{$}", "GET /stats/summary", "POST /stats/summary",
-		"GET /metrics", "GET /metrics/cadvisor", "GET /metrics/probes", "GET /metrics/resource",
+		"GET /metrics", "GET /metrics/cadvisor", "GET /metrics/probes", "GET /metrics/resource", "GET /metrics/slis",
 	} {
 		mux.HandleFunc(pattern, s.serveExactRoute)
 	}

@@ -92,6 +92,7 @@ func TestReadOnlyPortServesNothingThatIsAdded(t *testing.T) {
 	r := newRig(t).withRuntime(fakeRuntime{})
 	r.options.Config.ReadOnlyPort = 10255
 	r.options.Config.EnableServer = new(false)
+	r.options.Log, r.options.Version, r.options.Flags = &fakeLog{}, "v1.34.3", map[string]string{}
 	r.start(func(s *server.Server) {
 		s.Register("/metrics/vendor")
 		s.Handle("/stats/summary", answerWith("summary"))
@@ -101,7 +102,9 @@ func TestReadOnlyPortServesNothingThatIsAdded(t *testing.T) {
 	const plain = "http://" + readOnlyAddress
 	r.expect("", "GET "+plain+"/pods", 200, `"name":"web"`)
 	r.expect("", "GET "+plain+"/stats/summary", 200, "summary")
+	r.expect("", "GET "+plain+"/metrics/slis", 200, "process_start_time_seconds")
 	for _, path := range []string{
+		"/statusz", "/flagz", "/debug/flags/v",
 		"/", "/configz", "/metrics/vendor", "/metrics/probes", "/stats/vendor", "/pods/../configz", "/checkpoint/ns/web/main",
 	} {
 		r.expect("", "GET "+plain+path, 404, "404 page not found")

@@ -63,10 +63,18 @@ type Options struct {
 	// self-signed one is made anew at each start.
 	CertDir string
 
-	// Healthy is asked at each /healthz. Supervisors restart an agent that fails
-	// it, so it must not depend on the API server or the network plugin. Its error
-	// is logged, not shown. It must not block. Nil is always healthy.
+	// Healthy is the health check "syncloop", under the rules of [Server.AddHealthCheck].
+	// Nil always passes.
 	Healthy func() error
+	// Log serves PUT /debug/flags/v and the health check "log". Without it, both are missing.
+	Log Log
+	// Version is the kubelet's that /statusz shows, such as v1.34.3. Without it, that route is missing.
+	Version string
+	// Flags are what /flagz shows, by name, and must hold no secret. If nil, that route is missing.
+	Flags map[string]string
+	// Middleware wraps the routes of the HTTPS port, as for tracing. It sees only
+	// requests that are authorized.
+	Middleware func(http.Handler) http.Handler
 
 	// Listen opens the ports in place of [net.Listen].
 	Listen func(network, address string) (net.Listener, error)
@@ -81,6 +89,7 @@ type Server struct {
 	mux           *http.ServeMux
 	replaceable   *http.ServeMux          // the routes that give way to those of mux
 	metrics       map[string]*metricsPath // by path
+	health        health
 	authenticator *authenticator
 	authorizer    *authorizer
 	certificate   certificateSource
@@ -96,6 +105,9 @@ func New(nodeName string, pods Pods, opts Options) (*Server, error) {
 	opts.Config = cmp.Or(opts.Config, &kubeletconfig.KubeletConfiguration{})
 	if opts.Listen == nil {
 		opts.Listen = net.Listen
+	}
+	if opts.Middleware == nil {
+		opts.Middleware = func(routes http.Handler) http.Handler { return routes }
 	}
 	s := &Server{nodeName: nodeName, pods: pods, opts: opts, mux: http.NewServeMux(), metrics: map[string]*metricsPath{}}
 	s.replaceable = http.NewServeMux()
@@ -125,8 +137,8 @@ func (s *Server) secure() (err error) {
 
 // Handle adds a route to the HTTPS port. Like [http.ServeMux.Handle], whose
 // patterns it takes, it panics on a conflict. Call it before [Server.Run].
-// The server's own /run, /runningpods, /checkpoint, /explain and /logs are no conflict:
-// they get the requests that no added route takes.
+// The server's own /run, /runningpods, /checkpoint, /explain, /logs, /statusz, /flagz and
+// /debug/flags/v are no conflict: they get the requests that no added route takes.
 //
 // The path's first segment decides what rights a caller needs: those in the
 // package guide, log for /logs, checkpoint for /checkpoint, and otherwise proxy.
@@ -159,7 +171,7 @@ func (s *Server) Run(ctx context.Context) error {
 			return fmt.Errorf("serving certificate: %w", err)
 		}
 		defer stop()
-		if err := open(address, cmp.Or(config.Port, 10250), s.guard(http.HandlerFunc(s.route)), s.tls); err != nil {
+		if err := open(address, cmp.Or(config.Port, 10250), s.guard(s.opts.Middleware(http.HandlerFunc(s.route))), s.tls); err != nil {
 			return err
 		}
 	}
@@ -170,7 +182,7 @@ func (s *Server) Run(ctx context.Context) error {
 	}
 	if port := ptr.Deref(config.HealthzPort, 10248); port > 0 {
 		mux := http.NewServeMux()
-		s.addHealthRoutes(mux)
+		s.health.addPublicRoutes(mux)
 		if err := open(cmp.Or(config.HealthzBindAddress, "127.0.0.1"), port, mux, nil); err != nil {
 			return err
 		}

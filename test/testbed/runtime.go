@@ -70,6 +70,8 @@ type Runtime struct {
 	CDIDir string
 	// CRI is a bare client, which reconnects after a restart.
 	CRI CRI
+	// Env adds to its environment, as NAME=value. A change counts from the next start.
+	Env []string
 
 	machine *machine
 	dir     string
@@ -140,6 +142,7 @@ func (r *Runtime) Start(t TB) {
 	binary := tool(t, containerdDirs[r.Version]+"/containerd")
 	cmd := command(binary, "--config", r.configFile())
 	cmd.env = []string{fmt.Sprintf("PATH=%s:%s:%s", filepath.Dir(binary), filepath.Dir(tool(t, "bin/runc")), os.Getenv("PATH"))}
+	cmd.env = append(cmd.env, r.Env...)
 	proc := r.machine.inside(cmd).start(t, filepath.Join(r.machine.LogDir, "containerd.log"))
 	r.process.Store(proc)
 	eventually(t, "containerd to answer", proc, func(ctx context.Context) error {

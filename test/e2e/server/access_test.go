@@ -46,6 +46,7 @@ func TestEveryRouteNeedsItsRight(t *testing.T) {
 	clients := map[string]*http.Client{"nothing": node.HTTPClient(t, "no-rights")}
 	for _, right := range []string{
 		"get proxy", "create proxy", "get stats", "create stats", "get metrics", "get pods", "get healthz", "get configz", "get log", "create checkpoint",
+		"update proxy", "get statusz",
 	} {
 		verb, subresource, _ := strings.Cut(right, " ")
 		user := node.Cluster.Namespace(t) + "-" + verb + "-" + subresource
@@ -74,6 +75,10 @@ func TestEveryRouteNeedsItsRight(t *testing.T) {
 	}
 	plain := http.Header{}
 	verify("GET /healthz", plain, "get healthz", "get proxy")
+	verify("GET /healthz/syncloop", plain, "get healthz", "get proxy")
+	verify("GET /statusz", plain, "get statusz")
+	verify("GET /flagz", plain, "get configz")
+	verify("PUT /debug/flags/v", plain, "update proxy")
 	verify("GET /pods", plain, "get pods", "get proxy")
 	verify("GET /configz", plain, "get configz", "get proxy")
 	verify("GET /stats/summary?only_cpu_and_memory=true", plain, "get stats")
@@ -83,7 +88,7 @@ func TestEveryRouteNeedsItsRight(t *testing.T) {
 	verify("GET /logs/?query=absent", plain, "get log")
 	verify("POST /checkpoint/default/absent/main", plain, "create checkpoint")
 	verify("POST /run/default/absent/main?cmd=id", plain, "create proxy")
-	for _, path := range []string{"", "/resource", "/cadvisor", "/probes"} {
+	for _, path := range []string{"", "/resource", "/cadvisor", "/probes", "/slis"} {
 		verify("GET /metrics"+path, plain, "get metrics")
 	}
 	verify("GET /containerLogs/default/absent/main", plain, "get proxy")
