@@ -22,12 +22,12 @@ import (
 func (f *Flags) shown(k v1beta1.KubeletConfiguration) map[string]string {
 	// Whether a flag of the program's own is a secret can't be known. Of those that
 	// nothing acts on, one is a password.
-	harmless := pflag.NewFlagSet("", pflag.ContinueOnError)
-	AddFlags(harmless)
+	kubelets := pflag.NewFlagSet("", pflag.ContinueOnError)
+	AddFlags(kubelets)
 	shown := map[string]string{}
 	f.set.VisitAll(func(flag *pflag.Flag) {
 		shown[flag.Name] = flag.Value.String()
-		unknown := harmless.Lookup(flag.Name) == nil || slices.Contains(inertFlags, flag.Name)
+		unknown := kubelets.Lookup(flag.Name) == nil || slices.Contains(inertFlags, flag.Name)
 		if unknown && mayBeSecret(flag) {
 			shown[flag.Name] = redact.Mark
 		}

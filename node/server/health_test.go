@@ -7,6 +7,9 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
+
 	"github.com/nodekit/nodekit/node/server"
 	"github.com/nodekit/nodekit/pod/store"
 	"github.com/nodekit/nodekit/test/testbed/check"
@@ -57,6 +60,24 @@ func TestHealthChecks(t *testing.T) {
 	} {
 		check.Contains(t, "/metrics/slis", slis, sample+"\n")
 	}
+}
+
+func TestHealthIsAnsweredWhileTheLogIsBlocked(t *testing.T) {
+	r, log := newRig(t), &fakeLog{}
+	log.blocked.Store(true)
+	entries := make(chan string)
+	logger := funcr.New(func(_, entry string) { entries <- entry }, funcr.Options{})
+	r.options.Log = log
+	r.options.Middleware = func(routes http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+			routes.ServeHTTP(w, request.WithContext(logr.NewContext(request.Context(), logger)))
+		})
+	}
+	r.start()
+	// A second entry would stay blocked, and be found as a leak.
+	r.expect(admin, "GET /healthz", 500, "[-]log failed")
+	r.expect(admin, "GET /healthz", 500, "[-]log failed")
+	check.Contains(t, "the entry", <-entries, "logging blocked")
 }
 
 func TestBadHealthCheckNamesPanic(t *testing.T) {

@@ -86,7 +86,7 @@ func TestTracesReachTheRuntime(t *testing.T) {
 	node.StartAgent(t)
 	testbed.Eventually(t, "a command to run", func(context.Context) error {
 		route := fmt.Sprintf("POST /run/%s/%s/main?cmd=echo+%s", pod.Namespace, pod.Name, secret)
-		if code, answer := ask(t, node, route, "", http.Header{"Traceparent": {"00-" + traceID + "-" + parentID + "-01"}}); code != http.StatusOK {
+		if code, answer := ask(t, node, route, http.Header{"Traceparent": {"00-" + traceID + "-" + parentID + "-01"}}); code != http.StatusOK {
 			return fmt.Errorf("%d: %s", code, answer)
 		}
 		return nil
