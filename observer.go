@@ -33,6 +33,11 @@ type Operation struct {
 	Container string
 	// Subject is what else the work is on, such as a volume or an image, by its name in the pod.
 	Subject string
+	// Provider is who does the work: a volume plugin such as "kubernetes.io/secret", a
+	// driver, a device plugin's resource, a credential provider or a runtime handler.
+	Provider string
+	// Migrated means that the work is on an in-tree volume which a CSI driver provides.
+	Migrated bool
 }
 
 // OperationKind tells the levels of work apart.
@@ -47,10 +52,31 @@ const (
 	OperationHandler OperationKind = "Handler"
 )
 
+// The kinds of the parts' own work. Most of it is nested in a call of their hooks.
+const (
+	// OperationRelist lists all of a runtime's pods. Its name is "Verify" if the runtime's
+	// events have told of changes since the last one, and else "Poll".
+	OperationRelist OperationKind = "Relist"
+	// OperationVolume is "SetUp" or "TearDown" of a volume, or a stage on the way.
+	OperationVolume OperationKind = "Volume"
+	// OperationImage is a pod's "Pull", with the wait for its turn, or "GetCredentials".
+	OperationImage OperationKind = "Image"
+	// OperationCgroup is "Create", "Update" or "Destroy" of a pod's cgroup.
+	OperationCgroup OperationKind = "Cgroup"
+
+	// These are calls to a driver or plugin, by the gRPC method's name.
+	OperationCSI          OperationKind = "CSI"
+	OperationDRA          OperationKind = "DRA"
+	OperationDevicePlugin OperationKind = "DevicePlugin"
+	// OperationPodResources is a call that the pod resources API serves.
+	OperationPodResources OperationKind = "PodResources"
+)
+
 // OperationResult is how an operation ended.
 type OperationResult struct {
 	Duration time.Duration
-	Err      error
+	// Err is, for a step, a [*WaitError] with the reason that users see.
+	Err error
 }
 
 // PodRef names a pod. An orphan may be known by its UID alone.
