@@ -16,6 +16,7 @@ import (
 	"github.com/nodekit/nodekit/node/config"
 	"github.com/nodekit/nodekit/node/daemon"
 	"github.com/nodekit/nodekit/node/host"
+	"github.com/nodekit/nodekit/node/metrics"
 	"github.com/nodekit/nodekit/node/stats"
 	"github.com/nodekit/nodekit/pod/compat"
 	"github.com/nodekit/nodekit/pod/criruntime"
@@ -67,7 +68,7 @@ type Builder struct {
 	host   *host.Manager // nil if unprivileged
 	claims *claims.Manager
 	guard  *compat.Guard
-	// criObservers see the calls of CRI, which is made and used before the core's Observers.
+	// criObservers see the calls of CRI and the Runtime's relists. Both are made before the core's Observers.
 	criObservers core.Observers
 	// pinsCPUs means that the CPU policy may give containers CPUs of their own.
 	pinsCPUs bool
@@ -109,7 +110,7 @@ func (b *Builder) assemble(ctx context.Context, cfg *config.Config, api *rest.Co
 		b.addCgroups, b.addClaims, b.addCPUManager, b.addAllocation, b.addMemoryQoS, b.addStats, b.addEviction,
 		b.addShutdown, b.addCompat,
 		// What shows the pods.
-		b.addLogRotation, b.addOOMEvents, b.addPodResources, b.addContention,
+		b.addLogRotation, b.addOOMEvents, b.addPodResources, b.addContention, b.addMetrics,
 	} {
 		if err := add(ctx); err != nil {
 			return nil, err
@@ -147,5 +148,6 @@ func (b *Builder) setUp(ctx context.Context, _ *core.Builder) error {
 		return err
 	}
 	b.AddComponent(plugins)
+	b.Server.Register("/metrics", metrics.Plugins(plugins.CountPlugins))
 	return nil
 }

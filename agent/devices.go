@@ -30,6 +30,7 @@ func (b *Builder) addDevicePlugins(context.Context) (err error) {
 		Wake:        b.Control.Wake,
 		EndPod:      b.Control.EndPod,
 		Recorder:    b.Recorder,
+		Observer:    b.Observers,
 		Dial:        b.opts.Dial,
 	}
 	if options.Dir == "" && b.opts.Unprivileged {
@@ -101,7 +102,7 @@ func (b *Builder) addPodResources(context.Context) error {
 		return nil
 	}
 	server, err := podresources.New(podresources.SocketPath(b.Config.RootDir), b.Pods, podresources.Options{
-		CPUs: b.CPUs, Memory: b.Memory, Devices: b.Devices, Claims: b.claims,
+		CPUs: b.CPUs, Memory: b.Memory, Devices: b.Devices, Claims: b.claims, Observer: b.Observers,
 	})
 	if err != nil {
 		return err

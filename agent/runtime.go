@@ -39,6 +39,7 @@ func (b *Builder) connectRuntime(ctx context.Context, cfg *config.Config) (*criR
 		DefaultSysctls:       cfg.DefaultPodSysctls,
 		UserNamespaces:       true,
 		ReportStopSignals:    cfg.Enabled("ContainerStopSignals"),
+		Observer:             &b.criObservers,
 	}
 	if b.opts.Unprivileged {
 		options.LogLinksDir = filepath.Join(cfg.RootDir, "log-links")

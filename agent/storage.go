@@ -39,6 +39,7 @@ func (b *Builder) addCSI(context.Context) error {
 
 		Tokens:   b.Tokens,
 		Recorder: b.Recorder,
+		Observer: b.Observers,
 		Wake:     b.Control.Wake,
 		EndPod:   b.Control.EndPod,
 		Pod:      b.podOf,

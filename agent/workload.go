@@ -39,6 +39,7 @@ func (b *Builder) addImages(context.Context) error {
 	cfg := b.Config
 	options := image.Options{
 		Recorder:     b.Recorder,
+		OnPull:       b.Metrics.ImagePulled,
 		SandboxImage: cfg.SandboxImage,
 
 		MaxParallelPulls: cfg.ParallelImagePulls,

@@ -61,6 +61,8 @@ type Manager struct {
 	listed    bool
 	// lastLive is the length of the last list.
 	lastLive int
+	// pinned counts the containers that were given exclusive CPUs at admission.
+	pinned uint64
 }
 
 // New returns a manager. It reads the topology, and changes nothing until its
@@ -174,4 +176,24 @@ func (m *Manager) AllocatableCPUs() cpuset.CPUSet {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.ledger.pools.Assignable
+}
+
+// Usage returns the size of the shared pool, how many CPUs are exclusive on each NUMA node,
+// and how many containers have been admitted with exclusive CPUs. Under a policy that
+// confines no container there is no pool, and no node is listed.
+func (m *Manager) Usage() (shared int, exclusive map[int]int, pinned uint64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.ledger.confines() {
+		return 0, nil, m.pinned
+	}
+	exclusive = map[int]int{}
+	for _, cpu := range m.ledger.topology.cpus {
+		count := exclusive[cpu.NUMANode]
+		if m.ledger.held.Contains(cpu.ID) {
+			count++
+		}
+		exclusive[cpu.NUMANode] = count
+	}
+	return m.ledger.shared.Size(), exclusive, m.pinned
 }

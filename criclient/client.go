@@ -36,6 +36,7 @@ type Options struct {
 // A Client talks to one container runtime. It is safe for concurrent use.
 type Client struct {
 	runtimeConn, imageConn *connection // the same, unless the endpoints differ
+	observed               observed
 
 	runtime runtimeapi.RuntimeServiceClient
 	images  runtimeapi.ImageServiceClient
@@ -70,6 +71,7 @@ func New(endpoint string, opts Options) (*Client, error) {
 	return &Client{
 		runtimeConn: runtimeConn,
 		imageConn:   imageConn,
+		observed:    observed{opts.Observer},
 		runtime:     runtimeapi.NewRuntimeServiceClient(runtimeConn.grpc),
 		images:      runtimeapi.NewImageServiceClient(imageConn.grpc),
 	}, nil

@@ -146,20 +146,29 @@ func (c *Client) followEvents(ctx context.Context, queue *eventQueue) {
 func (c *Client) drainEvents(ctx context.Context, queue *eventQueue) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	// To an observer, the call lasts until the stream is accepted.
+	ctx, endCall := c.observed.begin(ctx, runtimeapi.RuntimeService_GetContainerEvents_FullMethodName, nil)
 	stream, err := c.runtime.GetContainerEvents(ctx, &runtimeapi.GetEventsRequest{})
 	if err != nil {
+		endCall(err)
 		return err
 	}
 
 	var once sync.Once
-	accepted := func() { once.Do(func() { queue.push(Event{Type: Relist}) }) }
+	accepted := func() {
+		once.Do(func() {
+			endCall(nil)
+			queue.push(Event{Type: Relist})
+		})
+	}
 	timer := time.AfterFunc(settleTime, accepted)
 	defer timer.Stop()
-	defer once.Do(func() {}) // a timer that has just fired must not announce a dead stream
 
 	for {
 		response, err := stream.Recv()
 		if err != nil {
+			// After this, a timer that has just fired can't announce a dead stream.
+			once.Do(func() { endCall(err) })
 			return err
 		}
 		accepted()

@@ -19,23 +19,27 @@ type observed struct {
 	observer nodekit.Observer
 }
 
-func (o observed) begin(ctx context.Context, method string) (context.Context, func(error)) {
-	return observe.Begin(ctx, o.observer, nodekit.Operation{Kind: nodekit.OperationCRI, Name: path.Base(method)})
+func (o observed) begin(ctx context.Context, method string, request any) (context.Context, func(error)) {
+	op := nodekit.Operation{Kind: nodekit.OperationCRI, Name: path.Base(method)}
+	if sandbox, ok := request.(*runtimeapi.RunPodSandboxRequest); ok {
+		op.Provider = sandbox.GetRuntimeHandler()
+	}
+	return observe.Begin(ctx, o.observer, op)
 }
 
 func (o observed) interceptUnary(ctx context.Context, method string, request, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-	ctx, end := o.begin(ctx, method)
+	ctx, end := o.begin(ctx, method, request)
 	err := invoke(ctx, method, request, reply, cc, opts...)
 	end(err)
 	return err
 }
 
-// interceptStream takes a streamed list for one call. The stream of events never ends, and is none.
+// interceptStream takes a streamed list for one call. The stream of events is drainEvents's to show.
 func (o observed) interceptStream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 	if o.observer == nil || method == runtimeapi.RuntimeService_GetContainerEvents_FullMethodName {
 		return open(ctx, desc, cc, method, opts...)
 	}
-	ctx, end := o.begin(ctx, method)
+	ctx, end := o.begin(ctx, method, nil)
 	stream, err := open(ctx, desc, cc, method, opts...)
 	if err != nil {
 		end(err)

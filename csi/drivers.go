@@ -138,7 +138,7 @@ func (m *Manager) retryVolumesOf(driver string) {
 
 // sessionWith returns what is known of a driver now. The caller holds the lock.
 func (m *Manager) sessionWith(name string) session {
-	s := session{name: name, spec: m.driverObjects[name]}
+	s := session{name: name, spec: m.driverObjects[name], observer: m.opts.Observer}
 	if s.spec == nil && m.driverObjects != nil {
 		s.spec = &storagev1.CSIDriverSpec{}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/go-logr/logr"
 	"google.golang.org/grpc"
 
+	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/localgrpc"
 	"github.com/nodekit/nodekit/internal/nodelabel"
@@ -31,10 +32,11 @@ const (
 
 // instance is one registration of a driver.
 type instance struct {
-	plugin  registration.Plugin
-	conn    *grpc.ClientConn
-	client  csiapi.NodeClient
-	running sync.WaitGroup
+	plugin   registration.Plugin
+	conn     *grpc.ClientConn
+	client   csiapi.NodeClient
+	running  sync.WaitGroup
+	observer nodekit.Observer
 	// specChanged and limitExceeded wake followLimit.
 	specChanged, limitExceeded chan struct{}
 
@@ -63,6 +65,7 @@ func (m *Manager) connect(ctx context.Context, plugin registration.Plugin) (*ins
 		return nil, err
 	}
 	in := &instance{plugin: plugin, conn: conn, client: csiapi.NewNodeClient(conn), specChanged: make(chan struct{}, 1), limitExceeded: make(chan struct{}, 1)}
+	in.observer = m.opts.Observer
 	in.absence = in.errDisconnected()
 	if in.info, err = in.askInfo(ctx); err == nil {
 		err = m.checkTopology(in.info.topology)
@@ -109,7 +112,7 @@ func (in *instance) errDisconnected() error {
 }
 
 func (in *instance) call(ctx context.Context, name step, request func(context.Context) error) error {
-	return session{name: in.plugin.Name}.call(ctx, name, nil, request).err
+	return session{name: in.plugin.Name, observer: in.observer}.call(ctx, name, nil, request).err
 }
 
 func (in *instance) askInfo(ctx context.Context) (*nodeInfo, error) {

@@ -23,6 +23,7 @@ func (m *Manager) Measure(ctx context.Context, pod types.UID, name string) (*sta
 			return
 		}
 		driver = m.sessionWith(p.volume.driver)
+		driver.volume, driver.migrated = name, p.source.migrated
 		request = &csiapi.NodeGetVolumeStatsRequest{VolumeId: p.volume.handle, VolumePath: m.paths.target(p.location)}
 		if driver.offer().stages && !p.source.inline {
 			request.StagingTargetPath = p.volume.stagingPath

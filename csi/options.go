@@ -59,6 +59,8 @@ type Options struct {
 	Tokens Tokens
 	// Recorder is told of failures that no call is waiting for, of expansions and of ill health.
 	Recorder nodekit.EventRecorder
+	// Observer sees every call to a driver, and each stage of a volume's set-up and tear-down.
+	Observer nodekit.Observer
 	// Wake is called for a pod that was given an error, once trying again would succeed,
 	// and when the health of a pod's volume has changed. It must not block.
 	Wake func(pod types.UID)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/fsgroup"
+	"github.com/nodekit/nodekit/internal/observe"
 	"github.com/nodekit/nodekit/internal/podspec"
 )
 
@@ -286,7 +287,11 @@ func (m *Manager) UnpublishPod(ctx context.Context, pod types.UID) error {
 		}
 	})
 	for _, p := range publications {
-		if err := m.await(ctx, p, func() bool { return p.published == undone }); err != nil {
+		op := nodekit.Operation{Kind: nodekit.OperationVolume, Name: "AwaitTearDown", Subject: p.name}
+		err := observe.Nested(ctx, op, func(ctx context.Context) error {
+			return m.await(ctx, p, func() bool { return p.published == undone })
+		})
+		if err != nil {
 			return errors.Join(failure, fmt.Errorf("UnmountVolume.TearDown failed for volume %q : %w", p.name, err))
 		}
 	}

@@ -15,7 +15,9 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/fsgroup"
+	"github.com/nodekit/nodekit/internal/observe"
 	"github.com/nodekit/nodekit/internal/redact"
 )
 
@@ -33,6 +35,11 @@ type session struct {
 	// spec is that of its CSIDriver. It is nil until those have been read, and has the
 	// defaults if there is none.
 	spec *storagev1.CSIDriverSpec
+
+	observer nodekit.Observer
+	// volume and migrated tell the observer what the calls are for, if that is one volume.
+	volume   string
+	migrated bool
 }
 
 func (d session) has(c capability) bool { return slices.Contains(d.capabilities, c) }
@@ -68,15 +75,17 @@ func (e *callError) Error() string {
 func (d session) call(ctx context.Context, name step, confidential []string, request func(context.Context) error) outcome {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	op := nodekit.Operation{Kind: nodekit.OperationCSI, Name: string(name), Subject: d.volume, Provider: d.name, Migrated: d.migrated}
+	ctx, end := observe.Begin(ctx, d.observer, op)
 	err := request(ctx)
 	if err == nil {
+		end(nil)
 		return outcome{}
 	}
 	answer := status.Convert(err)
-	return outcome{
-		err:         &callError{d.name, name, answer.Code(), redact.Message(answer.Message(), confidential)},
-		hadNoEffect: isFinal(answer.Code()),
-	}
+	message := redact.Message(answer.Message(), confidential)
+	end(status.Error(answer.Code(), message))
+	return outcome{err: &callError{d.name, name, answer.Code(), message}, hadNoEffect: isFinal(answer.Code())}
 }
 
 // isFinal reports whether a code says that the call is over, and has failed. After any

@@ -30,6 +30,8 @@ type source struct {
 
 	// inline volumes last as long as their pod, and are neither attached nor staged.
 	inline bool
+	// migrated volumes are in-tree ones, which have been translated.
+	migrated bool
 	// exclusive volumes are for one pod at a time.
 	exclusive bool
 	readOnly  bool
@@ -104,6 +106,7 @@ func persistentSource(ctx context.Context, pod *v1.Pod, volume *v1.Volume, bound
 		pod:           pod,
 		name:          pv.Name,
 		version:       pv.ResourceVersion,
+		migrated:      bound == nil || bound.Spec.CSI == nil,
 		exclusive:     slices.Contains(pv.Spec.AccessModes, v1.ReadWriteOncePod),
 		accessModes:   pv.Spec.AccessModes,
 		fsType:        csi.FSType,

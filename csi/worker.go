@@ -39,8 +39,10 @@ type volume struct {
 	// The manager's lock guards these.
 	volumeState
 	// name is what the paths of its last pod call it, or "" if that is not known.
-	name    string
-	running action
+	name string
+	// migrated is that of the last source that a job had.
+	migrated bool
+	running  action
 	// interrupt ends a running action that only waits. It is nil for any other.
 	interrupt context.CancelFunc
 	// changed is closed and replaced when the state may have changed.
@@ -140,7 +142,7 @@ func (m *Manager) runJob(ctx context.Context, v *volume, j job, urgentAt time.Ti
 		defer cancel()
 	}
 	logr.FromContextOrDiscard(ctx).V(3).Info("Starting a step", "step", j.step)
-	m.endJob(ctx, v, j, m.perform(ctx, v, j))
+	m.endJob(ctx, v, j, m.performObserved(ctx, v, j))
 }
 
 // sleep waits for a signal, or until a time that is not zero.
@@ -164,6 +166,10 @@ func (m *Manager) beginJob(v *volume, cancel context.CancelFunc) (next job, wake
 	if next.publication != nil {
 		next.source = next.publication.source
 	}
+	if next.source != nil {
+		v.migrated = next.source.migrated
+	}
+	next.driver.volume, next.driver.migrated = v.name, v.migrated
 	next.before = v.begin(next.action, next.driver.offer())
 	next.label = v.label
 	v.running = next.action

@@ -17,6 +17,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/event"
+	"github.com/nodekit/nodekit/internal/observe"
 	"github.com/nodekit/nodekit/internal/podspec"
 )
 
@@ -192,7 +193,7 @@ func (m *Manager) call(ctx context.Context, pod *v1.Pod, p *plugin, method strin
 	defer slow.Stop()
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	err := f(ctx)
+	err := observe.Nested(ctx, p.operation(method), f)
 	if err == nil {
 		return nil
 	}

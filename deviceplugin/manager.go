@@ -49,6 +49,9 @@ type Options struct {
 	// EndPod fails a new pod whose plugin has refused it. Without it, the plugin is asked again.
 	EndPod   func(ctx context.Context, pod types.UID, why nodekit.Termination) error
 	Recorder nodekit.EventRecorder
+	// Observer sees the call with which each registration begins. Whoever sees the hooks'
+	// calls sees those that are made for pods.
+	Observer nodekit.Observer
 	// Dial connects to plugins, in place of net.Dialer.
 	Dial localgrpc.DialFunc
 }

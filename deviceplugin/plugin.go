@@ -13,6 +13,7 @@ import (
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/backoff"
 	"github.com/nodekit/nodekit/internal/localgrpc"
+	"github.com/nodekit/nodekit/internal/observe"
 	"github.com/nodekit/nodekit/internal/unixsocket"
 )
 
@@ -26,6 +27,11 @@ const (
 type endpoint struct {
 	resource v1.ResourceName
 	path     string
+}
+
+// operation describes a call to the plugin, for an observer.
+func (e endpoint) operation(method string) nodekit.Operation {
+	return nodekit.Operation{Kind: nodekit.OperationDevicePlugin, Name: method, Subject: string(e.resource), Provider: string(e.resource)}
 }
 
 // plugin is one registration.
@@ -55,7 +61,11 @@ func (m *Manager) connect(ctx context.Context, at endpoint, since time.Time) (*p
 	p := &plugin{endpoint: at, since: since, conn: conn, client: pluginapi.NewDevicePluginClient(conn)}
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	if p.options, err = p.client.GetDevicePluginOptions(ctx, &pluginapi.Empty{}, grpc.WaitForReady(true)); err != nil {
+	err = observe.Do(ctx, m.opts.Observer, at.operation("GetDevicePluginOptions"), func(ctx context.Context) (err error) {
+		p.options, err = p.client.GetDevicePluginOptions(ctx, &pluginapi.Empty{}, grpc.WaitForReady(true))
+		return err
+	})
+	if err != nil {
 		conn.Close()
 		return nil, fmt.Errorf("the plugin of %s at %s: GetDevicePluginOptions: %w", at.resource, at.path, err)
 	}

@@ -125,6 +125,7 @@ func (m *Manager) AdmitPod(ctx context.Context, args nodekit.AdmitArgs) error {
 			return err
 		}
 		m.ledger = next
+		m.pinned.Add(uint64(len(placed)))
 		m.unclaimed.Delete(args.Pod.UID)
 		return nil
 	})

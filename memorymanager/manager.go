@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -66,6 +67,8 @@ type Manager struct {
 	opts   Options
 	static bool
 	wake   chan struct{}
+	// pinned counts the containers that were given NUMA nodes at admission.
+	pinned atomic.Uint64
 
 	mu     sync.Mutex
 	ledger ledger

@@ -34,3 +34,6 @@ func (m *Manager) AllocatableMemory() (blocks []nodekit.MemoryBlock) {
 	}
 	return blocks
 }
+
+// PinnedContainers returns how many containers have been admitted with pinned memory.
+func (m *Manager) PinnedContainers() uint64 { return m.pinned.Load() }

@@ -61,6 +61,7 @@ func (w *Watcher) serve(ctx context.Context, socket string, file socketFile) {
 		log.Error(err, "Ignoring a plugin")
 		return
 	}
+	defer w.count(w.found, socket)()
 	var reported string
 	for retries := registerBackOff.Retrier(); ; {
 		err := w.register(ctx, socket, file)
@@ -123,6 +124,7 @@ func (w *Watcher) register(ctx context.Context, socket string, file socketFile) 
 		return err
 	}
 	conn.Close()
+	defer w.count(w.registered, socket)()
 	logr.FromContextOrDiscard(ctx).V(2).Info("Registered a plugin", "type", info.GetType(), "name", plugin.Name, "endpoint", plugin.Endpoint)
 	<-ctx.Done()
 	return nil

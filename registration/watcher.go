@@ -27,6 +27,10 @@ type Options struct{}
 type Watcher struct {
 	dir      string
 	handlers map[Type]Handler
+
+	mu sync.Mutex
+	// found and registered have a 1 for each such socket.
+	found, registered map[string]int
 }
 
 // New returns a watcher for <rootDir>/plugins_registry. A plugin whose type has
@@ -40,7 +44,32 @@ func New(rootDir string, handlers map[Type]Handler, _ Options) (*Watcher, error)
 			return nil, fmt.Errorf("registration: the handler for %s is nil", kind)
 		}
 	}
-	return &Watcher{dir: filepath.Join(rootDir, "plugins_registry"), handlers: maps.Clone(handlers)}, nil
+	return &Watcher{
+		dir:        filepath.Join(rootDir, "plugins_registry"),
+		handlers:   maps.Clone(handlers),
+		found:      map[string]int{},
+		registered: map[string]int{},
+	}, nil
+}
+
+// CountPlugins returns, by the socket's path, the plugins that the watcher attends to, and
+// those of them that are registered.
+func (w *Watcher) CountPlugins() (found, registered map[string]int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return maps.Clone(w.found), maps.Clone(w.registered)
+}
+
+// count adds a socket to one of the watcher's counts, until remove is called.
+func (w *Watcher) count(counts map[string]int, socket string) (remove func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	counts[socket] = 1
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		delete(counts, socket)
+	}
 }
 
 // Run watches the directory until ctx ends, and then deregisters every plugin.

@@ -42,6 +42,9 @@ type Options struct {
 	// WriteTimeout limits a request. If that is not enough, later ones get more, up to 35 s.
 	// The default is 7 s.
 	WriteTimeout time.Duration
+	// OnWrite, if set, is told of each status that is written: how long it had been due,
+	// with its wait for a turn and all retries. It must not block.
+	OnWrite func(delay time.Duration)
 }
 
 // Manager keeps the API server's copy of each pod's status equal to the node's.
@@ -188,6 +191,9 @@ func (m *Manager) wake(uid types.UID) {
 	if w == nil {
 		w = &writer{manager: m, uid: uid}
 		m.writers[uid] = w
+	}
+	if !w.woken {
+		w.wokenAt = time.Now()
 	}
 	w.woken = true
 	if !w.active {

@@ -52,6 +52,9 @@ type writer struct {
 	patchTimeout, deleteTimeout apicall.Timeout
 	// recheck wakes the writer when the watch should have caught up. It may be nil.
 	recheck *time.Timer
+	// wokenAt is when woken was set, and is guarded like it. dueSince is the wokenAt that
+	// led to the present attempt, or to the first of the failed ones before it.
+	wokenAt, dueSince time.Time
 }
 
 // remote is what a writer has learnt about one API object from its own requests.
@@ -116,6 +119,9 @@ func (w *writer) proceed(ctx context.Context, again bool) bool {
 	defer m.mu.Unlock()
 	w.active = (w.woken || again) && ctx.Err() == nil
 	w.woken = false
+	if !again {
+		w.dueSince = w.wokenAt
+	}
 	if !w.active {
 		if m.active--; m.active == 0 {
 			close(m.idle)
@@ -224,6 +230,9 @@ func (w *writer) write(ctx context.Context, snapshot *nodekit.PodSnapshot) error
 	switch {
 	case err == nil:
 		log.V(3).Info("Wrote status", "phase", status.Phase)
+		if m.opts.OnWrite != nil {
+			m.opts.OnWrite(time.Since(w.dueSince))
+		}
 		r.watched, r.laggingSince = pod, time.Time{}
 		r.answer = &v1.Pod{Status: answer.Status, ObjectMeta: metav1.ObjectMeta{
 			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID,

@@ -19,6 +19,7 @@ import (
 	"github.com/nodekit/nodekit/node/events"
 	"github.com/nodekit/nodekit/node/explain"
 	"github.com/nodekit/nodekit/node/heartbeat"
+	"github.com/nodekit/nodekit/node/metrics"
 	"github.com/nodekit/nodekit/node/server"
 	"github.com/nodekit/nodekit/node/shutdown"
 	"github.com/nodekit/nodekit/node/tracing"
@@ -54,6 +55,8 @@ type Builder struct {
 	// Server is the HTTPS port. Its Handle adds a route, its Register a collector, and its
 	// AddHealthCheck a check.
 	Server *server.Server
+	// Metrics is one of the Observers, and has the kubelet's series on /metrics.
+	Metrics *metrics.Metrics
 	// Observers see every operation. Its Add adds to them.
 	Observers *Observers
 	// Explainer says why pods are stuck. Hooks need not tell it, but its AddTroubles adds the node's own.
@@ -74,6 +77,7 @@ type Builder struct {
 
 	opts       Options
 	runtime    lifecycle.Runtime
+	apiClient  *apiclient.Client
 	statuses   *status.Manager
 	hooks      hookList
 	components []daemon.Part
@@ -101,6 +105,8 @@ func NewBuilder(cfg *config.Config, api *rest.Config, runtime lifecycle.Runtime,
 	b.Observers = new(Observers)
 	b.Observers.Add(opts.Observer)
 	b.runtimeHealth.healthy = healthOf(runtime)
+	b.Metrics = metrics.New(b.Pods)
+	b.Observers.Add(b.Metrics)
 	b.addCoreRules()
 
 	if err := b.joinCluster(api); err != nil {
@@ -115,6 +121,7 @@ func NewBuilder(cfg *config.Config, api *rest.Config, runtime lifecycle.Runtime,
 			return nil, err
 		}
 	}
+	b.serveMetrics()
 	return b, nil
 }
 
@@ -147,10 +154,12 @@ func (b *Builder) joinCluster(api *rest.Config) error {
 		QPS:                 float32(*cfg.KubeAPIQPS),
 		Burst:               int(cfg.KubeAPIBurst),
 		UserAgent:           b.opts.Name + "/" + b.opts.KubeletVersion,
+		WrapTransport:       b.Metrics.Transport,
 	})
 	if err != nil {
 		return err
 	}
+	b.apiClient = client
 	if b.API = client.Config(); b.API != nil {
 		if b.Client, err = corev1.NewForConfig(b.API); err != nil {
 			return err
@@ -275,7 +284,7 @@ func (b *Builder) addWorkloadParts() (err error) {
 
 // addStatuses publishes pods' statuses, to the API server and on the Pods API.
 func (b *Builder) addStatuses() (err error) {
-	if b.statuses, err = status.New(b.Client, status.Options{Store: b.Pods}); err != nil {
+	if b.statuses, err = status.New(b.Client, status.Options{Store: b.Pods, OnWrite: b.Metrics.StatusWritten}); err != nil {
 		return err
 	}
 	b.components = append(b.components, b.statuses)

@@ -9,6 +9,7 @@ import (
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/node/config"
 	"github.com/nodekit/nodekit/node/daemon"
+	"github.com/nodekit/nodekit/node/metrics"
 	"github.com/nodekit/nodekit/node/server"
 	"github.com/nodekit/nodekit/pod/allocation"
 	"github.com/nodekit/nodekit/pod/compat"
@@ -71,6 +72,8 @@ func New(ctx context.Context, cfg *config.Config, api *rest.Config, runtime life
 	if err != nil {
 		return nil, err
 	}
+
+	b.Server.Register("/metrics", metrics.Volumes(volumes.CountVolumes))
 
 	b.AddHook(admission)
 	if hook, ok := runtime.(nodekit.Hook); ok {

@@ -11,12 +11,16 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 	drav1 "k8s.io/kubelet/pkg/apis/dra/v1"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/observe"
 )
 
 const callTimeout = 45 * time.Second
 
 // operation is what differs between preparing and unpreparing.
 type operation struct {
+	method string
 	// needed is asked under the lock, when no other call for the part is under way.
 	needed func(*part) bool
 	call   func(context.Context, drav1.DRAPluginClient, []*drav1.Claim) (map[types.UID]answer, error)
@@ -90,7 +94,13 @@ func (m *Manager) call(ctx context.Context, client drav1.DRAPluginClient, parts 
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	answers, err := op.call(ctx, client, request)
+	var answers map[types.UID]answer
+	driver := parts[0].driver
+	shown := nodekit.Operation{Kind: nodekit.OperationDRA, Name: op.method, Subject: driver, Provider: driver}
+	err := observe.Nested(ctx, shown, func(ctx context.Context) (err error) {
+		answers, err = op.call(ctx, client, request)
+		return err
+	})
 
 	m.mu.Lock()
 	defer m.mu.Unlock()

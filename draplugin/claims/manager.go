@@ -151,6 +151,19 @@ func New(rootDir string, get Getter, drivers Drivers, opts Options) (*Manager, e
 // HookName implements [nodekit.Hook].
 func (*Manager) HookName() string { return "claims" }
 
+// CountClaims returns how many claims pods use: in all, and by each driver that is called for them.
+func (m *Manager) CountClaims() (all int, byDriver map[string]int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	byDriver = map[string]int{}
+	for _, c := range m.claims {
+		for _, p := range c.parts {
+			byDriver[p.driver]++
+		}
+	}
+	return len(m.claims), byDriver
+}
+
 // ListLeftovers names the pods that use claims, among them every recorded user.
 func (m *Manager) ListLeftovers(ctx context.Context) ([]types.UID, error) {
 	m.file.mu.Lock()

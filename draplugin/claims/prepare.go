@@ -79,6 +79,7 @@ func (m *Manager) prepare(ctx context.Context, pod *v1.Pod) error {
 		return err
 	}
 	err = m.callDrivers(ctx, parts, operation{
+		method: "NodePrepareResources",
 		needed: func(p *part) bool { return p.state != prepared },
 		call:   callPrepare,
 		result: prepared,

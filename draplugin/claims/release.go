@@ -35,6 +35,7 @@ func (m *Manager) ReleasePod(ctx context.Context, args nodekit.EndArgs) error {
 	var err error
 	for parts := m.leaveSettled(args.UID); len(parts) > 0 && err == nil; parts = m.leaveSettled(args.UID) {
 		err = m.callDrivers(ctx, parts, operation{
+			method: "NodeUnprepareResources",
 			needed: func(p *part) bool { return len(p.claim.users) == 1 && p.needsUnprepare() },
 			call:   callUnprepare,
 			result: unprepared,

@@ -2,6 +2,7 @@ package fsusage
 
 import (
 	"io/fs"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,3 +25,6 @@ func Of(path string) (*statsapi.FsStats, error) {
 	}
 	return stats, nil
 }
+
+// Allocated returns the disk that a file takes, given what [os.Lstat] says of it.
+func Allocated(info fs.FileInfo) uint64 { return uint64(info.Sys().(*syscall.Stat_t).Blocks) * 512 }

@@ -35,6 +35,8 @@ type Options struct {
 	// UserAgent names the agent in the server's audit log and in managedFields.
 	// The default is client-go's.
 	UserAgent string
+	// WrapTransport, if set, goes around the transport of every client made from [Client.Config].
+	WrapTransport func(http.RoundTripper) http.RoundTripper
 }
 
 // A Client holds a node's credentials and its connections to the API server. It
@@ -98,6 +100,9 @@ func New(nodeName string, opts Options) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("kubeconfig %s: %w", opts.Kubeconfig, err)
 	}
+	if opts.WrapTransport != nil {
+		transport = opts.WrapTransport(transport)
+	}
 	c.config.Transport = checkedTransport{transport}
 	return c, nil
 }
@@ -115,6 +120,18 @@ func (c *Client) Config() *rest.Config {
 // afresh. Call it when heartbeats get no answer: a load balancer that drops a
 // connection in silence would otherwise cut the node off for minutes.
 func (c *Client) CloseConnections() { c.dialer.CloseAll() }
+
+// Certificate returns when the client certificate expires, and how many requests for one have
+// failed. The time is zero unless the client has a certificate that it looks after itself.
+func (c *Client) Certificate() (expires time.Time, failures uint64) {
+	if c.identity == nil {
+		return time.Time{}, 0
+	}
+	if cert := c.identity.cert.Load(); cert != nil {
+		expires = cert.Leaf.NotAfter
+	}
+	return expires, c.identity.failures.Load()
+}
 
 // Run obtains and renews the client certificate, as far as the options ask for
 // that. When ctx ends it closes the connections and returns nil. It fails only if

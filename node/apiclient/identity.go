@@ -26,7 +26,13 @@ type identity struct {
 	cert      atomic.Pointer[tls.Certificate]
 	issued    chan struct{} // closed once cert is set
 	issueOnce sync.Once
+	failures  counter
 }
+
+// counter is what client-go's certificate manager counts failures with.
+type counter struct{ atomic.Uint64 }
+
+func (c *counter) Inc() { c.Add(1) }
 
 func newIdentity(nodeName string, opts Options, server *rest.Config, bootstrapping bool, onReplace func()) *identity {
 	id := &identity{

@@ -88,9 +88,10 @@ func (id *identity) newManager(ctx context.Context, own *rest.Config, files cert
 		Template: &x509.CertificateRequest{
 			Subject: pkix.Name{CommonName: "system:node:" + id.nodeName, Organization: []string{"system:nodes"}},
 		},
-		SignerName:       certificates.KubeAPIServerClientKubeletSignerName,
-		GetUsages:        certificate.DefaultKubeletClientGetUsages,
-		CertificateStore: &store{files, id, log},
+		SignerName:              certificates.KubeAPIServerClientKubeletSignerName,
+		GetUsages:               certificate.DefaultKubeletClientGetUsages,
+		CertificateStore:        &store{files, id, log},
+		CertificateRenewFailure: &id.failures,
 		ClientsetFn: func(current *tls.Certificate) (kubernetes.Interface, error) {
 			if current != nil {
 				return csrclient.New(own)

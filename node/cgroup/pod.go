@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/observe"
 )
 
 var _ interface {
@@ -42,7 +43,7 @@ func (m *Manager) PreparePod(ctx context.Context, args nodekit.PodArgs) error {
 		return nil
 	}
 	exclusive := m.hasExclusiveCPUs(args.Pod) // A change from here on is repaired.
-	if err := m.preparePod(args.Pod); err != nil {
+	if err := observed(ctx, "Create", func() error { return m.preparePod(args.Pod) }); err != nil {
 		return &nodekit.WaitError{Reason: "FailedCreatePodContainer", Err: err}
 	}
 	m.running.add(runningPod{pod: args.Pod, exclusive: exclusive})
@@ -109,7 +110,7 @@ func (m *Manager) ConfigureSandbox(_ context.Context, args nodekit.SandboxArgs) 
 // cgroup to the pod that the container is made from.
 func (m *Manager) ConfigureContainer(ctx context.Context, args nodekit.ContainerArgs) error {
 	m.widenCPUSets(ctx) // A container that is given a CPU which its pod lacks fails to start.
-	err := m.fit(args.Pod, grow, v1.ResourceMemory, v1.ResourceCPU)
+	err := m.fit(ctx, args.Pod, grow, v1.ResourceMemory, v1.ResourceCPU)
 	if errors.Is(err, fs.ErrNotExist) { // Somebody removed it, and the runtime would make it without limits.
 		return m.preparePod(args.Pod)
 	}
@@ -124,7 +125,7 @@ func (m *Manager) ReleasePod(ctx context.Context, args nodekit.EndArgs) error {
 		return nil
 	}
 	// Surplus shares are no reason to hold up a status. The next pod corrects them.
-	if err := m.shareBurstable(); err != nil {
+	if err := observed(ctx, "Update", m.shareBurstable); err != nil {
 		logr.FromContextOrDiscard(ctx).Error(err, "Failed to lower the CPU shares of Burstable pods")
 	}
 	return nil
@@ -132,16 +133,23 @@ func (m *Manager) ReleasePod(ctx context.Context, args nodekit.EndArgs) error {
 
 // CleanUpPod implements [nodekit.Cleaner]. It kills what is left in the pod's cgroup,
 // and removes it.
-func (m *Manager) CleanUpPod(_ context.Context, args nodekit.EndArgs) error {
+func (m *Manager) CleanUpPod(ctx context.Context, args nodekit.EndArgs) error {
 	if m.opts.ContainersOnly {
 		return nil
 	}
 	m.podLocks.Delete(args.UID) // The pod's other calls have returned.
-	var err error
-	for _, class := range classes {
-		err = errors.Join(err, m.kernel.remove(m.names.pod(class, args.UID)))
-	}
-	return err
+	return observed(ctx, "Destroy", func() (err error) {
+		for _, class := range classes {
+			err = errors.Join(err, m.kernel.remove(m.names.pod(class, args.UID)))
+		}
+		return err
+	})
+}
+
+// observed shows a change of cgroups to whoever sees the hook's call.
+func observed(ctx context.Context, name string, change func() error) error {
+	op := nodekit.Operation{Kind: nodekit.OperationCgroup, Name: name}
+	return observe.Nested(ctx, op, func(context.Context) error { return change() })
 }
 
 // ListLeftovers implements [nodekit.LeftoverLister]. It names every pod that has a cgroup.

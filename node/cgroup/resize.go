@@ -34,22 +34,22 @@ func (d direction) allows(comparison int) bool {
 // GrowPod raises the cpu or memory values of a prepared pod's cgroup that are below
 // what the pod's spec asks for, and lowers none. It compares with the kernel's, so it is safe
 // to repeat.
-func (m *Manager) GrowPod(_ context.Context, pod *v1.Pod, name v1.ResourceName) error {
-	return m.fit(pod, grow, name)
+func (m *Manager) GrowPod(ctx context.Context, pod *v1.Pod, name v1.ResourceName) error {
+	return m.fit(ctx, pod, grow, name)
 }
 
 // ShrinkPod lowers those that are above, and raises none. It fails rather than set
 // a memory limit that the pod's usage has reached.
-func (m *Manager) ShrinkPod(_ context.Context, pod *v1.Pod, name v1.ResourceName) error {
-	return m.fit(pod, shrink, name)
+func (m *Manager) ShrinkPod(ctx context.Context, pod *v1.Pod, name v1.ResourceName) error {
+	return m.fit(ctx, pod, shrink, name)
 }
 
-func (m *Manager) fit(pod *v1.Pod, d direction, resources ...v1.ResourceName) error {
+func (m *Manager) fit(ctx context.Context, pod *v1.Pod, d direction, resources ...v1.ResourceName) error {
 	if m.opts.ContainersOnly {
 		return nil
 	}
 	defer m.lockPod(pod.UID)()
-	return m.fitLocked(pod, d, resources...)
+	return observed(ctx, "Update", func() error { return m.fitLocked(pod, d, resources...) })
 }
 
 func (m *Manager) fitLocked(pod *v1.Pod, d direction, resources ...v1.ResourceName) error {

@@ -53,6 +53,7 @@ type Heartbeat struct {
 	confirmed *v1.Node
 	// deleted means that the API server no longer has stored.
 	deleted bool
+	startup startup
 	view    atomic.Pointer[view]
 }
 

@@ -204,6 +204,7 @@ func (w *writer) observe(node *v1.Node) {
 	w.update(func() {
 		wasUnschedulable = w.stored != nil && w.stored.Spec.Unschedulable
 		w.stored = node
+		w.startup.noteStored(node)
 		w.deleted = false
 		w.confirmLocked()
 	})
@@ -318,6 +319,7 @@ func (w *writer) scheduleReport() {
 func (w *writer) register(ctx context.Context) (sent, answer *v1.Node, err error) {
 	sent = newNode(w.name, w.opts)
 	w.mu.Lock()
+	w.startup.attempted = cmp.Or(w.startup.attempted, time.Now())
 	w.completeLocked(sent, nil)
 	w.mu.Unlock()
 	sent = stamped(sent, time.Now())

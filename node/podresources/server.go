@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"path"
 	"path/filepath"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/observe"
 	"github.com/nodekit/nodekit/internal/unixsocket"
 )
 
@@ -63,6 +65,9 @@ type Options struct {
 	Claims  Claims
 	Devices Devices
 	Memory  Memory
+
+	// Observer, if set, sees each call that is within the rate limit.
+	Observer nodekit.Observer
 }
 
 // Server serves the API on a Unix socket.
@@ -96,7 +101,7 @@ func (s *Server) Run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("podresources: %w", err)
 	}
-	server := grpc.NewServer(grpc.WaitForHandlers(true), grpc.ConnectionTimeout(handshakeTimeout), grpc.UnaryInterceptor(rateLimit()))
+	server := grpc.NewServer(grpc.WaitForHandlers(true), grpc.ConnectionTimeout(handshakeTimeout), grpc.ChainUnaryInterceptor(rateLimit(), s.observeCall))
 	podresourcesapi.RegisterPodResourcesListerServer(server, &s.lister)
 	defer server.Stop()
 	defer context.AfterFunc(ctx, server.Stop)()
@@ -114,4 +119,12 @@ func rateLimit() grpc.UnaryServerInterceptor {
 		}
 		return handle(ctx, request)
 	}
+}
+
+func (s *Server) observeCall(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	op := nodekit.Operation{Kind: nodekit.OperationPodResources, Name: path.Base(info.FullMethod)}
+	ctx, end := observe.Begin(ctx, s.lister.opts.Observer, op)
+	response, err := handle(ctx, request)
+	end(err)
+	return response, err
 }

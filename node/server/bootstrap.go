@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
@@ -25,6 +26,9 @@ type issuedCertificate struct {
 	nodeName string
 	opts     Options
 
+	failures prometheus.Counter
+	ages     prometheus.Histogram
+
 	mu      sync.Mutex
 	manager certificate.Manager
 }
@@ -36,7 +40,20 @@ func newIssuedCertificate(nodeName string, opts Options) (*issuedCertificate, er
 	if opts.API != nil && opts.Node == nil {
 		return nil, errors.New("serverTLSBootstrap needs Options.Node, for the addresses")
 	}
-	return &issuedCertificate{nodeName: nodeName, opts: opts}, nil
+	const hour, day = 3600, 24 * 3600
+	return &issuedCertificate{
+		nodeName: nodeName,
+		opts:     opts,
+		failures: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "kubelet_server_expiration_renew_errors",
+			Help: "Requests for a serving certificate that have failed.",
+		}),
+		ages: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name:    "kubelet_certificate_manager_server_rotation_seconds",
+			Help:    "The age of each serving certificate when it was replaced.",
+			Buckets: []float64{60, hour, 4 * hour, day, 7 * day, 30 * day, 90 * day, 180 * day, 360 * day, 4 * 360 * day},
+		}),
+	}, nil
 }
 
 // start runs a manager, and replaces it if a jump of the clock would make it late.
@@ -78,6 +95,9 @@ func (c *issuedCertificate) replaceManager(ctx context.Context, store certificat
 		GetUsages:        certificate.DefaultKubeletServingGetUsages,
 		CertificateStore: store,
 		Ctx:              &ctx,
+
+		CertificateRenewFailure: c.failures,
+		CertificateRotation:     c.ages,
 	}
 	if c.opts.API != nil {
 		managerConfig.ClientsetFn = func(*tls.Certificate) (kubernetes.Interface, error) {

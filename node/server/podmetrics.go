@@ -21,7 +21,7 @@ func newPodCollector(pods Pods) *podCollector {
 	return &podCollector{
 		pods:       pods,
 		running:    prometheus.NewDesc("kubelet_running_pods", "Pods that have a ready sandbox or a running container.", nil, nil),
-		containers: prometheus.NewDesc("kubelet_running_containers", "Containers by the state of their newest instance.", []string{"container_state"}, nil),
+		containers: prometheus.NewDesc("kubelet_running_containers", "Containers that have a running instance, and those that have an exited one.", []string{"container_state"}, nil),
 		desired:    prometheus.NewDesc("kubelet_desired_pods", "Pods that the node is asked to run.", []string{"static"}, nil),
 		active:     prometheus.NewDesc("kubelet_active_pods", "Desired pods that have not finished.", []string{"static"}, nil),
 		mirrors:    prometheus.NewDesc("kubelet_mirror_pods", "Static pods that have a mirror.", nil, nil),
@@ -51,7 +51,8 @@ func (c *podCollector) Collect(metrics chan<- prometheus.Metric) {
 		for container := range podstatus.Containers(status) {
 			if container.State.Running != nil {
 				running++
-			} else if container.State.Terminated != nil || container.LastTerminationState.Terminated != nil {
+			}
+			if container.State.Terminated != nil || container.LastTerminationState.Terminated != nil {
 				exited++
 			}
 		}

@@ -95,6 +95,7 @@ type Server struct {
 	certificate   certificateSource
 	tls           *tls.Config
 	listening     chan struct{}
+	requests      *requestMetrics
 }
 
 // New checks the options and the files that they name, and returns a server.
@@ -116,6 +117,7 @@ func New(nodeName string, pods Pods, opts Options) (*Server, error) {
 		return nil, fmt.Errorf("server: %w", err)
 	}
 	s.addRoutes()
+	s.addPortMetrics()
 	return s, nil
 }
 
@@ -171,12 +173,13 @@ func (s *Server) Run(ctx context.Context) error {
 			return fmt.Errorf("serving certificate: %w", err)
 		}
 		defer stop()
-		if err := open(address, cmp.Or(config.Port, 10250), s.guard(s.opts.Middleware(http.HandlerFunc(s.route))), s.tls); err != nil {
+		routes := s.opts.Middleware(http.HandlerFunc(s.route))
+		if err := open(address, cmp.Or(config.Port, 10250), s.requests.count("readwrite", s.guard(routes)), s.tls); err != nil {
 			return err
 		}
 	}
 	if config.ReadOnlyPort > 0 {
-		if err := open(address, config.ReadOnlyPort, s.readOnlyRoutes(), nil); err != nil {
+		if err := open(address, config.ReadOnlyPort, s.requests.count("readonly", s.readOnlyRoutes()), nil); err != nil {
 			return err
 		}
 	}

@@ -24,7 +24,7 @@ const saveRetry = 5 * time.Second
 func (m *Manager) AllocatePod(ctx context.Context, args nodekit.AllocateArgs) nodekit.Allocation {
 	if m.noteDesired(args) {
 		unlock := m.lockToDecide()
-		m.grantDeferred(ctx)
+		m.grantDeferred(ctx, afterResize)
 		unlock()
 	}
 	m.mu.Lock()
@@ -76,17 +76,26 @@ func (m *Manager) noteDesired(args nodekit.AllocateArgs) bool {
 
 // grantDeferred tries every resize that waits, the most deserving first. The caller
 // holds both locks.
-func (m *Manager) grantDeferred(ctx context.Context) {
+func (m *Manager) grantDeferred(ctx context.Context, trigger string) {
 	// One that takes CPU may give up memory, and so make room for one that was tried before.
 	for again := true; again; {
 		again = false
 		maps.DeleteFunc(m.resizing, func(e *entry, _ bool) bool { return !e.waits() })
 		for _, e := range slices.SortedFunc(maps.Keys(m.resizing), compareUrgency) {
+			wasDeferred := e.isDeferred()
 			if e.waits() && m.tryResize(ctx, e) {
 				again = true
+				if wasDeferred {
+					m.counts.GrantedLate[trigger]++
+				}
 			}
 		}
 	}
+}
+
+// isDeferred reports whether the resize that the pod asks for now has been put off.
+func (e *entry) isDeferred() bool {
+	return e.pending != nil && e.pending.Reason == v1.PodReasonDeferred && e.pending.ObservedGeneration == e.desired.Generation
 }
 
 // tryResize grants a resize, or else tells the pod's users why not.
@@ -102,6 +111,9 @@ func (m *Manager) tryResize(ctx context.Context, e *entry) (granted bool) {
 	pending := e.condition(e.pending, v1.PodResizePending, reason, err.Error())
 	if pending == e.pending {
 		return false
+	}
+	if infeasible, ok := errors.AsType[*infeasibleError](err); ok {
+		m.counts.Infeasible[infeasible.cause]++
 	}
 	// The spec no longer says what the pod has. If this fails, the status stands in.
 	_ = m.commit(ctx, e, e.record)
@@ -193,15 +205,15 @@ func (m *Manager) grant(ctx context.Context, e *entry) error {
 func (m *Manager) checkFeasible(e *entry) error {
 	switch pod := e.desired; {
 	case m.opts.Containers == nil:
-		return errors.New("in-place resize is turned off on this node")
+		return &infeasibleError{infeasibleOff, "in-place resize is turned off on this node"}
 	case nodekit.IsMirrored(pod):
-		return errors.New("a static pod can't be resized")
+		return &infeasibleError{infeasibleStatic, "a static pod can't be resized"}
 	case m.opts.PinGuaranteed && nodekit.QOSClass(pod) == v1.PodQOSGuaranteed:
-		return errors.New("a Guaranteed pod can't be resized under the node's CPU or memory policy")
+		return &infeasibleError{infeasiblePinned, "a Guaranteed pod can't be resized under the node's CPU or memory policy"}
 	}
 	if short := shortages(increases(e), m.node().Status.Allocatable, nil); len(short) > 0 {
-		return fmt.Errorf("Node didn't have enough capacity: %s, requested: %d, capacity: %d", //nolint:staticcheck // The kubelet's words.
-			short[0].name, short[0].requested, short[0].capacity)
+		message := fmt.Sprintf("Node didn't have enough capacity: %s, requested: %d, capacity: %d", short[0].name, short[0].requested, short[0].capacity)
+		return &infeasibleError{infeasibleSize, message}
 	}
 	return nil
 }

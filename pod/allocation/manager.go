@@ -67,6 +67,7 @@ type Manager struct {
 	used account
 	// resizing has every pod that waits for a grant, and perhaps others.
 	resizing map[*entry]bool
+	counts   Counts
 }
 
 var (
@@ -90,7 +91,7 @@ func New(node func() *v1.Node, control Control, opts Options) (*Manager, error) 
 	used := account{}
 	return &Manager{
 		node: node, control: control, opts: opts, handback: newHandback(opts.RootDir), ledger: ledger{rootDir: opts.RootDir},
-		pods: newRoster(used), preemptors: newRoster(used), used: used, resizing: map[*entry]bool{},
+		pods: newRoster(used), preemptors: newRoster(used), used: used, resizing: map[*entry]bool{}, counts: newCounts(),
 	}, nil
 }
 
@@ -173,7 +174,7 @@ func (m *Manager) ReleasePod(ctx context.Context, args nodekit.EndArgs) error {
 			m.preemptors.put(e)
 		}
 	}
-	m.grantDeferred(ctx)
+	m.grantDeferred(ctx, afterRemoval)
 	return nil
 }
 
@@ -191,7 +192,7 @@ func (m *Manager) CleanUpPod(ctx context.Context, args nodekit.EndArgs) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.preemptors.remove(args.UID) { // ReleasePod can't: it also follows each attempt at admission.
-		m.grantDeferred(ctx)
+		m.grantDeferred(ctx, afterRemoval)
 	}
 	return nil
 }

@@ -39,6 +39,7 @@ func (m *Manager) ChooseVictims(_ context.Context, args nodekit.ProposeArgs) []t
 // no resize takes the room that it waits for.
 func (m *Manager) Preempt(ctx context.Context, args nodekit.PreemptArgs) {
 	defer m.lockToDecide()()
+	short := m.fit(nodekit.ProposeArgs{Pod: args.Pod}).short
 	m.preemptors.put(newEntry(args.Pod, recordOfSpec(args.Pod)))
 	noWait, cancel := context.WithCancel(ctx)
 	cancel()
@@ -46,6 +47,9 @@ func (m *Manager) Preempt(ctx context.Context, args nodekit.PreemptArgs) {
 		victim := cmp.Or(m.pods.get(uid), m.preemptors.get(uid))
 		if victim == nil { // It has ended by itself.
 			continue
+		}
+		if len(short) > 0 {
+			m.counts.Preempted[string(short[0].name)]++
 		}
 		event.Pod(m.opts.Recorder, victim.desired).Warningf(preemption.Reason, "%s", preemption.Message)
 		_ = m.control.EndPod(noWait, uid, preemption) // The only error is that of not waiting.

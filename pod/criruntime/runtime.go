@@ -56,6 +56,9 @@ type Options struct {
 	// ReportStopSignals fills in [nodekit.ContainerState.StopSignal]. An API server without the
 	// gate ContainerStopSignals drops it, so each start of the agent would write every status.
 	ReportStopSignals bool
+
+	// Observer, if set, sees each relist.
+	Observer nodekit.Observer
 }
 
 // Runtime runs pods through a CRI client. It is safe for concurrent use.

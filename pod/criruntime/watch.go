@@ -16,6 +16,7 @@ import (
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/criclient"
 	"github.com/nodekit/nodekit/internal/background"
+	"github.com/nodekit/nodekit/internal/observe"
 	"github.com/nodekit/nodekit/pod/lifecycle"
 )
 
@@ -24,6 +25,12 @@ const (
 	relistWithoutEvents = time.Second
 	// maxRelistAge is the kubelet's limit.
 	maxRelistAge = 3 * time.Minute
+
+	// A runtime that takes slowRelist is polled for slowRuntimeDoubt, since its events may be
+	// as late. Alerts on the 99th percentile over five minutes need that too: one slow relist
+	// would be a tenth of all, where for the kubelet it is one in 300.
+	slowRelist       = 10 * time.Second
+	slowRuntimeDoubt = 5 * time.Minute
 )
 
 // relistResult is how relisting has gone.
@@ -55,10 +62,19 @@ func (r *Runtime) Watch(ctx context.Context, report func(lifecycle.Report)) erro
 	followers.Go(func() { w.followEvents(ctx) })
 	followers.Go(func() { w.followKills(ctx) })
 	defer followers.Wait()
+	var pollUntil time.Time
+	op := nodekit.Operation{Kind: nodekit.OperationRelist, Name: "Poll"}
 	for {
+		began := time.Now()
+		err := observe.Do(ctx, r.opts.Observer, op, w.relist)
+		if time.Since(began) >= slowRelist {
+			pollUntil = time.Now().Add(slowRuntimeDoubt)
+		}
 		period := relistWithoutEvents
-		if w.relist(ctx) && w.eventsFlow.Load() {
+		op.Name = "Poll"
+		if err == nil && w.eventsFlow.Load() && time.Now().After(pollUntil) {
 			period = relistWithEvents
+			op.Name = "Verify"
 		}
 		select {
 		case <-ctx.Done():
@@ -131,8 +147,8 @@ func (w *watcher) reportChanged(uids ...types.UID) {
 	}
 }
 
-// relist reports the pods whose state is not what was last observed, and whether it succeeded.
-func (w *watcher) relist(ctx context.Context) bool {
+// relist reports the pods whose state is not what was last observed.
+func (w *watcher) relist(ctx context.Context) error {
 	r := w.runtime
 	pods, partial, err := r.listPods(ctx)
 	result, before := relistResult{succeeded: time.Now(), err: err}, r.lastRelist.Load()
@@ -147,7 +163,7 @@ func (w *watcher) relist(ctx context.Context) bool {
 	}
 	r.lastRelist.Store(&result)
 	if err != nil {
-		return false
+		return err
 	}
 
 	report := lifecycle.Report{Partial: partial, Found: make([]lifecycle.FoundPod, 0, len(pods))}
@@ -169,7 +185,7 @@ func (w *watcher) relist(ctx context.Context) bool {
 	defer w.mu.Unlock()
 	w.listed = true
 	w.report(report)
-	return true
+	return nil
 }
 
 type listedPod struct {

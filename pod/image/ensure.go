@@ -16,6 +16,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/event"
+	"github.com/nodekit/nodekit/internal/observe"
 )
 
 const (
@@ -77,7 +78,13 @@ func (m *Manager) ensure(ctx context.Context, r *request, written string) (nodek
 func (m *Manager) pullFor(ctx context.Context, events event.Subject, r *request) (nodekit.Image, error) {
 	events.Normalf("Pulling", "Pulling image %q", r.name.written)
 	began := time.Now()
-	image, took, err := m.pull(ctx, r)
+	var image *runtimeapi.Image
+	var took time.Duration
+	op := nodekit.Operation{Kind: nodekit.OperationImage, Name: "Pull", Subject: r.name.written}
+	err := observe.Nested(ctx, op, func(ctx context.Context) (err error) {
+		image, took, err = m.pull(ctx, r)
+		return err
+	})
 	if ctx.Err() != nil {
 		return nodekit.Image{}, ctx.Err()
 	}
@@ -91,6 +98,9 @@ func (m *Manager) pullFor(ctx context.Context, events event.Subject, r *request)
 		return nodekit.Image{}, failure
 	}
 	m.backOffs.succeeded(r.pod.UID, r.name.full)
+	if m.opts.OnPull != nil {
+		m.opts.OnPull(image.GetSize(), time.Since(began))
+	}
 	events.Normalf("Pulled", "Successfully pulled image %q in %v (%v including waiting). Image size: %d bytes.",
 		r.name.written, took.Truncate(time.Millisecond), time.Since(began).Truncate(time.Millisecond), image.GetSize())
 	return runnable(image), nil

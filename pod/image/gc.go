@@ -83,6 +83,11 @@ func (m *Manager) ReclaimUnused(ctx context.Context) (freed uint64, err error) {
 	return m.remove(ctx, unused, math.MaxUint64)
 }
 
+// Removals counts the images that have been removed, by the cause: "age" or "space".
+func (m *Manager) Removals() map[string]uint64 {
+	return map[string]uint64{"age": m.removedForAge.Load(), "space": m.removedForSpace.Load()}
+}
+
 func (m *Manager) beginCollection(ctx context.Context) error {
 	select {
 	case m.collecting <- struct{}{}:
@@ -140,6 +145,11 @@ func (m *Manager) remove(ctx context.Context, unused []unusedImage, target uint6
 			errs = append(errs, fmt.Errorf("remove image %s: %w", image.GetId(), err))
 		} else if removed {
 			freed += image.GetSize()
+			if i < len(expired) {
+				m.removedForAge.Add(1)
+			} else {
+				m.removedForSpace.Add(1)
+			}
 			logr.FromContextOrDiscard(ctx).V(2).Info("Removed unused image", "id", image.GetId(), "tags", image.GetRepoTags(), "bytes", image.GetSize())
 		}
 	}

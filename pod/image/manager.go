@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -74,6 +75,9 @@ type Options struct {
 
 	// Recorder gets the events of pods and of the node. It may be nil.
 	Recorder nodekit.EventRecorder
+	// OnPull, if set, is told of each image that is pulled for a pod: its size, and the
+	// time that the pod waited. It must not block.
+	OnPull func(bytes uint64, took time.Duration)
 }
 
 // Manager pulls and collects the images of one runtime. It is safe for concurrent use.
@@ -90,6 +94,7 @@ type Manager struct {
 	usage     *usage
 	sandbox   *sandboxImage // nil if none is named
 
+	removedForAge, removedForSpace atomic.Uint64
 	// collecting holds a token during a collection, so that one runs at a time.
 	collecting chan struct{}
 	// mounted has the image volumes of running containers, by ID. That token guards it.

@@ -21,6 +21,8 @@ import (
 	configv1 "k8s.io/kubelet/config/v1"
 	providerv1 "k8s.io/kubelet/pkg/apis/credentialprovider/v1"
 
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/observe"
 	"github.com/nodekit/nodekit/internal/wallclock"
 )
 
@@ -104,7 +106,12 @@ func (p *plugin) cachedOrFresh(ctx context.Context, who identity, repository str
 		return ring, nil
 	}
 
-	response, err := p.ask(ctx, who, repository)
+	var response *providerv1.CredentialProviderResponse
+	op := nodekit.Operation{Kind: nodekit.OperationImage, Name: "GetCredentials", Subject: p.Name, Provider: p.Name}
+	err := observe.Nested(ctx, op, func(ctx context.Context) (err error) {
+		response, err = p.ask(ctx, who, repository)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -131,6 +131,14 @@ func (o outcome) needs(s step) cure {
 	return curesAll
 }
 
+// observed returns the error for an observer, which needs the reason too.
+func (o outcome) observed() error {
+	if o.err == nil {
+		return nil
+	}
+	return &nodekit.WaitError{Reason: o.reason, Err: o.err}
+}
+
 // outcomeOf describes an error, with the given reason unless it has its own.
 func outcomeOf(reason string, err error) outcome {
 	if err == nil {

@@ -22,7 +22,7 @@ func (w *worker) perform(ctx context.Context, a action, f facts) outcome {
 	op := nodekit.Operation{Kind: nodekit.OperationStep, Name: string(a.step), Container: a.containerName()}
 	ctx, end := observe.Begin(ctx, w.m.opts.Observer, op)
 	o := w.performStep(ctx, a, f)
-	end(o.err)
+	end(o.observed())
 	return o
 }
 

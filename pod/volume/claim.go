@@ -16,6 +16,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/nodeauth"
+	"github.com/nodekit/nodekit/internal/observe"
 	"github.com/nodekit/nodekit/internal/podspec"
 )
 
@@ -37,10 +38,18 @@ func isClaim(source *v1.Volume) bool {
 }
 
 // resolveClaim returns what a volume's claim is bound to, or nil if it is not a claim.
-func (m *Manager) resolveClaim(ctx context.Context, spec Spec) (*v1.PersistentVolume, error) {
+func (m *Manager) resolveClaim(ctx context.Context, spec Spec) (bound *v1.PersistentVolume, err error) {
 	if !isClaim(spec.Volume) || m.opts.Client == nil {
 		return nil, nil
 	}
+	err = observe.Nested(ctx, operation("ResolveClaim", spec.Volume.Name, ""), func(ctx context.Context) error {
+		bound, err = m.readBound(ctx, spec)
+		return err
+	})
+	return bound, err
+}
+
+func (m *Manager) readBound(ctx context.Context, spec Spec) (*v1.PersistentVolume, error) {
 	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
 	defer cancel()
 	claim, err := m.boundClaim(ctx, spec)

@@ -54,11 +54,11 @@ func (m *Manager) CleanUpPod(ctx context.Context, args nodekit.EndArgs) error {
 		return err
 	}
 	failures := []error{
-		eachDescendant(dir.volumes(localPlugin), 1, m.tearDownLocal),
-		eachDescendant(dir.devices(localPlugin), 1, func(link string) error { return m.releaseLocalDevice(dir, link) }),
+		tearDownEach(ctx, localPlugin, dir.volumes(localPlugin), func(_ context.Context, volume string) error { return m.tearDownLocal(volume) }),
+		tearDownEach(ctx, localPlugin, dir.devices(localPlugin), func(_ context.Context, link string) error { return m.releaseLocalDevice(dir, link) }),
 	}
 	if m.isBuiltIn(nfsPlugin) {
-		failures = append(failures, eachDescendant(dir.volumes(nfsPlugin), 1, unmountNFS))
+		failures = append(failures, tearDownEach(ctx, nfsPlugin, dir.volumes(nfsPlugin), func(_ context.Context, volume string) error { return unmountNFS(volume) }))
 	}
 	if m.opts.CSI != nil {
 		failures = append(failures, m.opts.CSI.UnpublishPod(ctx, args.UID))
@@ -67,7 +67,7 @@ func (m *Manager) CleanUpPod(ctx context.Context, args nodekit.EndArgs) error {
 		failures = append(failures, eachDescendant(dir.volumes(name), 1, unmountMemory))
 	}
 	for name, plugin := range m.opts.Plugins {
-		failures = append(failures, eachDescendant(dir.volumes(name), 1, func(volume string) error {
+		failures = append(failures, tearDownEach(ctx, name, dir.volumes(name), func(ctx context.Context, volume string) error {
 			return plugin.TearDown(ctx, TearDownArgs{UID: args.UID, Dir: volume})
 		}))
 		if block, ok := plugin.(BlockPlugin); ok && exists(dir.devices(name)) {
@@ -79,6 +79,12 @@ func (m *Manager) CleanUpPod(ctx context.Context, args nodekit.EndArgs) error {
 	}
 	if err := m.checkUnmounted(dir); err != nil {
 		return err
+	}
+	// The tear-down of these kinds is the removal of their files.
+	for _, name := range append([]string{configMapPlugin}, memoryPlugins...) {
+		if err := tearDownEach(ctx, name, dir.volumes(name), removeTree); err != nil {
+			return err
+		}
 	}
 	return removeTree(ctx, path)
 }

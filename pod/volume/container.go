@@ -17,6 +17,7 @@ import (
 	"github.com/nodekit/nodekit/internal/bindoption"
 	"github.com/nodekit/nodekit/internal/event"
 	"github.com/nodekit/nodekit/internal/expand"
+	"github.com/nodekit/nodekit/internal/observe"
 	"github.com/nodekit/nodekit/internal/poddir"
 	"github.com/nodekit/nodekit/internal/podspec"
 )
@@ -117,8 +118,11 @@ func (m *Manager) mountFor(ctx context.Context, p *podVolumes, args nodekit.Cont
 		return nodekit.Mount{}, err
 	}
 	if image := v.spec.Image; image != nil && mount.HostPath == "" {
-		pulled, err := m.opts.Images.EnsureImage(ctx, args.Pod, *image, args.Sandbox)
-		mount.Image = pulled.Ref
+		err := observe.Nested(ctx, operation("EnsureImage", spec.Name, imagePlugin), func(ctx context.Context) error {
+			pulled, err := m.opts.Images.EnsureImage(ctx, args.Pod, *image, args.Sandbox)
+			mount.Image = pulled.Ref
+			return err
+		})
 		mount.ImageName = image.Reference
 		mount.ImageSubPath = subPath
 		return mount, err

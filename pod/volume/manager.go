@@ -70,6 +70,8 @@ type volume struct {
 	spec *v1.Volume
 	// queued says that a refresh has been started and has yet to read anything.
 	queued atomic.Bool
+	// tally is nil until it is known which plugin provides the volume, and for a CSI one.
+	tally atomic.Pointer[tally]
 
 	// mu is held while the volume's files are worked on, and guards what follows.
 	mu background.Mutex
@@ -239,7 +241,7 @@ func (m *Manager) setUpFirst(ctx context.Context, p *podVolumes, v *volume, spec
 	if err := cmp.Or(poddir.CheckName(spec.dirName()), m.checkKind(spec), checkMode(spec)); err != nil {
 		return err
 	}
-	source, dirName, err := m.setUp(ctx, p.dir, spec)
+	source, dirName, err := m.setUpObserved(ctx, p, v, spec)
 	if stale, ok := errors.AsType[staleError](err); ok {
 		m.retryLater(p, v, stale.cause)
 	} else if err != nil {

@@ -26,10 +26,11 @@ var allowed = map[string][]string{
 }
 
 const (
-	clientGo = "k8s.io/client-go/"
-	cri      = "k8s.io/cri-api"
-	ebpf     = "github.com/cilium/ebpf"
-	grpc     = "google.golang.org/grpc"
+	clientGo   = "k8s.io/client-go/"
+	cri        = "k8s.io/cri-api"
+	ebpf       = "github.com/cilium/ebpf"
+	grpc       = "google.golang.org/grpc"
+	prometheus = "github.com/prometheus/"
 	// These would add to every node's memory, whether or not it traces or logs JSON.
 	gateway = "github.com/grpc-ecosystem/grpc-gateway"
 	zap     = "go.uber.org/zap"
@@ -39,19 +40,22 @@ const (
 
 // neverLinked is what a package must not pull in, even indirectly.
 var neverLinked = map[string][]string{
-	".":               {clientGo, cri, ebpf, grpc},
-	"cpumanager":      {clientGo, cri, ebpf, grpc},
-	"memorymanager":   {clientGo, cri, ebpf, grpc},
-	"topologymanager": {clientGo, cri, ebpf, grpc},
-	"deviceplugin":    {clientGo, ebpf},
-	"memoryqos":       {clientGo, cri, ebpf, grpc},
-	"csi":             {cri, ebpf},
-	"prober":          {clientGo, cri, ebpf},
-	"podwatch":        {clientGo, cri, ebpf},
-	"status":          {cri, ebpf, grpc},
+	".":               {clientGo, cri, ebpf, grpc, prometheus},
+	"cpumanager":      {clientGo, cri, ebpf, grpc, prometheus},
+	"memorymanager":   {clientGo, cri, ebpf, grpc, prometheus},
+	"topologymanager": {clientGo, cri, ebpf, grpc, prometheus},
+	"deviceplugin":    {clientGo, ebpf, prometheus},
+	"memoryqos":       {clientGo, cri, ebpf, grpc, prometheus},
+	"csi":             {cri, ebpf, prometheus},
+	"prober":          {clientGo, cri, ebpf, prometheus},
+	"podwatch":        {clientGo, cri, ebpf, prometheus},
+	"status":          {cri, ebpf, grpc, prometheus},
+	"criclient":       {prometheus},
+	"draplugin":       {prometheus},
 	"pod/env":         {cri, ebpf, grpc},
-	"pod/lifecycle":   {cri, ebpf, otelSDK},
+	"pod/lifecycle":   {cri, ebpf, otelSDK, prometheus},
 
+	"node/metrics": {clientGo, cri, ebpf},
 	"node/server":  {cri, ebpf, otelSDK},
 	"node/logging": {cri, ebpf, grpc, zap},
 	"node/tracing": {clientGo, cri, ebpf, gateway},
