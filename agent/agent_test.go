@@ -251,6 +251,7 @@ func TestObserverSeesStepsHooksAndCalls(t *testing.T) {
 		"Hook ConfigureContainer hook=image pod=web-test-node container=main failed=false",
 		"CRI StartContainer hook= pod=web-test-node container=main failed=false",
 		"CRI StreamContainers hook= pod=web-test-node container= failed=false",
+		"Image Pull hook=image pod=web-test-node container=main failed=false",
 		"CRI PullImage hook=image pod=web-test-node container=main failed=false",
 	} {
 		check.Contains(t, "the journal", strings.Join(j.lines, "\n"), want)

@@ -174,6 +174,9 @@ func TestProposalReservesNothing(t *testing.T) {
 			}
 		}
 		r.run(newPod("last", "app=1"))
+		if got := r.m.PinnedContainers(); got != 2 {
+			t.Errorf("%d containers count as pinned, want 2", got)
+		}
 	})
 }
 

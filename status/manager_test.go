@@ -242,6 +242,24 @@ func TestOutages(t *testing.T) {
 	}
 }
 
+func TestDelayOfAWriteIncludesItsRetries(t *testing.T) {
+	delays := make(chan time.Duration, 10)
+	withRig(t, status.Options{OnWrite: func(delay time.Duration) { delays <- delay }}, func(t *testing.T, r *rig) {
+		r.api.inject(failWith(errDown))
+		r.set(running("app", 0))
+		time.Sleep(30 * time.Second)
+		r.set(running("app", 1))
+		r.api.inject(faults{})
+		if delay := <-delays; delay < 30*time.Second || delay > 40*time.Second {
+			t.Errorf("after 30 s of outage, the delay is %v", delay)
+		}
+		r.set(running("app", 2))
+		if delay := <-delays; delay != 0 {
+			t.Errorf("the next delay is %v", delay)
+		}
+	})
+}
+
 func TestWriteWhoseAnswerIsLost(t *testing.T) {
 	withRig(t, status.Options{}, func(_ *testing.T, r *rig) {
 		r.set(running("app", 0))

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
+	"sync"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -14,6 +16,7 @@ import (
 	drav1 "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/observe"
 	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
@@ -40,6 +43,36 @@ func TestOneCallForEachDriverAndNoneTwice(t *testing.T) {
 	check.Must(t, r.release("second"))
 	r.expectCalls("gpu unprepare y")
 	r.expectNothingLeft()
+}
+
+// journal is an observer that notes each call to a driver.
+type journal struct {
+	mu    sync.Mutex
+	lines []string
+}
+
+func (*journal) Begin(ctx context.Context, _ nodekit.Operation) context.Context { return ctx }
+
+func (j *journal) End(_ context.Context, op nodekit.Operation, _ nodekit.OperationResult) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if op.Kind == nodekit.OperationDRA {
+		j.lines = append(j.lines, op.Provider+" "+op.Name)
+	}
+}
+
+func TestCallsAreObservedAndClaimsCounted(t *testing.T) {
+	r := newRig(t)
+	r.claim("x", "gpu:g0:a", "nic:n0:b")
+	r.claim("y", "gpu:g1:a")
+	var j journal
+	check.Must(t, observe.Do(t.Context(), &j, nodekit.Operation{Kind: nodekit.OperationHook}, func(ctx context.Context) error {
+		return r.PreparePod(ctx, nodekit.PodArgs{Pod: r.newPod("pod", "x", "y")})
+	}))
+	slices.Sort(j.lines)
+	equal(t, "calls", j.lines, []string{"gpu NodePrepareResources", "nic NodePrepareResources"})
+	all, byDriver := r.CountClaims()
+	equal(t, "claims", []int{all, byDriver["gpu"], byDriver["nic"]}, []int{2, 2, 1})
 }
 
 func TestChecksComeBeforeAnyEffect(t *testing.T) {

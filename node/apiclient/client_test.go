@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
@@ -176,6 +177,19 @@ func TestFreshBootstrapTokenRevivesAnExpiredNode(t *testing.T) {
 	run(t, c)
 	equal(t, "asker", <-s.askers, "Bearer fresh")
 	equal(t, "identity", whoami(t, c), asNode)
+}
+
+func TestFailedRequestForACertificateIsCounted(t *testing.T) {
+	s := newServer(t)
+	opts := s.bootstrapOptions()
+	check.Must(t, os.Remove(opts.BootstrapKubeconfig))
+	opts.Kubeconfig, opts.RotateCertificates = s.kubeconfig("kubelet.conf", s.user("old", -time.Second)), true
+	c := newClient(t, opts)
+	run(t, c)
+	check.Must(t, wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
+		_, failures := c.Certificate()
+		return failures > 0, nil
+	}))
 }
 
 func TestNewNeedsNoServerAndWritesNothing(t *testing.T) {

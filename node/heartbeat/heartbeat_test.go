@@ -60,6 +60,8 @@ func TestTurnsReadyPromptly(t *testing.T) {
 		equal(t, "network", h.NetworkReady(), nil)
 		equal(t, "calls of OnChange", w.changes, 1)
 		equal(t, "events", w.events, []string{"NodeReady"})
+		_, registered, ready := h.Startup()
+		equal(t, "minutes from registration to Ready", ready.Sub(registered).Round(time.Minute), time.Minute)
 		select {
 		case <-changed:
 		default:

@@ -88,6 +88,7 @@ func TestAges(t *testing.T) {
 		equal(t, "images an hour after the last use", r.images(), []string{"busy"})
 		time.Sleep(10 * time.Minute)
 		equal(t, "images after that", r.images(), nil)
+		equal(t, "removals", r.Removals(), map[string]uint64{"age": 2, "space": 0})
 	})
 }
 
