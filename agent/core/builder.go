@@ -154,7 +154,7 @@ func (b *Builder) joinCluster(api *rest.Config) error {
 		QPS:                 float32(*cfg.KubeAPIQPS),
 		Burst:               int(cfg.KubeAPIBurst),
 		UserAgent:           b.opts.Name + "/" + b.opts.KubeletVersion,
-		WrapTransport:       b.Metrics.Transport,
+		Meter:               b.Metrics,
 	})
 	if err != nil {
 		return err

@@ -35,8 +35,14 @@ type Options struct {
 	// UserAgent names the agent in the server's audit log and in managedFields.
 	// The default is client-go's.
 	UserAgent string
-	// WrapTransport, if set, goes around the transport of every client made from [Client.Config].
-	WrapTransport func(http.RoundTripper) http.RoundTripper
+	// Meter, if set, sees the requests of every client made from [Client.Config].
+	Meter Meter
+}
+
+// A Meter measures requests. Package metrics has one.
+type Meter interface {
+	// Transport returns a transport that passes each request on to next.
+	Transport(next http.RoundTripper) http.RoundTripper
 }
 
 // A Client holds a node's credentials and its connections to the API server. It
@@ -100,8 +106,8 @@ func New(nodeName string, opts Options) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("kubeconfig %s: %w", opts.Kubeconfig, err)
 	}
-	if opts.WrapTransport != nil {
-		transport = opts.WrapTransport(transport)
+	if opts.Meter != nil {
+		transport = opts.Meter.Transport(transport)
 	}
 	c.config.Transport = checkedTransport{transport}
 	return c, nil

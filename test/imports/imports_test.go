@@ -50,7 +50,7 @@ var neverLinked = map[string][]string{
 	"prober":          {clientGo, cri, ebpf, prometheus},
 	"podwatch":        {clientGo, cri, ebpf, prometheus},
 	"status":          {cri, ebpf, grpc, prometheus},
-	"criclient":       {prometheus},
+	"criclient":       {otelSDK, prometheus},
 	"draplugin":       {prometheus},
 	"pod/env":         {cri, ebpf, grpc},
 	"pod/lifecycle":   {cri, ebpf, otelSDK, prometheus},
@@ -59,7 +59,6 @@ var neverLinked = map[string][]string{
 	"node/server":  {cri, ebpf, otelSDK},
 	"node/logging": {cri, ebpf, grpc, zap},
 	"node/tracing": {clientGo, cri, ebpf, gateway},
-	"criclient":    {otelSDK},
 	"agent/core":   {cri, ebpf},
 
 	"examples/processagent": {cri, ebpf},
