@@ -130,8 +130,11 @@ func (p *Provider) measurePod(s *cadvisorScrape, sample *podSample) error {
 			openFiles: p.openFilesOf(c.pids),
 		})
 	}
-	// Dashboards tell a pod's traffic from the node's by its having an image.
-	pod.image = sample.containers[0].image
+	// Dashboards tell a pod's traffic from the node's by its having an image. It must not depend on
+	// which containers run, or a rate would count the same traffic under two series.
+	if containers := sample.pod.Spec.Containers; len(containers) > 0 {
+		pod.image = containers[0].Image
+	}
 	carried, networkErr := p.podTraffic(sample)
 	s.networks = append(s.networks, network{pod.labels(), carried})
 	return errors.Join(listErr, networkErr)

@@ -11,6 +11,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/nodekit/nodekit/node/stats"
 	"github.com/nodekit/nodekit/test/testbed/check"
 )
@@ -196,5 +198,46 @@ func TestAnInterfacesNameStaysALabel(t *testing.T) {
 		check.Equal(t, "series", m.cadvisor(t, `receive_bytes_total{id="/pods/uid"`), []string{
 			`network_receive_bytes_total{id="/pods/uid",image="busybox",interface="a\"}\\` + "\uFFFD" + `",namespace="ns",pod="web"} 1 now`,
 		})
+	})
+}
+
+func TestAPodsTrafficIsOneSeriesWhicheverContainersRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMachine(t, v2Systemd)
+		m.addUsualPod("web", "uid")
+		const traffic = `receive_bytes_total{id="/pods/uid"`
+		before := m.cadvisor(t, traffic)
+		status := m.pods.Get("uid").Status.DeepCopy()
+		status.ContainerStatuses[0].Name, status.ContainerStatuses[0].Image = "proxy", "envoy"
+		m.pods.SetStatus("uid", status)
+		check.Equal(t, "series while only another container runs", m.cadvisor(t, traffic), before)
+	})
+}
+
+func TestACoveredFilesystemDoesNotGetTheFiguresOfTheOneOnTop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMachine(t, v2Systemd)
+		m.write("proc", map[string]string{"self/mountinfo": fmt.Sprintf("1 0 8:1 / %[1]s rw - ext4 /dev/sda1 rw\n2 1 8:2 / %[1]s rw - xfs /dev/sda2 rw\n", m.dir)})
+		check.Equal(t, "series", m.cadvisor(t, "fs_limit_bytes"), []string{`fs_limit_bytes{device="/dev/sda2",id="/"} some`})
+	})
+}
+
+func TestAPodKeepsItsSeriesWhileItsContainerIsDown(t *testing.T) {
+	onEachLayout(t, func(t *testing.T, m *machine) {
+		m.addUsualPod("web", "uid")
+		// Process 42 is the runtime's, and 43 the sandbox's.
+		m.write("proc/43/net", map[string]string{"dev": fmt.Sprintf(interfaces, 7)})
+		for process, namespace := range map[string]string{"self": "net:[1]", "42": "net:[1]", "43": "net:[2]"} {
+			check.Must(t, os.MkdirAll(filepath.Join(m.dir, "proc", process, "ns"), 0o755))
+			check.Must(t, os.Symlink(namespace, filepath.Join(m.dir, "proc", process, "ns/net")))
+		}
+		m.pods.SetStatus("uid", &v1.PodStatus{Conditions: []v1.PodCondition{{Type: v1.PodReadyToStartContainers, Status: v1.ConditionTrue}}})
+		expectSeries(t, m.cadvisor(t, `pod="web"`),
+			`oom_events_total{id="/pods/uid",namespace="ns",pod="web"} 2 now`,
+			`network_receive_bytes_total{id="/pods/uid",image="busybox",interface="eth0",namespace="ns",pod="web"} 7 now`)
+		check.Equal(t, "pods in the summary", len(m.summary("").Pods), 0)
+
+		m.pods.SetStatus("uid", &v1.PodStatus{})
+		check.Equal(t, "series without a sandbox", m.cadvisor(t, `pod="web"`), nil)
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
@@ -17,6 +18,9 @@ import (
 
 // maxDepth bounds the descriptors that one walk holds. No path can name anything deeper.
 const maxDepth = unix.PathMax / 2
+
+// diskTimeout is how long a filesystem that does not answer holds up the figures of the others.
+const diskTimeout = 2 * time.Second
 
 var (
 	errTooDeep      = fmt.Errorf("directories are nested over %d deep", maxDepth)
@@ -59,17 +63,20 @@ func (w *walk) visit(ctx context.Context, parent int, name string, depth int) er
 		return errTooManyFiles
 	}
 	w.visited++
-	var stat unix.Stat_t
-	if err := unix.Fstatat(parent, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+	// A pod may have mounted FUSE or NFS here. Its server, which may hang, is not asked.
+	const flags = unix.AT_SYMLINK_NOFOLLOW | unix.AT_NO_AUTOMOUNT | unix.AT_STATX_DONT_SYNC
+	var stat unix.Statx_t
+	if err := unix.Statx(parent, name, flags, unix.STATX_TYPE|unix.STATX_NLINK|unix.STATX_INO|unix.STATX_BLOCKS, &stat); err != nil {
 		return unlessGone(err)
 	}
+	device := unix.Mkdev(stat.Dev_major, stat.Dev_minor)
 	if depth == 0 {
-		w.device = stat.Dev
+		w.device = device
 	}
-	if stat.Dev != w.device || w.linked[stat.Ino] {
+	if device != w.device || w.linked[stat.Ino] {
 		return nil
 	}
-	w.bytes += uint64(stat.Blocks) * 512
+	w.bytes += stat.Blocks * 512
 	w.inodes++
 	if stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 		if stat.Nlink > 1 {

@@ -1,6 +1,6 @@
 // Package stats measures what a node, its pods and their containers use, and
 // serves it under the kubelet's names, for metrics-server, kubectl top and
-// dashboards. It runs on Linux, with cgroup v1 or v2.
+// dashboards. It runs on Linux 4.11 or later, with cgroup v1 or v2.
 //
 // A [Provider] has no timer and reads nothing until it is asked. Each figure
 // carries the time at which it was read.
@@ -39,5 +39,6 @@
 //
 // Pods come and go while they are measured. What has gone is left out, as is what
 // the kernel does not count. What fails otherwise is left out too, as a nil field,
-// and a method returns the rest together with the error.
+// and a method returns the rest together with the error. So is a filesystem that does
+// not answer, such as FUSE that a pod has mounted on its volume.
 package stats

@@ -20,3 +20,20 @@ func (p *Provider) ObserveWalks(hold func(context.Context), count func(inBackgro
 		return stats, visited, err
 	}
 }
+
+// BeforeStatfs has a function called before a filesystem is asked whether it answers, and how full it is.
+func (p *Provider) BeforeStatfs(f func(path string)) {
+	statfs := p.statfs
+	p.statfs = func(path string) (*statsapi.FsStats, error) {
+		f(path)
+		return statfs(path)
+	}
+}
+
+// BeforeWalks has a function called before each of the summary's walks.
+func (p *Provider) BeforeWalks(f func(dir string, inBackground bool)) {
+	p.walks.walk = func(ctx context.Context, dir string, limit int) (*statsapi.FsStats, int, error) {
+		f(dir, limit == math.MaxInt)
+		return walkDirectory(ctx, dir, limit)
+	}
+}

@@ -6,15 +6,17 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/moby/sys/mountinfo"
 	"github.com/prometheus/procfs/blockdevice"
+	"k8s.io/apimachinery/pkg/util/sets"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
-	"github.com/nodekit/nodekit/internal/fsusage"
+	"github.com/nodekit/nodekit/internal/background"
 )
 
-// diskFilesystems are the types that are measured. None needs a server to answer, which could hang.
+// diskFilesystems are the types that are measured.
 var diskFilesystems = []string{"btrfs", "ext2", "ext3", "ext4", "f2fs", "xfs", "zfs"}
 
 // deviceIO is what a block device has done.
@@ -53,26 +55,53 @@ type filesystem struct {
 	io *deviceIO
 }
 
-// filesystems returns those on disks, each once.
-func (p *Provider) filesystems(devices blockDevices) (found []filesystem, _ error) {
+// filesystems returns those on disks, each once. It leaves out one that does not answer.
+func (p *Provider) filesystems(devices blockDevices) ([]filesystem, error) {
+	mounts, err := p.diskMounts()
+	found, errs := make([]filesystem, len(mounts)), make([]error, len(mounts))
+	var measurements sync.WaitGroup
+	for i, mount := range mounts {
+		measurements.Go(func() {
+			found[i] = filesystem{source: mount.Source, io: devices[fmt.Sprintf("%d:%d", mount.Major, mount.Minor)]}
+			found[i].space, errs[i] = p.spaceOf(mount)
+		})
+	}
+	measurements.Wait()
+	return slices.DeleteFunc(found, func(f filesystem) bool { return f.space == nil }), errors.Join(append(errs, err)...)
+}
+
+// spaceOf returns nil for a mount that has gone, or is another user's.
+func (p *Provider) spaceOf(mount *mountinfo.Info) (*statsapi.FsStats, error) {
+	space, err := background.Within(&p.hungFilesystems, mount.Source, diskTimeout, func() (*statsapi.FsStats, error) {
+		return p.statfs(mount.Mountpoint)
+	})
+	if err == nil || isGone(err) || errors.Is(err, os.ErrPermission) {
+		return space, nil
+	}
+	return nil, fmt.Errorf("measuring %s: %w", mount.Source, err)
+}
+
+// diskMounts returns a mount for each filesystem that is on a disk.
+func (p *Provider) diskMounts() (mounts []*mountinfo.Info, _ error) {
 	table, err := os.Open(filepath.Join(p.opts.ProcMount, "self/mountinfo"))
 	if err != nil {
 		return nil, err
 	}
 	defer table.Close()
-	mounts, err := mountinfo.GetMountsFromReader(table, mountinfo.FSTypeFilter(diskFilesystems...))
-	errs := []error{err}
-	for _, mount := range mounts {
-		if slices.ContainsFunc(found, func(f filesystem) bool { return f.source == mount.Source }) {
+	all, err := mountinfo.GetMountsFromReader(table, nil)
+	sources := sets.New[string]()
+	for _, mount := range all {
+		if !slices.Contains(diskFilesystems, mount.FSType) || sources.Has(mount.Source) {
 			continue
 		}
-		space, err := fsusage.Of(mount.Mountpoint)
-		if err == nil {
-			io := devices[fmt.Sprintf("%d:%d", mount.Major, mount.Minor)]
-			found = append(found, filesystem{mount.Source, space, io})
-		} else if !errors.Is(err, os.ErrPermission) { // Another user's mounts are not the agent's concern.
-			errs = append(errs, unlessGone(err))
+		// The path of a mount that is covered leads to the figures of the one on top.
+		covers := func(m *mountinfo.Info) bool {
+			return m != mount && m.Parent == mount.ID && m.Mountpoint == mount.Mountpoint
+		}
+		if !slices.ContainsFunc(all, covers) {
+			sources.Insert(mount.Source)
+			mounts = append(mounts, mount)
 		}
 	}
-	return found, errors.Join(errs...)
+	return mounts, err
 }

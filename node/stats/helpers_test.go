@@ -186,6 +186,7 @@ func (m *machine) addPod(name string, uid types.UID, volumes ...v1.Volume) (*v1.
 		Labels: map[string]string{"io.kubernetes.pod.uid": string(uid)},
 	}, runtimeapi.ContainerState_CONTAINER_RUNNING)
 	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name, UID: uid}, Spec: v1.PodSpec{Volumes: volumes}}
+	pod.Spec.Containers = []v1.Container{{Name: "main", Image: "busybox"}}
 	started := metav1.NewTime(bubbleStart.Add(-10 * time.Second))
 	m.pods.Put(nodekit.SourceAPI, pod)
 	m.pods.SetStatus(uid, &v1.PodStatus{

@@ -2,7 +2,10 @@ package stats
 
 import (
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -44,18 +47,39 @@ func (t traffic) stats() *statsapi.NetworkStats {
 	return network
 }
 
-// podTraffic is empty unless the host can see a process of the pod, which listProcesses has listed.
+// podTraffic is empty unless the host can see a process of the pod. Those of its containers
+// are the ones that listProcesses has listed.
 func (p *Provider) podTraffic(pod *podSample) (traffic, error) {
+	var pids []int
 	for i := range pod.containers {
-		for _, pid := range pod.containers[i].pids {
-			process, err := p.proc.Proc(pid)
-			if err != nil {
-				continue
-			}
-			if t, err := newTraffic(process.NetDev()); !isGone(err) {
-				return t, err
-			}
+		pids = append(pids, pod.containers[i].pids...)
+	}
+	if len(pod.containers) == 0 && pod.cgroup != "" {
+		pids = p.sandboxProcesses(pod)
+	}
+	for _, pid := range pids {
+		process, err := p.proc.Proc(pid)
+		if err != nil {
+			continue
+		}
+		if t, err := newTraffic(process.NetDev()); !isGone(err) {
+			return t, err
 		}
 	}
 	return traffic{}, nil
+}
+
+// sandboxProcesses lists those in a pod's cgroup that are on its network. A runtime may keep
+// helpers of its own there, which are on the host's.
+func (p *Provider) sandboxProcesses(pod *podSample) []int {
+	pids, _ := p.cgroups.processes(pod.cgroup) // Any one will do.
+	if pod.pod.Spec.HostNetwork {
+		return pids
+	}
+	networkOf := func(process string) string {
+		namespace, _ := os.Readlink(filepath.Join(p.opts.ProcMount, process, "ns/net"))
+		return namespace
+	}
+	host := networkOf("self")
+	return slices.DeleteFunc(pids, func(pid int) bool { return networkOf(strconv.Itoa(pid)) == host })
 }

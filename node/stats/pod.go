@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -49,7 +50,8 @@ type containerSample struct {
 	pids []int // empty until listProcesses
 }
 
-// samplePods reads the cgroups of the pods that have a running container.
+// samplePods reads the cgroups of the pods that have a running container. As cAdvisor does,
+// the fullest detail has those too that have only a sandbox, such as one that is crashing.
 // It lists a name only once, because series carry no UID.
 func (p *Provider) samplePods(ctx context.Context, wanted detail) ([]*podSample, error) {
 	var samples []*podSample
@@ -57,7 +59,8 @@ func (p *Provider) samplePods(ctx context.Context, wanted detail) ([]*podSample,
 	byName := map[[2]string]int{}
 	for snapshot := range p.pods.All() {
 		running := runningContainers(snapshot.Status)
-		if len(running) == 0 {
+		countsAnyway := wanted == everything && hasSandbox(snapshot.Status)
+		if len(running) == 0 && !countsAnyway {
 			continue
 		}
 		sample, err := p.samplePod(snapshot.Pod, running, wanted)
@@ -76,6 +79,13 @@ func (p *Provider) samplePods(ctx context.Context, wanted detail) ([]*podSample,
 	}
 	p.rememberCgroups(samples)
 	return samples, errors.Join(append(errs, p.askRuntime(ctx, samples))...)
+}
+
+// hasSandbox takes a status, which may be nil.
+func hasSandbox(status *v1.PodStatus) bool {
+	return status != nil && slices.ContainsFunc(status.Conditions, func(c v1.PodCondition) bool {
+		return c.Type == v1.PodReadyToStartContainers && c.Status == v1.ConditionTrue
+	})
 }
 
 func (p *Provider) samplePod(pod *v1.Pod, running []container, wanted detail) (*podSample, error) {

@@ -18,6 +18,8 @@ import (
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
+	"github.com/nodekit/nodekit/internal/fsusage"
 	"github.com/nodekit/nodekit/internal/poddir"
 	"github.com/nodekit/nodekit/internal/podstatus"
 )
@@ -66,6 +68,9 @@ type Options struct {
 	// WalkPeriod is how long the summary shows what a walk found in a directory with
 	// many files, before it has that walked again. The default is a minute.
 	WalkPeriod time.Duration
+	// OnMeasure, if set, is told how long each of the summary's walks took. The source is
+	// "du", which is the kubelet's word for a walk. It must not block.
+	OnMeasure func(source string, took time.Duration)
 
 	// NodeInfo supplies the IDs that label the series machine_*. Without it they are
 	// empty. It is called concurrently.
@@ -87,6 +92,9 @@ type Provider struct {
 	proc    procfs.FS
 	rates   cpuRates
 	walks   *walker
+	// statfs is fsusage.Of, and hungFilesystems has those of its calls that do not return.
+	statfs          func(path string) (*statsapi.FsStats, error)
+	hungFilesystems background.Stragglers
 	// containerCgroups has the cgroups of the last sample's containers, by their IDs. It
 	// saves listing each pod's cgroup again.
 	containerCgroups atomic.Pointer[map[string]string]
@@ -110,6 +118,9 @@ func New(nodeName string, pods Pods, client Runtime, opts Options) (*Provider, e
 	if opts.SystemProcesses == nil {
 		opts.SystemProcesses = func() map[string]int { return nil }
 	}
+	if opts.OnMeasure == nil {
+		opts.OnMeasure = func(string, time.Duration) {}
+	}
 	if opts.NodeInfo == nil {
 		opts.NodeInfo = func() v1.NodeSystemInfo { return v1.NodeSystemInfo{} }
 	}
@@ -120,8 +131,8 @@ func New(nodeName string, pods Pods, client Runtime, opts Options) (*Provider, e
 		return nil, fmt.Errorf("stats: Options.ProcMount: %w", err)
 	}
 	cgroups := newHierarchy(cmp.Or(opts.CgroupMount, "/sys/fs/cgroup"))
-	walks := newWalker(cmp.Or(opts.WalkPeriod, time.Minute))
-	return &Provider{nodeName: nodeName, pods: pods, runtime: client, opts: opts, cgroups: cgroups, proc: proc, walks: walks}, nil
+	walks := newWalker(cmp.Or(opts.WalkPeriod, time.Minute), opts.OnMeasure)
+	return &Provider{nodeName: nodeName, pods: pods, runtime: client, opts: opts, cgroups: cgroups, proc: proc, walks: walks, statfs: fsusage.Of}, nil
 }
 
 // container is a running instance of a container.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/fsusage"
 	"github.com/nodekit/nodekit/internal/poddir"
 	"github.com/nodekit/nodekit/internal/projectquota"
@@ -83,7 +85,7 @@ func (p *Provider) PodStorage(ctx context.Context, pod *v1.Pod) (statsapi.PodSta
 	for _, c := range containers {
 		stats.Containers = append(stats.Containers, c.stats(&usage{}))
 	}
-	walk := func(dir string) (*statsapi.FsStats, error) { return directoryUsage(ctx, dir) }
+	walk := func(dir string) (*statsapi.FsStats, error) { return p.usageUnlessHung(ctx, dir) }
 	err = errors.Join(err, p.addStorage(&stats, pod, containers, writable, walk))
 
 	counted := sets.New[string]() // A sandbox's files are in all its containers.
@@ -101,6 +103,18 @@ func (p *Provider) PodStorage(ctx context.Context, pod *v1.Pod) (statsapi.PodSta
 		}
 	}
 	return stats, err
+}
+
+// usageUnlessHung is [directoryUsage] for a directory on which a pod may have mounted FUSE or
+// NFS. One whose server does not answer must not keep the node from evicting.
+func (p *Provider) usageUnlessHung(ctx context.Context, dir string) (*statsapi.FsStats, error) {
+	// This is long, since a volume that is passed over may cost another pod its life.
+	const limit = 10 * time.Second
+	_, err := background.Within(&p.hungFilesystems, dir, limit, func() (*statsapi.FsStats, error) { return p.statfs(dir) })
+	if err != nil {
+		return nil, fmt.Errorf("measuring %s: %w", dir, err)
+	}
+	return directoryUsage(ctx, dir)
 }
 
 // layers are containers' writable layers, by pod.

@@ -37,8 +37,11 @@ func (p *Provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (p *Provider) summary(ctx context.Context, brief bool) (*statsapi.Summary, error) {
+	// A runtime that hangs is waited for once, and not for each call.
+	runtimeCtx, cancel := context.WithTimeout(ctx, runtimeTimeout)
+	defer cancel()
 	node, nodeErr := p.nodeStats(withPressure, p.systemCgroups())
-	samples, podsErr := p.samplePods(ctx, withPressure)
+	samples, podsErr := p.samplePods(runtimeCtx, withPressure)
 	summary := &statsapi.Summary{Node: node, Pods: make([]statsapi.PodStats, len(samples))}
 	for i, sample := range samples {
 		pod := statsapi.PodStats{
@@ -55,7 +58,15 @@ func (p *Provider) summary(ctx context.Context, brief bool) (*statsapi.Summary, 
 		removeIO(summary)
 		return summary, errors.Join(nodeErr, podsErr)
 	}
-	return summary, errors.Join(nodeErr, podsErr, p.addNodeDetails(ctx, &summary.Node), p.addPodDetails(ctx, summary.Pods, samples))
+	detailsErr := p.addNodeDetails(runtimeCtx, &summary.Node)
+	writable, layersErr := p.writableLayers(runtimeCtx, nil)
+	podDetailsErr := p.addPodDetails(ctx, summary.Pods, samples, writable)
+	if layersErr != nil {
+		for i := range summary.Pods {
+			summary.Pods[i].EphemeralStorage = nil // It would lack a part.
+		}
+	}
+	return summary, errors.Join(nodeErr, podsErr, detailsErr, layersErr, podDetailsErr)
 }
 
 func removeIO(summary *statsapi.Summary) {
@@ -84,10 +95,9 @@ func (p *Provider) addNodeDetails(ctx context.Context, node *statsapi.NodeStats)
 }
 
 // addPodDetails adds networks, processes and storage.
-func (p *Provider) addPodDetails(ctx context.Context, pods []statsapi.PodStats, samples []*podSample) error {
-	writable, layersErr := p.writableLayers(ctx, nil)
+func (p *Provider) addPodDetails(ctx context.Context, pods []statsapi.PodStats, samples []*podSample, writable layers) error {
 	volumes := p.opts.Volumes(ctx)
-	errs := []error{layersErr}
+	var errs []error
 	for i, sample := range samples {
 		pod := &pods[i]
 		listErr := p.listProcesses(sample)

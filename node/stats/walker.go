@@ -8,12 +8,17 @@ import (
 	"time"
 
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
+
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 // fewFiles is how many files of one directory tree a summary looks at while its client waits.
 const fewFiles = 100
 
-var errNotYetWalked = errors.New("the directory has many files, and its first walk has not ended")
+// longWalk is how long a walk in the background keeps the next one waiting.
+const longWalk = time.Minute
+
+var errNotYetWalked = errors.New("no walk of the directory has ended")
 
 // A walker measures directories for the summary, in a time that does not grow with their
 // size. One with few files is walked on the spot. For a larger one the answer is what its
@@ -21,6 +26,9 @@ var errNotYetWalked = errors.New("the directory has many files, and its first wa
 type walker struct {
 	period time.Duration
 	walk   func(ctx context.Context, dir string, limit int) (_ *statsapi.FsStats, visited int, _ error)
+	report func(source string, took time.Duration)
+	// hung has the walks on the spot that were not waited for.
+	hung background.Stragglers
 
 	mu    sync.Mutex
 	large map[podDirectory]*largeDirectory
@@ -46,8 +54,8 @@ type largeDirectory struct {
 	walked time.Time
 }
 
-func newWalker(period time.Duration) *walker {
-	return &walker{period: period, walk: walkDirectory, large: map[podDirectory]*largeDirectory{}}
+func newWalker(period time.Duration, report func(source string, took time.Duration)) *walker {
+	return &walker{period: period, walk: walkDirectory, report: report, large: map[podDirectory]*largeDirectory{}}
 }
 
 // measure is like [directoryUsage], but may fail with errNotYetWalked.
@@ -55,12 +63,30 @@ func (w *walker) measure(ctx context.Context, dir podDirectory) (*statsapi.FsSta
 	w.mu.Lock()
 	isLarge := w.large[dir] != nil
 	w.mu.Unlock()
-	if !isLarge {
-		if stats, _, err := w.walk(ctx, dir.path, fewFiles); !errors.Is(err, errTooManyFiles) {
-			return stats, err
-		}
+	if isLarge {
+		return w.lastWalk(dir)
 	}
-	return w.lastWalk(dir)
+	stats, err := background.Within(&w.hung, dir.path, diskTimeout, func() (*statsapi.FsStats, error) {
+		stats, _, err := w.timedWalk(ctx, dir.path, fewFiles)
+		return stats, err
+	})
+	switch {
+	case errors.Is(err, background.ErrNoAnswer):
+		return nil, errNotYetWalked
+	case errors.Is(err, errTooManyFiles):
+		return w.lastWalk(dir)
+	default:
+		return stats, err
+	}
+}
+
+func (w *walker) timedWalk(ctx context.Context, dir string, limit int) (_ *statsapi.FsStats, visited int, _ error) {
+	began := time.Now()
+	stats, visited, err := w.walk(ctx, dir, limit)
+	if err == nil {
+		w.report("du", time.Since(began))
+	}
+	return stats, visited, err
 }
 
 // lastWalk returns what is known of a large directory, and queues a walk if one is due.
@@ -85,7 +111,8 @@ func (w *walker) lastWalk(dir podDirectory) (*statsapi.FsStats, error) {
 	return new(*d.stats), d.err
 }
 
-// drain walks one directory at a time, so as not to take the disks from the pods.
+// drain walks one directory at a time, so as not to take the disks from the pods. But it
+// passes a walk that takes long, since that one may never end.
 func (w *walker) drain() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -96,12 +123,27 @@ func (w *walker) drain() {
 			continue
 		}
 		w.mu.Unlock()
-		stats, visited, err := w.walk(d.ctx, dir.path, math.MaxInt)
-		w.mu.Lock()
-		d.stats, d.err, d.walked, d.queued = stats, err, time.Now(), false
-		if visited <= fewFiles {
-			w.drop(dir)
+		ended := make(chan struct{})
+		go func() {
+			defer close(ended)
+			w.refresh(dir, d)
+		}()
+		select {
+		case <-ended:
+		case <-time.After(longWalk):
 		}
+		w.mu.Lock()
+	}
+}
+
+// refresh walks a large directory in full.
+func (w *walker) refresh(dir podDirectory, d *largeDirectory) {
+	stats, visited, err := w.timedWalk(d.ctx, dir.path, math.MaxInt)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	d.stats, d.err, d.walked, d.queued = stats, err, time.Now(), false
+	if visited <= fewFiles {
+		w.drop(dir)
 	}
 }
 

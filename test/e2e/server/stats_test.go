@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -19,6 +20,7 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
+	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -27,6 +29,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit/test/testbed"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 const (
@@ -166,6 +169,7 @@ func TestUsage(t *testing.T) {
 
 		checkGrowth(usage)
 		checkSystemContainers(usage)
+		checkHungMounts(usage, pod)
 	})
 }
 
@@ -266,6 +270,30 @@ func checkSystemContainers(u usageClient) {
 			return []error{s.has("container_cpu_usage_seconds_total", 1e-9, many, "id="+string(cgroup))}
 		})
 	}
+}
+
+// checkHungMounts does to the busy pod's volumes what a FUSE sidecar does when it hangs. One is
+// mounted over, and the other has a mount inside.
+func checkHungMounts(u usageClient, pod *testbed.Pod) {
+	u.t.Helper()
+	if testbed.IsKubelet() { // which goes on showing the last figures
+		return
+	}
+	volumes := filepath.Join(u.node.RootDir, "pods", string(pod.UID), "volumes", "kubernetes.io~empty-dir")
+	for _, dir := range []string{filepath.Join(volumes, "memory"), filepath.Join(volumes, "scratch", "bucket")} {
+		check.Must(u.t, os.MkdirAll(dir, 0o755))
+		neverRead, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
+		check.Must(u.t, err)
+		u.t.Cleanup(func() { check.Must(u.t, errors.Join(unix.Close(neverRead), unix.Unmount(dir, unix.MNT_DETACH))) })
+		check.Must(u.t, unix.Mount("bucket", dir, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0", neverRead)))
+	}
+	u.waitForSummary(func(summary statsapi.Summary) error {
+		stats := podIn(summary, pod)
+		if volumeIn(stats, "memory").UsedBytes != nil {
+			return errors.New("a volume that does not answer has figures")
+		}
+		return within("the volume with a mount inside", volumeIn(stats, "scratch").UsedBytes, 2*mebi, 3*mebi)
+	})
 }
 
 // find returns the zero value if nothing matches.
