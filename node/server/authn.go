@@ -44,6 +44,8 @@ type authenticator struct {
 	ttl     time.Duration
 	// Tokens are cached by hash. Bad ones are kept apart, so that they can't crowd out the good.
 	accepted, rejected *cache.LRUExpireCache
+
+	metrics *authnMetrics
 }
 
 func newAuthenticator(config kubeletconfig.KubeletAuthentication, api *rest.Config) (*authenticator, error) {
@@ -53,6 +55,7 @@ func newAuthenticator(config kubeletconfig.KubeletAuthentication, api *rest.Conf
 		ttl:       cmp.Or(config.Webhook.CacheTTL.Duration, 2*time.Minute),
 		accepted:  cache.NewLRUExpireCache(reviewCacheSize),
 		rejected:  cache.NewLRUExpireCache(reviewCacheSize),
+		metrics:   newAuthnMetrics(),
 	}
 	if api != nil {
 		client, err := authnclient.NewForConfig(api)
@@ -99,6 +102,7 @@ func (a *authenticator) authenticate(r *http.Request) (authnv1.UserInfo, error) 
 // certificateUser runs for each request, because a connection may outlast the
 // certificate or the trust in its issuer.
 func (a *authenticator) certificateUser(ctx context.Context, chain []*x509.Certificate) (authnv1.UserInfo, error) {
+	a.metrics.certificateLife.Observe(time.Until(chain[0].NotAfter).Seconds())
 	intermediates := x509.NewCertPool()
 	for _, certificate := range chain[1:] {
 		intermediates.AddCert(certificate)
@@ -130,16 +134,21 @@ func (a *authenticator) tokenUser(ctx context.Context, token string) (authnv1.Us
 	if a.reviews == nil {
 		return authnv1.UserInfo{}, errors.New("there is no API server to review it")
 	}
-	key := sha256.Sum256([]byte(token))
+	key, began := sha256.Sum256([]byte(token)), time.Now()
 	if user, ok := a.accepted.Get(key); ok {
+		a.metrics.countLookup("hit", began)
 		return user.(authnv1.UserInfo), nil
 	}
 	if _, ok := a.rejected.Get(key); ok {
+		a.metrics.countLookup("hit", began)
 		return authnv1.UserInfo{}, errBadToken
 	}
+	defer a.metrics.countLookup("miss", began)
+	endReview := a.metrics.beginReview()
 	review, err := retryReview(ctx, func(ctx context.Context) (*authnv1.TokenReview, error) {
 		return a.reviews.Create(ctx, &authnv1.TokenReview{Spec: authnv1.TokenReviewSpec{Token: token}}, metav1.CreateOptions{})
 	})
+	endReview(err)
 	if err != nil {
 		return authnv1.UserInfo{}, err
 	}

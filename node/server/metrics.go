@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"math"
+	"net/http"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -10,8 +11,12 @@ import (
 )
 
 // Register adds collectors to the metrics served at path, such as /metrics or
-// /metrics/probes. Each path has a registry of its own. It panics if two
-// collectors of one path clash. Call it before [Server.Run].
+// /metrics/probes. Each path has a registry of its own. It panics if a collector
+// describes an invalid metric. Call it before [Server.Run].
+//
+// Where two collectors of one path have a metric of the same name, the later one's is
+// served, unless that is a [TextCollector]. So a program's own take the place of the
+// server's and of node/stats's, whichever names those gain. Scrapes of that path then cost more.
 //
 // A collector that fails is logged, and the scrape has the rest. A [TextCollector]
 // writes its own part of a scrape in the text format.
@@ -20,17 +25,25 @@ func (s *Server) Register(path string, collectors ...prometheus.Collector) {
 	if metrics == nil {
 		metrics = newMetricsPath()
 		s.metrics[path] = metrics
-		s.mux.Handle("GET "+path, metrics)
+		s.muxFor(path).Handle("GET "+path, metrics)
 	}
 	for _, collector := range collectors {
 		metrics.register(collector)
 	}
 }
 
+// muxFor lets a program have a route of its own at /metrics/slis.
+func (s *Server) muxFor(metricsPath string) *http.ServeMux {
+	if metricsPath == "/metrics/slis" {
+		return s.replaceable
+	}
+	return s.mux
+}
+
 func (s *Server) addOwnMetrics() {
 	s.Register("/metrics",
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		collectors.NewGoCollector(),
+		collectors.NewGoCollector(collectors.WithGoCollectorRuntimeMetrics(collectors.MetricsAll)),
 		newPodCollector(s.pods),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "kubelet_node_name", Help: "The node's name. The value is always 1.",

@@ -18,7 +18,7 @@ var (
 	}
 	countedPaths = []string{
 		"attach", "checkpoint", "configz", "containerLogs", "debug", "exec", "explain", "flagz", "healthz", "logs",
-		"metrics", "metrics/cadvisor", "metrics/probes", "metrics/resource", "metrics/slis",
+		"metrics", "metrics/cadvisor", "metrics/probes", "metrics/resource",
 		"pods", "portForward", "run", "runningpods", "stats", "statusz",
 	}
 	longRunningPaths = []string{"attach", "debug", "exec", "portForward"}
@@ -31,7 +31,7 @@ type requestMetrics struct {
 	duration *prometheus.HistogramVec
 }
 
-// addPortMetrics serves the series on requests, and on the renewal of the serving certificate.
+// addPortMetrics serves the series on requests, on their credentials, and on the renewal of the serving certificate.
 func (s *Server) addPortMetrics() {
 	labels := []string{"method", "path", "server_type", "long_running"}
 	s.requests = &requestMetrics{
@@ -40,6 +40,7 @@ func (s *Server) addPortMetrics() {
 		duration: prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: "kubelet_http_requests_duration_seconds", Help: "How long requests took."}, labels),
 	}
 	s.Register("/metrics", s.requests.total, s.requests.inFlight, s.requests.duration)
+	s.Register("/metrics", s.authenticator.metrics.collectors()...)
 	if issued, ok := s.certificate.(*issuedCertificate); ok {
 		s.Register("/metrics", issued.failures, issued.ages)
 	}

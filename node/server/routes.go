@@ -82,10 +82,11 @@ func (s *Server) readOnlyRoutes() http.Handler {
 	s.health.addPublicRoutes(mux)
 	for _, pattern := range []string{
 		"GET /pods", "GET /pods/{$}", "GET /stats/summary", "POST /stats/summary",
-		"GET /metrics", "GET /metrics/cadvisor", "GET /metrics/probes", "GET /metrics/resource", "GET /metrics/slis",
+		"GET /metrics", "GET /metrics/cadvisor", "GET /metrics/probes", "GET /metrics/resource",
 	} {
 		mux.HandleFunc(pattern, s.serveExactRoute)
 	}
+	mux.Handle("GET /metrics/slis", s.metrics["/metrics/slis"])
 	disableDebugging(mux)
 	return mux
 }

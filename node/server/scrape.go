@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -14,7 +15,9 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // A TextCollector is a collector that can write its series itself. For thousands of
@@ -22,38 +25,74 @@ import (
 type TextCollector interface {
 	prometheus.Collector
 	// CollectText writes what Collect would send, in version 0.0.4 of Prometheus's text
-	// format. No other collector of the path may have a metric of the same name. It
-	// writes all that it can, and returns what went wrong with the rest. It is called
-	// concurrently.
+	// format. It writes all that it can, and returns what went wrong with the rest. It
+	// is called concurrently.
 	CollectText(w io.Writer) error
 }
 
 // A metricsPath serves the collectors of one path.
 type metricsPath struct {
-	// all has every collector. Each is also in either text or others.
+	// all has every collector that clashes with no earlier one. Each is also in either text or others.
 	all    *prometheus.Registry
 	text   []TextCollector
 	others *prometheus.Registry
+	// ranked has all, and a registry for each collector that clashes. The first that has a name keeps it.
+	ranked []prometheus.Gatherer
+	// hasUnchecked means that a collector does not say which names it has.
+	hasUnchecked bool
 }
 
 func newMetricsPath() *metricsPath {
-	return &metricsPath{all: prometheus.NewRegistry(), others: prometheus.NewRegistry()}
+	all := prometheus.NewRegistry()
+	return &metricsPath{all: all, others: prometheus.NewRegistry(), ranked: []prometheus.Gatherer{all}}
 }
 
 func (m *metricsPath) register(collector prometheus.Collector) {
-	m.all.MustRegister(collector)
-	if text, ok := collector.(TextCollector); ok {
+	alone := prometheus.NewRegistry()
+	alone.MustRegister(collector)
+	text, isText := collector.(TextCollector)
+	clashes := m.all.Register(collector) != nil
+	switch {
+	case clashes && isText:
+		m.ranked = append(m.ranked, alone)
+	case clashes:
+		m.ranked = slices.Insert(m.ranked, 0, prometheus.Gatherer(alone))
+	case isText:
 		m.text = append(m.text, text)
-	} else {
+	default:
 		m.others.MustRegister(collector)
 	}
+	// A registry can't unregister a collector that has described nothing.
+	if !clashes && !alone.Unregister(collector) {
+		m.hasUnchecked = true
+	}
 }
+
+// Gather implements [prometheus.Gatherer].
+func (m *metricsPath) Gather() (families []*dto.MetricFamily, _ error) {
+	var errs []error
+	served := sets.New[string]()
+	for _, registry := range m.ranked {
+		gathered, err := registry.Gather()
+		errs = append(errs, err)
+		for _, family := range gathered {
+			if !served.Has(family.GetName()) {
+				served.Insert(family.GetName())
+				families = append(families, family)
+			}
+		}
+	}
+	return families, errors.Join(errs...)
+}
+
+// needsRegistry reports whether only a registry can keep a name from being served twice.
+func (m *metricsPath) needsRegistry() bool { return len(m.ranked) > 1 || m.hasUnchecked }
 
 func (m *metricsPath) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	log := scrapeLog{logr.FromContextOrDiscard(r.Context())}
 	format := expfmt.Negotiate(r.Header)
-	if format.FormatType() != expfmt.TypeTextPlain || r.URL.Query().Has("name[]") {
-		promhttp.HandlerFor(m.all, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, ErrorLog: log}).ServeHTTP(w, r)
+	if format.FormatType() != expfmt.TypeTextPlain || r.URL.Query().Has("name[]") || m.needsRegistry() {
+		promhttp.HandlerFor(m, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, ErrorLog: log}).ServeHTTP(w, r)
 		return
 	}
 	if err := m.serveText(w, r, format); err != nil && r.Context().Err() == nil {

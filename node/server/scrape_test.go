@@ -78,10 +78,46 @@ func gaugesOf(t *testing.T, response *http.Response) map[string]float64 {
 	}
 }
 
-func TestATextCollectorClashesLikeAnyOther(t *testing.T) {
+// unchecked does not say which names it has.
+type unchecked struct{ prometheus.Collector }
+
+func (unchecked) Describe(chan<- *prometheus.Desc) {}
+
+// both is two collectors as one.
+type both [2]prometheus.Collector
+
+func (b both) Describe(descs chan<- *prometheus.Desc) { prometheus.DescribeByCollect(b, descs) }
+
+func (b both) Collect(metrics chan<- prometheus.Metric) {
+	b[0].Collect(metrics)
+	b[1].Collect(metrics)
+}
+
+func TestAProgramKeepsItsOwnNames(t *testing.T) {
+	builtIn := twoFaced{both{gauge("own", 1), gauge("other", 1)}}
+	r := newRig(t).start(func(s *server.Server) {
+		s.Register("/metrics", gauge("kubelet_http_requests_total", 3))
+		s.Register("/metrics/after", builtIn, gauge("own", 3))
+		s.Register("/metrics/before", gauge("own", 3), builtIn)
+		s.Register("/metrics/unchecked", builtIn, unchecked{gauge("own", 1)})
+		s.Handle("GET /metrics/slis", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "mine") }))
+	})
+	page := r.expect(admin, "GET /metrics", http.StatusOK, "\nkubelet_http_requests_total 3\n")
+	check.Contains(t, "the rest of /metrics", page, "\nkubelet_http_inflight_requests{")
+	check.Equal(t, "the server's series of that name", strings.Count(page, "kubelet_http_requests_total{"), 0)
+	r.expect(admin, "GET /metrics/slis", http.StatusOK, "mine")
+
+	for path, own := range map[string]float64{"after": 3, "before": 3, "unchecked": 1} {
+		response, err := r.client(nil).Do(r.request(admin, "GET /metrics/"+path))
+		check.Must(t, err)
+		check.Equal(t, path, gaugesOf(t, response), map[string]float64{"own": own, "other": 1})
+		check.Must(t, response.Body.Close())
+	}
+}
+
+func TestAnInvalidMetricIsRefused(t *testing.T) {
 	newRig(t).start(func(s *server.Server) {
-		s.Register("/metrics/cadvisor", twoFaced{gauge("own", 1)})
 		defer func() { check.Equal(t, "a panic", recover() != nil, true) }()
-		s.Register("/metrics/cadvisor", gauge("own", 3))
+		s.Register("/metrics", gauge("", 1))
 	})
 }

@@ -139,8 +139,8 @@ func (s *Server) secure() (err error) {
 
 // Handle adds a route to the HTTPS port. Like [http.ServeMux.Handle], whose
 // patterns it takes, it panics on a conflict. Call it before [Server.Run].
-// The server's own /run, /runningpods, /checkpoint, /explain, /logs, /statusz, /flagz and
-// /debug/flags/v are no conflict: they get the requests that no added route takes.
+// The server's own /run, /runningpods, /checkpoint, /explain, /logs, /statusz, /flagz,
+// /metrics/slis and /debug/flags/v are no conflict: they get the requests that no added route takes.
 //
 // The path's first segment decides what rights a caller needs: those in the
 // package guide, log for /logs, checkpoint for /checkpoint, and otherwise proxy.
