@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"sync/atomic"
+	"time"
 
 	"k8s.io/client-go/rest"
 
@@ -74,7 +75,9 @@ func New(ctx context.Context, cfg *config.Config, api *rest.Config, opts Options
 		ImageEndpoint:  cfg.ImageServiceEndpoint,
 		RequestTimeout: cfg.RuntimeRequestTimeout.Duration,
 		Observer:       &b.criObservers,
-		Dial:           opts.Dial,
+		// Metrics is made later, but before anything follows events.
+		OnEvent: func(delay time.Duration) { b.Metrics.EventArrived(delay) },
+		Dial:    opts.Dial,
 	})
 	if err != nil {
 		return nil, err

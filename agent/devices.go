@@ -66,6 +66,7 @@ func (b *Builder) addClaims(context.Context) error {
 		if err != nil {
 			return err
 		}
+		client = resourcev1.New(b.timed(client.RESTClient()))
 		getClaim = func(ctx context.Context, namespace, name string) (*resourceapi.ResourceClaim, error) {
 			return client.ResourceClaims(namespace).Get(ctx, name, metav1.GetOptions{})
 		}

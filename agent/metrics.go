@@ -5,6 +5,9 @@ import (
 	"context"
 	"strconv"
 
+	"k8s.io/client-go/rest"
+
+	"github.com/nodekit/nodekit/node/apiclient"
 	"github.com/nodekit/nodekit/node/metrics"
 	"github.com/nodekit/nodekit/topologymanager"
 )
@@ -12,7 +15,7 @@ import (
 // addMetrics serves the kubelet's series that are read from this package's parts.
 func (b *Builder) addMetrics(context.Context) error {
 	cfg := b.Config
-	placement := metrics.Placement{CPUs: b.CPUs.Usage, Memory: b.Memory.PinnedContainers}
+	placement := metrics.Placement{CPUs: b.CPUs.Usage, InOneCache: b.CPUs.PinnedInOneCache, Memory: b.Memory.PinnedContainers}
 	placement.WholeCores, _ = strconv.ParseBool(cfg.CPUManagerPolicyOptions["full-pcpus-only"]) // It is false if it is unset.
 	if cfg.TopologyManagerPolicy == string(topologymanager.SingleNUMANode) {
 		placement.SingleNUMAScope = cmp.Or(cfg.TopologyManagerScope, string(topologymanager.ContainerScope))
@@ -26,6 +29,11 @@ func (b *Builder) addMetrics(context.Context) error {
 		metrics.Logs(cfg.PodLogsDir, b.Pods.All),
 	)
 	return nil
+}
+
+// timed has a client's waits for its rate limit counted.
+func (b *Builder) timed(client rest.Interface) rest.Interface {
+	return apiclient.TimeRateLimit(client, b.Metrics.RateLimitPassed)
 }
 
 // countVolumes asks whichever hook looks after volumes in the end.

@@ -30,6 +30,7 @@ func (b *Builder) addCSI(context.Context) error {
 	if err != nil {
 		return err
 	}
+	core, storage = corev1.New(b.timed(core.RESTClient())), storagev1.New(b.timed(storage.RESTClient()))
 	cfg := b.Config
 	b.CSI, err = csi.New(cfg.NodeName, core, storage, b.Node, csi.Options{
 		RootDir:         cfg.RootDir,
@@ -111,6 +112,7 @@ func (b *Builder) addVolumes(context.Context) error {
 		BindMountOptions: true,
 		ProjectQuotas:    b.Config.Enabled("LocalStorageCapacityIsolationFSQuotaMonitoring"),
 		UsagePeriod:      b.Config.VolumeStatsAggPeriod.Duration,
+		OnMeasure:        b.Metrics.VolumeMeasured,
 		Recorder:         b.Recorder,
 	}
 	if b.CSI != nil {

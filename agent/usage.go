@@ -27,6 +27,7 @@ func (b *Builder) addStats(context.Context) (err error) {
 		CgroupOfPod: b.Cgroups.PodPath,
 		Volumes:     b.volumeUsage,
 		WalkPeriod:  cfg.VolumeStatsAggPeriod.Duration,
+		OnMeasure:   b.Metrics.VolumeMeasured,
 		NodeInfo:    func() v1.NodeSystemInfo { return b.Node.Node().Status.NodeInfo },
 		SystemCgroups: map[string]string{
 			statsapi.SystemContainerKubelet: cfg.KubeletCgroups,

@@ -47,7 +47,7 @@ func (m *Manager) AdmitPod(ctx context.Context, args nodekit.AdmitArgs) error {
 			l.assign(a, previous)
 			return err
 		}
-		m.pinned += uint64(len(assigned))
+		m.countPinned(assigned)
 		log.V(2).Info("Assigned exclusive CPUs", "cpus", assigned.all())
 		m.wakeRun()
 	}

@@ -61,8 +61,9 @@ type Manager struct {
 	listed    bool
 	// lastLive is the length of the last list.
 	lastLive int
-	// pinned counts the containers that were given exclusive CPUs at admission.
-	pinned uint64
+	// pinned counts the containers that were given exclusive CPUs at admission, and
+	// inOneCache those of them whose CPUs share an L3 cache.
+	pinned, inOneCache uint64
 }
 
 // New returns a manager. It reads the topology, and changes nothing until its
@@ -178,8 +179,8 @@ func (m *Manager) AllocatableCPUs() cpuset.CPUSet {
 	return m.ledger.pools.Assignable
 }
 
-// Usage returns the size of the shared pool, how many CPUs are exclusive on each NUMA node,
-// and how many containers have been admitted with exclusive CPUs. Under a policy that
+// Usage returns how many CPUs are shared and not reserved, how many are exclusive on each NUMA
+// node, and how many containers have been admitted with exclusive CPUs. Under a policy that
 // confines no container there is no pool, and no node is listed.
 func (m *Manager) Usage() (shared int, exclusive map[int]int, pinned uint64) {
 	m.mu.Lock()
@@ -195,5 +196,28 @@ func (m *Manager) Usage() (shared int, exclusive map[int]int, pinned uint64) {
 		}
 		exclusive[cpu.NUMANode] = count
 	}
-	return m.ledger.shared.Size(), exclusive, m.pinned
+	return m.ledger.shared.Intersection(m.ledger.pools.Assignable).Size(), exclusive, m.pinned
+}
+
+// PinnedInOneCache returns how many containers have been admitted with exclusive CPUs that all share an L3 cache.
+func (m *Manager) PinnedInOneCache() uint64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.inOneCache
+}
+
+// countPinned needs the lock.
+func (m *Manager) countPinned(assigned assignment) {
+	for _, cpus := range assigned {
+		caches := map[int]bool{}
+		for _, cpu := range m.ledger.topology.cpus {
+			if cpus.Contains(cpu.ID) {
+				caches[cpu.L3] = true
+			}
+		}
+		m.pinned++
+		if len(caches) == 1 {
+			m.inOneCache++
+		}
+	}
 }

@@ -332,3 +332,15 @@ func TestLimitsStandInForRequests(t *testing.T) {
 		r.expect("owner/app 1,5 unlimited")
 	})
 }
+
+func TestUsage(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.start(staticPolicy("0"))
+		r.run(sharer(), newPod("owner", "app=2"))
+		shared, exclusive, pinned := r.m.Usage()
+		// Of the eight CPUs, one is reserved.
+		if shared != 5 || exclusive[0] != 2 || pinned != 1 || r.m.PinnedInOneCache() != 1 {
+			t.Errorf("%d shared, %v exclusive, %d pinned and %d in one cache", shared, exclusive, pinned, r.m.PinnedInOneCache())
+		}
+	})
+}

@@ -31,12 +31,15 @@ type Options struct {
 
 	// Observer, if set, sees every call.
 	Observer nodekit.Observer
+	// OnEvent, if set, is told how long each of the runtime's events took to arrive. It must not block.
+	OnEvent func(delay time.Duration)
 }
 
 // A Client talks to one container runtime. It is safe for concurrent use.
 type Client struct {
 	runtimeConn, imageConn *connection // the same, unless the endpoints differ
 	observed               observed
+	onEvent                func(delay time.Duration) // may be nil
 
 	runtime runtimeapi.RuntimeServiceClient
 	images  runtimeapi.ImageServiceClient
@@ -72,6 +75,7 @@ func New(endpoint string, opts Options) (*Client, error) {
 		runtimeConn: runtimeConn,
 		imageConn:   imageConn,
 		observed:    observed{opts.Observer},
+		onEvent:     opts.OnEvent,
 		runtime:     runtimeapi.NewRuntimeServiceClient(runtimeConn.grpc),
 		images:      runtimeapi.NewImageServiceClient(imageConn.grpc),
 	}, nil

@@ -173,6 +173,9 @@ func (c *Client) drainEvents(ctx context.Context, queue *eventQueue) error {
 		}
 		accepted()
 		queue.push(eventFrom(response))
+		if created := response.GetCreatedAt(); c.onEvent != nil && created != 0 {
+			c.onEvent(max(time.Since(time.Unix(0, created)), 0)) // The clock may have been set back.
+		}
 	}
 }
 

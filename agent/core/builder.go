@@ -161,9 +161,11 @@ func (b *Builder) joinCluster(api *rest.Config) error {
 	}
 	b.apiClient = client
 	if b.API = client.Config(); b.API != nil {
-		if b.Client, err = corev1.NewForConfig(b.API); err != nil {
+		core, err := corev1.NewForConfig(b.API)
+		if err != nil {
 			return err
 		}
+		b.Client = corev1.New(apiclient.TimeRateLimit(core.RESTClient(), b.Metrics.RateLimitPassed))
 	}
 	b.Recorder, err = events.New(cfg.NodeName, events.Options{API: b.API, QPS: float32(*cfg.EventRecordQPS), Burst: int(cfg.EventBurst)})
 	if err != nil {

@@ -103,6 +103,7 @@ func (m *Manager) evictFirst(ctx context.Context, t Threshold, r reading, mark u
 	if t.GracePeriod > 0 {
 		grace = softGrace(victim.pod, m.opts.MaxPodGracePeriod)
 	}
+	m.statsAge.WithLabelValues(string(signal)).Observe(time.Since(m.monitorOf(signal).readAt).Seconds())
 	m.evict(ctx, victim.pod, t.urgency(), string(signal), nodekit.Termination{Reason: evictedReason, Message: message, Grace: grace, Disruption: true})
 }
 

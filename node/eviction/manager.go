@@ -84,6 +84,7 @@ type Manager struct {
 	ender     Ender
 	opts      Options
 	evictions *prometheus.CounterVec
+	statsAge  *prometheus.HistogramVec
 
 	// The kernel's figures come at once and the disk's may take minutes, so each
 	// has a goroutine of its own.
@@ -115,18 +116,25 @@ func New(nodeName string, pods Pods, stats Stats, ender Ender, opts Options) (*M
 		evictions: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "kubelet_evictions", Help: "Pods evicted, by the signal or limit that caused it.",
 		}, []string{"eviction_signal"}),
+		statsAge: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "kubelet_eviction_stats_age_seconds", Help: "From reading that a threshold is crossed to evicting a pod for it.",
+		}, []string{"eviction_signal"}),
 	}
 	for _, t := range opts.Thresholds {
 		if err := t.validate(); err != nil {
 			return nil, fmt.Errorf("eviction: %w", err)
 		}
-		monitor := m.kernel
-		if t.Signal.condition() == v1.NodeDiskPressure {
-			monitor = m.disk
-		}
+		monitor := m.monitorOf(t.Signal)
 		monitor.alarms = append(monitor.alarms, alarm{Threshold: t})
 	}
 	return m, nil
+}
+
+func (m *Manager) monitorOf(signal Signal) *monitor {
+	if signal.condition() == v1.NodeDiskPressure {
+		return m.disk
+	}
+	return m.kernel
 }
 
 // Run watches the node until ctx is cancelled, and then returns nil. Figures that
@@ -171,7 +179,13 @@ func toleratesMemoryPressure(t v1.Toleration) bool {
 }
 
 // Describe implements [prometheus.Collector].
-func (m *Manager) Describe(descs chan<- *prometheus.Desc) { m.evictions.Describe(descs) }
+func (m *Manager) Describe(descs chan<- *prometheus.Desc) {
+	m.evictions.Describe(descs)
+	m.statsAge.Describe(descs)
+}
 
-// Collect implements [prometheus.Collector], with the counter kubelet_evictions.
-func (m *Manager) Collect(metrics chan<- prometheus.Metric) { m.evictions.Collect(metrics) }
+// Collect implements [prometheus.Collector], with kubelet_evictions and kubelet_eviction_stats_age_seconds.
+func (m *Manager) Collect(metrics chan<- prometheus.Metric) {
+	m.evictions.Collect(metrics)
+	m.statsAge.Collect(metrics)
+}

@@ -45,7 +45,8 @@ func TestEachSignalEvictsItsOwnHog(t *testing.T) {
 			registry.MustRegister(r.Manager)
 			families, err := registry.Gather()
 			equal(t, "gathering", err, nil)
-			metric := families[0].Metric[0]
+			age, metric := families[0].Metric[0], families[1].Metric[0]
+			equal(t, "ages of figures", []any{age.Label[0].GetValue(), age.Histogram.GetSampleCount()}, []any{string(c.signal), uint64(1)})
 			equal(t, "metric", []any{metric.Label[0].GetValue(), metric.Counter.GetValue()}, []any{string(c.signal), 1.0})
 		})
 	}

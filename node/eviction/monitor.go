@@ -15,6 +15,8 @@ import (
 type monitor struct {
 	alarms alarms
 	woken  chan struct{}
+	// readAt is when the alarms got their last readings.
+	readAt time.Time
 	// failures has the last error of each kind of attempt, so that it is logged once.
 	failures map[string]string
 	// published has the conditions of which OnPressure has heard.
@@ -61,6 +63,7 @@ func (mon *monitor) report(ctx context.Context, err error, message string) {
 // threshold that calls for action, or nil.
 func (m *Manager) judge(ctx context.Context, mon *monitor, values readings) *Threshold {
 	now := time.Now()
+	mon.readAt = now
 	due := mon.alarms.update(values, now)
 	for condition, under := range mon.alarms.pressure(now, m.opts.TransitionPeriod) {
 		m.mu.Lock()

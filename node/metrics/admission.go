@@ -132,6 +132,8 @@ func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Mi
 type Placement struct {
 	// CPUs is the Usage method in cpumanager.
 	CPUs func() (shared int, exclusive map[int]int, pinned uint64)
+	// InOneCache is the PinnedInOneCache method in cpumanager.
+	InOneCache func() uint64
 	// Memory is the PinnedContainers method in memorymanager.
 	Memory func() uint64
 	// WholeCores means that exclusive CPUs are whole cores, as under full-pcpus-only.
@@ -141,7 +143,7 @@ type Placement struct {
 }
 
 var (
-	sharedCPUs    = gaugeFamily("kubelet_cpu_manager_shared_pool_size_millicores", "The CPUs that containers share, under a policy that confines them.")
+	sharedCPUs    = gaugeFamily("kubelet_cpu_manager_shared_pool_size_millicores", "The CPUs that containers share, less the reserved ones, under a policy that confines them.")
 	exclusiveCPUs = gaugeFamily("kubelet_cpu_manager_exclusive_cpu_allocation_count", "The CPUs that containers have to themselves.")
 	cpusOfNode    = gaugeFamily("kubelet_cpu_manager_allocation_per_numa", "Those CPUs, by NUMA node.", "numa_node")
 
@@ -154,9 +156,9 @@ var (
 	unaligned = counterFamily("kubelet_container_aligned_compute_resources_failure_count", "Refusals for want of that alignment.", "scope", "boundary")
 )
 
-// Placement returns the series of the CPU and memory managers. Both functions are required.
+// Placement returns the series of the CPU and memory managers. All the functions are required.
 func (m *Metrics) Placement(p Placement) prometheus.Collector {
-	return newReader(func(s scrape) {
+	return newReader(func(s *scrape) {
 		m.pods.mu.Lock()
 		d := m.pods.admissions.decisions
 		m.pods.mu.Unlock()
@@ -174,10 +176,13 @@ func (m *Metrics) Placement(p Placement) prometheus.Collector {
 		s.add(memoryRequests, float64(p.Memory()+d.memory))
 		s.add(memoryErrors, float64(d.memory))
 
+		var onWholeCores uint64
 		if p.WholeCores {
-			s.add(aligned, float64(pinned), "container", "physical_cpu")
-			s.add(unaligned, float64(d.splitCores), "container", "physical_cpu")
+			onWholeCores = pinned
 		}
+		s.add(aligned, float64(onWholeCores), "container", "physical_cpu")
+		s.add(aligned, float64(p.InOneCache()), "container", "uncore_cache")
+		s.add(unaligned, float64(d.splitCores), "container", "physical_cpu")
 		if scope := p.SingleNUMAScope; scope != "" {
 			count := d.admittedContainers
 			if scope == "pod" {
@@ -195,7 +200,7 @@ func Allocation(count func() (preempted, infeasible, grantedLate map[string]uint
 	preemptions := counterFamily("kubelet_preemptions", "Pods that were ended to make room for a critical one.", "preemption_signal")
 	infeasibleResizes := counterFamily("kubelet_pod_infeasible_resizes_total", "Resizes that can never be granted.", "reason_detail")
 	lateResizes := counterFamily("kubelet_pod_deferred_accepted_resizes_total", "Resizes that were granted after being deferred.", "retry_trigger")
-	return newReader(func(s scrape) {
+	return newReader(func(s *scrape) {
 		preempted, infeasible, grantedLate := count()
 		addEach(s, preemptions, preempted)
 		addEach(s, infeasibleResizes, infeasible)

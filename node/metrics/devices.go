@@ -85,7 +85,7 @@ func (m *deviceMetrics) endPodResourcesCall(e ended) {
 // Claims returns dra_resource_claims_in_use. The CountClaims method in draplugin/claims fits.
 func Claims(count func() (all int, byDriver map[string]int)) prometheus.Collector {
 	inUse := gaugeFamily("dra_resource_claims_in_use", "ResourceClaims that pods use. One may have several drivers, and counts once for <any>.", "driver_name")
-	return newReader(func(s scrape) {
+	return newReader(func(s *scrape) {
 		all, byDriver := count()
 		s.add(inUse, float64(all), "<any>")
 		addEach(s, inUse, byDriver)
@@ -95,7 +95,7 @@ func Claims(count func() (all int, byDriver map[string]int)) prometheus.Collecto
 // Plugins returns plugin_manager_total_plugins. The CountPlugins method in registration fits.
 func Plugins(count func() (found, registered map[string]int)) prometheus.Collector {
 	plugins := gaugeFamily("plugin_manager_total_plugins", "Plugins that were found, and those that are registered.", "socket_path", "state")
-	return newReader(func(s scrape) {
+	return newReader(func(s *scrape) {
 		found, registered := count()
 		addEach(s, plugins, found, "desired_state_of_world")
 		addEach(s, plugins, registered, "actual_state_of_world")

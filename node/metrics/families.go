@@ -3,9 +3,12 @@ package metrics
 import (
 	"strings"
 	"sync"
+	"time"
 	"unicode/utf8"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 // collectors is several collectors as one. Its methods that make a metric also add it.
@@ -58,37 +61,56 @@ func counterFamily(name, help string, labels ...string) family {
 }
 
 // A scrape takes the series of families.
-type scrape chan<- prometheus.Metric
+type scrape struct{ series []prometheus.Metric }
 
-func (s scrape) add(f family, value float64, labels ...string) {
+func (s *scrape) add(f family, value float64, labels ...string) {
 	for i, label := range labels {
 		labels[i] = strings.ToValidUTF8(label, "?")
 	}
-	s <- prometheus.MustNewConstMetric(f.desc, f.kind, value, labels...)
+	s.series = append(s.series, prometheus.MustNewConstMetric(f.desc, f.kind, value, labels...))
 }
 
 // addEach adds a series for each key, which is the value of the family's first label.
-func addEach[N int | uint64](s scrape, f family, values map[string]N, moreLabels ...string) {
+func addEach[N int | uint64](s *scrape, f family, values map[string]N, moreLabels ...string) {
 	for key, value := range values {
 		s.add(f, float64(value), append([]string{key}, moreLabels...)...)
 	}
 }
 
+// readTimeout is how long a reader may hold up a scrape. It may read a disk, or need a lock that
+// is held while one is written, and the other series matter most when that disk hangs.
+const readTimeout = 2 * time.Second
+
 // reader is the collector of some families.
 type reader struct {
-	families []family
-	read     func(scrape)
+	families   []family
+	read       func(*scrape)
+	stragglers background.Stragglers
 }
 
-func newReader(read func(scrape), families ...family) reader { return reader{families, read} }
+func newReader(read func(*scrape), families ...family) *reader {
+	return &reader{families: families, read: read}
+}
 
-func (r reader) Describe(descs chan<- *prometheus.Desc) {
+func (r *reader) Describe(descs chan<- *prometheus.Desc) {
 	for _, f := range r.families {
 		descs <- f.desc
 	}
 }
 
-func (r reader) Collect(metrics chan<- prometheus.Metric) { r.read(metrics) }
+func (r *reader) Collect(metrics chan<- prometheus.Metric) {
+	all, err := background.Within(&r.stragglers, "", readTimeout, func() ([]prometheus.Metric, error) {
+		var s scrape
+		r.read(&s)
+		return s.series, nil
+	})
+	if err != nil {
+		metrics <- prometheus.NewInvalidMetric(r.families[0].desc, err)
+	}
+	for _, series := range all {
+		metrics <- series
+	}
+}
 
 const (
 	maxLabelValues = 100

@@ -72,5 +72,5 @@ func sizeClass(bytes uint64) string {
 // as the Removals method in pod/image does.
 func ImageRemovals(count func() map[string]uint64) prometheus.Collector {
 	removed := counterFamily("kubelet_image_garbage_collected_total", "Unused images that were removed.", "reason")
-	return newReader(func(s scrape) { addEach(s, removed, count()) }, removed)
+	return newReader(func(s *scrape) { addEach(s, removed, count()) }, removed)
 }

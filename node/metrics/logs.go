@@ -17,7 +17,7 @@ import (
 // pods, whose logs are below podLogsDir. The All method in pod/store fits.
 func Logs(podLogsDir string, pods func() iter.Seq[*nodekit.PodSnapshot]) prometheus.Collector {
 	used := gaugeFamily("kubelet_container_log_filesystem_used_bytes", "The disk that a container's logs take.", "uid", "namespace", "pod", "container")
-	return newReader(func(s scrape) {
+	return newReader(func(s *scrape) {
 		for snapshot := range pods() {
 			if snapshot.Status == nil {
 				continue

@@ -168,6 +168,7 @@ func TestRefusalsCountForTheirHooks(t *testing.T) {
 		r.registry.MustRegister(r.metrics.Placement(metrics.Placement{
 			CPUs:            func() (int, map[int]int, uint64) { return 5, map[int]int{0: 1, 1: 2}, 4 },
 			Memory:          func() uint64 { return 7 },
+			InOneCache:      func() uint64 { return 3 },
 			WholeCores:      true,
 			SingleNUMAScope: "pod",
 		}))
@@ -278,5 +279,38 @@ func TestStartupIsServedOnlyAsFarAsItHasCome(t *testing.T) {
 			"kubelet_node_startup_registration_duration_seconds":      2,
 			"kubelet_node_startup_post_registration_duration_seconds": absent,
 		})
+	})
+}
+
+func TestAPartThatHangsCostsOnlyItsOwnSeries(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		release, began := make(chan struct{}), time.Now()
+		registry := newRegistry(metrics.CgroupVersion(true), metrics.ImageRemovals(func() map[string]uint64 {
+			<-release
+			return map[string]uint64{"age": 1}
+		}))
+		for range 3 {
+			families, err := registry.Gather()
+			check.Contains(t, "the error", fmt.Sprint(err), "kubelet_image_garbage_collected_total")
+			check.Equal(t, "families", len(families), 1)
+		}
+		check.Equal(t, "the wait of three scrapes", time.Since(began), 2*time.Second)
+
+		close(release)
+		synctest.Wait()
+		expect(t, registry, map[string]float64{"kubelet_image_garbage_collected_total{reason=age}": 1})
+	})
+}
+
+func TestEventsAreTimed(t *testing.T) {
+	withRig(t, withImage, func(r *rig) {
+		r.start([]*v1.Pod{newPod("web")})
+		const events = "kubelet_evented_pleg_connection_latency_seconds"
+		before := scrape(r.T, r.registry).value(events)
+		check.Must(r, r.cri.Exit(r.cri.Containers()[0].Status.Id, critest.Exit{}))
+		advance(time.Millisecond)
+		if after := scrape(r.T, r.registry); after.value(events) <= before || after.value(events+" sum") > 1 {
+			r.Errorf("after %v events and an exit, there are %v", before, after[events])
+		}
 	})
 }

@@ -74,7 +74,7 @@ func constant(name, help string, value float64, labels prometheus.Labels) promet
 func ClientCertificate(read func() (expires time.Time, failures uint64)) prometheus.Collector {
 	ttl := gaugeFamily("kubelet_certificate_manager_client_ttl_seconds", "Seconds until the client certificate expires, or +Inf if there is none.")
 	failed := counterFamily("kubelet_certificate_manager_client_expiration_renew_errors", "Requests for a client certificate that have failed.")
-	return newReader(func(s scrape) {
+	return newReader(func(s *scrape) {
 		expires, failures := read()
 		left := math.Inf(1)
 		if !expires.IsZero() {
@@ -99,7 +99,7 @@ func Startup(read func() (attempted, registered, ready time.Time)) prometheus.Co
 	total := phase("", "From the machine's boot to the Node's being Ready.")
 
 	started, booted := time.Now(), sync.OnceValue(bootTime)
-	return newReader(func(s scrape) {
+	return newReader(func(s *scrape) {
 		attempted, registered, ready := read()
 		if registered.IsZero() {
 			return

@@ -205,7 +205,7 @@ func (m *podMetrics) takeCensus() census {
 	return c
 }
 
-func (m *podMetrics) read(s scrape) {
+func (m *podMetrics) read(s *scrape) {
 	c := m.takeCensus()
 	for _, state := range []workerState{syncing, terminating, terminated} {
 		for _, class := range []workerClass{

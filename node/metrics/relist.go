@@ -27,7 +27,7 @@ func newRelistMetrics(c *collectors) *relistMetrics {
 			"The time to each relist from the last that succeeded, less the pause in which the runtime's events told of changes.", prometheus.DefBuckets),
 	}
 	lastSeen := gaugeFamily("kubelet_pleg_last_seen_seconds", "When the last relist that succeeded began, in Unix time.")
-	*c = append(*c, newReader(func(s scrape) {
+	*c = append(*c, newReader(func(s *scrape) {
 		m.mu.Lock()
 		at := m.lastSeen
 		m.mu.Unlock()

@@ -88,7 +88,7 @@ func (c *resizeCensus) add(status *v1.PodStatus) {
 	}
 }
 
-func (c resizeCensus) report(s scrape) {
+func (c resizeCensus) report(s *scrape) {
 	s.add(pendingResizes, float64(c.deferred), "deferred")
 	s.add(pendingResizes, float64(c.infeasible), "infeasible")
 	s.add(resizesInProgress, float64(c.inProgress))

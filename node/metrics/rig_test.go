@@ -58,7 +58,7 @@ func (r *rig) start(pods []*v1.Pod, hooks ...nodekit.Hook) {
 	}
 	r.pods.MarkSynced(nodekit.SourceAPI)
 
-	client, err := criclient.New("unix:///cri.sock", criclient.Options{Dial: r.cri.Dial, Observer: r.metrics})
+	client, err := criclient.New("unix:///cri.sock", criclient.Options{Dial: r.cri.Dial, Observer: r.metrics, OnEvent: r.metrics.EventArrived})
 	check.Must(r, err)
 	dir := r.TempDir()
 	runtime, err := criruntime.New(client, criruntime.Options{

@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"strings"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc/codes"
@@ -65,6 +66,7 @@ type runtimeMetrics struct {
 	sandboxErrors           *prometheus.CounterVec
 	sandboxDuration         *prometheus.HistogramVec
 	streams, refusedStreams *prometheus.CounterVec
+	eventDelay              *prometheus.HistogramVec
 	handlers                labelValues
 }
 
@@ -81,7 +83,14 @@ func newRuntimeMetrics(c *collectors) *runtimeMetrics {
 
 		streams:        c.counter("kubelet_evented_pleg_connection_success_count", "Streams of events that the runtime accepted."),
 		refusedStreams: c.counter("kubelet_evented_pleg_connection_error_count", "Attempts to open a stream of events that failed."),
+		eventDelay: c.histogram("kubelet_evented_pleg_connection_latency_seconds", "How long the runtime's events took to arrive.",
+			prometheus.DefBuckets),
 	}
+}
+
+// EventArrived counts an event of the runtime's. It fits Options.OnEvent in package criclient.
+func (m *Metrics) EventArrived(delay time.Duration) {
+	m.runtime.eventDelay.WithLabelValues().Observe(delay.Seconds())
 }
 
 func (m *runtimeMetrics) end(e ended) {

@@ -24,7 +24,7 @@ var workerOperations = map[string]string{
 	"StopContainer":  "kill",
 	"StopSandbox":    "kill",
 	"Release":        "kill",
-	"CleanUp":        "kill",
+	"CleanUp":        "terminated",
 }
 
 // stepMetrics are the series on the work for admitted pods.

@@ -22,7 +22,7 @@ var storageOperations = map[string]string{
 
 // storageMetrics are the series on volumes and CSI drivers.
 type storageMetrics struct {
-	operations, endToEnd, calls                *prometheus.HistogramVec
+	operations, endToEnd, calls, measurements  *prometheus.HistogramVec
 	imagesRequested, imagesFound, imagesFailed *prometheus.CounterVec
 	plugins, drivers                           labelValues
 }
@@ -35,11 +35,18 @@ func newStorageMetrics(c *collectors) *storageMetrics {
 			storageBuckets, "plugin_name", "operation_name"),
 		calls: c.histogram("csi_operations_seconds", "How long calls to CSI drivers took.",
 			storageBuckets, "driver_name", "method_name", "grpc_status_code", "migrated"),
+		measurements: c.histogram("kubelet_volume_metric_collection_duration_seconds", "How long it took to measure a volume's usage.",
+			prometheus.DefBuckets, "metric_source"),
 
 		imagesRequested: c.counter("kubelet_image_volume_requested_total", "Attempts to give a container an image volume."),
 		imagesFound:     c.counter("kubelet_image_volume_mounted_succeed_total", "Those that succeeded."),
 		imagesFailed:    c.counter("kubelet_image_volume_mounted_errors_total", "Those that failed."),
 	}
+}
+
+// VolumeMeasured counts a measurement of usage. It fits Options.OnMeasure in pod/volume and node/stats.
+func (m *Metrics) VolumeMeasured(source string, took time.Duration) {
+	m.storage.measurements.WithLabelValues(source).Observe(took.Seconds())
 }
 
 // endVolumeOperation is given when the pod began to wait for its volumes, or zero if it no longer does.
@@ -76,14 +83,18 @@ func (m *storageMetrics) countImageVolume(e ended) {
 
 func (m *storageMetrics) endCall(e ended) {
 	method, code := "/csi.v1.Node/"+e.Name, status.Code(e.Err).String()
-	m.calls.WithLabelValues(m.drivers.admit(e.Provider), method, code, strconv.FormatBool(e.Migrated)).Observe(e.seconds())
+	driver := m.drivers.admit(e.Provider)
+	m.calls.WithLabelValues(driver, method, code, strconv.FormatBool(e.Migrated)).Observe(e.seconds())
+	if e.Name == "NodeGetVolumeStats" {
+		m.measurements.WithLabelValues(driver).Observe(e.seconds())
+	}
 }
 
 // Volumes returns volume_manager_total_volumes. Each function counts by plugin, as the
 // CountVolumes methods in pod/volume and csi do. No two may name the same plugin.
 func Volumes(counts ...func() (wanted, setUp map[string]int)) prometheus.Collector {
 	volumes := gaugeFamily("volume_manager_total_volumes", "Volumes that pods want, and those that are set up.", "plugin_name", "state")
-	return newReader(func(s scrape) {
+	return newReader(func(s *scrape) {
 		for _, count := range counts {
 			wanted, setUp := count()
 			addEach(s, volumes, wanted, "desired_state_of_world")

@@ -51,6 +51,9 @@ type Options struct {
 
 	// UsagePeriod is how long [Manager.Usage] keeps a volume's figures. The default is a minute.
 	UsagePeriod time.Duration
+	// OnMeasure, if set, is told how long each of those measurements took that CSI did not
+	// make. The source is "block" or "statfs", in the kubelet's words. It must not block.
+	OnMeasure func(source string, took time.Duration)
 
 	// Recorder is told of volumes that can't be kept current. It may be nil.
 	Recorder nodekit.EventRecorder

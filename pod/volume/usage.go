@@ -23,6 +23,8 @@ type gauge struct {
 	name    string
 	claim   *statsapi.PVCReference
 	measure func(context.Context) (*statsapi.FsStats, error)
+	// source is for [Options.OnMeasure]. It is empty for a CSI volume.
+	source string
 
 	mu sync.Mutex
 	// last is nil unless the last measurement has a result.
@@ -88,7 +90,11 @@ func (m *Manager) measureIfStale(g *gauge) <-chan struct{} {
 	done := make(chan struct{})
 	m.refreshes.Go(func(ctx context.Context) {
 		defer close(done)
+		began := time.Now()
 		stats, err := g.measure(ctx)
+		if m.opts.OnMeasure != nil && g.source != "" {
+			m.opts.OnMeasure(g.source, time.Since(began))
+		}
 		if err != nil {
 			logr.FromContextOrDiscard(ctx).V(1).Info("Can't measure a volume", "volume", g.name, "err", err)
 		}
@@ -116,8 +122,10 @@ func (m *Manager) gaugeFor(spec Spec, source Source, dirName string) *gauge {
 	case m.isCSI(spec):
 		g.measure = func(ctx context.Context) (*statsapi.FsStats, error) { return m.opts.CSI.Measure(ctx, uid, dirName) }
 	case source.External && spec.isBlock():
+		g.source = "block"
 		g.measure = func(context.Context) (*statsapi.FsStats, error) { return fsusage.OfDevice(source.Path) }
 	case source.External:
+		g.source = "statfs"
 		g.measure = func(context.Context) (*statsapi.FsStats, error) { return fsusage.Of(source.Path) }
 	default:
 		return nil
