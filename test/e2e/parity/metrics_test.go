@@ -65,7 +65,7 @@ func TestMetrics(t *testing.T) {
 
 	node.StartAgent(t)
 	pods := w.play(t)
-	agents := scrapeWhen(t, node, hasCounts, hasProbes, hasUsage)
+	agents := scrapeWhen(t, node, hasCounts, hasProbes, hasChecks, hasUsage)
 
 	node.StopAgent(t)
 	node.StartKubelet(t)
@@ -79,8 +79,13 @@ func TestMetrics(t *testing.T) {
 	node.StopAgent(t)
 	node.StartKubelet(t)
 	w.play(t)
-	kubelets := scrapeWhen(t, node, hasCounts, hasProbes)
+	kubelets := scrapeWhen(t, node, hasKubeletsCounts, hasProbes, hasChecks)
 	kubelets[cadvisorPath], kubelets[resourcePath] = between[cadvisorPath], between[resourcePath]
+
+	// Each release of Go has settings of its own, and a request is retried only by chance.
+	maps.DeleteFunc(kubelets[ownPath], func(family string, _ *dto.MetricFamily) bool {
+		return strings.HasPrefix(family, "go_godebug_") || family == "rest_client_request_retries_total"
+	})
 
 	var allGaps []gap
 	for _, path := range allPaths {
@@ -134,13 +139,34 @@ func (p page) has(want map[selector]float64) (err error) {
 	return err
 }
 
-func hasCounts(s scrapes) error { return s[ownPath].has(counts) }
+func hasCounts(s scrapes) error {
+	return errors.Join(s[ownPath].has(counts), s[ownPath].has(ownCounts))
+}
+
+func hasKubeletsCounts(s scrapes) error {
+	want := maps.Clone(counts)
+	for _, series := range mayCountRefusedPod {
+		if got, _ := s[ownPath].sum(series); got == want[series]+1 {
+			want[series] = got
+		}
+	}
+	return s[ownPath].has(want)
+}
 
 func hasProbes(s scrapes) error {
 	return s[probesPath].has(map[selector]float64{
 		`prober_probe_total{probe_type="Startup",result="successful"}`:   1,
 		`prober_probe_total{probe_type="Liveness",result="successful"}`:  anyCount,
 		`prober_probe_total{probe_type="Readiness",result="successful"}`: anyCount,
+	})
+}
+
+func hasChecks(s scrapes) error {
+	return s[slisPath].has(map[selector]float64{
+		`kubernetes_healthcheck{name="ping"}`:                             1,
+		`kubernetes_healthcheck{name="log"}`:                              1,
+		`kubernetes_healthcheck{name="syncloop"}`:                         1,
+		`kubernetes_healthchecks_total{name="syncloop",status="success"}`: anyCount,
 	})
 }
 
@@ -167,8 +193,20 @@ var byChanceIn = map[selector][]string{
 	"kubernetes_build_info": {"build_date", "git_commit", "git_tree_state", "git_version", "go_version"},
 	"prober_probe_total":    {"result"},
 	"rest_client_*":         {"code"},
-	// A pod's traffic is on its sandbox's series, and the devices are all the host's.
-	"container_*": {"id", "name", "image", "device", "major", "minor"},
+	"dra_operations_*":      {"is_error"}, // The kubelet's is the wrong way round.
+	// The devices are all the host's.
+	"container_*": {"device", "major", "minor"},
+}
+
+// dropCgroup removes the labels that tell a pod from its sandbox, and one cgroup of the host's
+// from another. It keeps those of a container and of the node.
+func dropCgroup(labels map[string]string) {
+	if labels["container"] != "" || labels["id"] == "/" {
+		return
+	}
+	delete(labels, "id")
+	delete(labels, "name")
+	delete(labels, "image")
 }
 
 // identify returns the labels by which a series of the kubelet's is found among the agent's.
@@ -179,6 +217,13 @@ func identify(family string, labels map[string]string) map[string]string {
 	}
 	if labels["status"] == "fail-unknown" {
 		return nil
+	}
+	if strings.HasPrefix(family, "container_") {
+		dropCgroup(labels)
+	}
+	// cAdvisor takes the network of process 1 for the node's, and that is the bed's.
+	if labels["id"] == "/" {
+		delete(labels, "interface")
 	}
 	for s, names := range byChanceIn {
 		if s.names(family) {
@@ -216,10 +261,13 @@ func checkManual(t *testing.T, notServed []selector, agents scrapes, gaps []gap)
 			}
 		}
 	}
-	for _, family := range readByMixin[ownPath] {
-		// The eviction tests see to kubelet_evictions.
-		if agents[ownPath][family] == nil && family != "kubelet_evictions" {
-			t.Errorf("%s is missing, and kubernetes-mixin reads it", family)
+	for path, families := range readByMixin {
+		for _, family := range families {
+			// The eviction tests see to the first. The guest's see to disk I/O, which cgroup v1 may not count.
+			isTestedElsewhere := family == "kubelet_evictions" || selector("container_fs_*_bytes_total").names(family)
+			if agents[path][family] == nil && !isTestedElsewhere {
+				t.Errorf("%s is missing, and kubernetes-mixin reads it", family)
+			}
 		}
 	}
 }
@@ -247,20 +295,37 @@ func compareConstants(t *testing.T, kubelets, agents page) {
 // slack is how far a gauge of the kubelet's may be from both of the agent's. A gauge that
 // is not listed changes too freely to be compared.
 var slack = map[selector]float64{
-	"container_spec_*":             0,
-	"container_start_time_seconds": 60, // cAdvisor has the time of the container's creation.
+	"container_spec_*":                 0,
+	"container_swap_limit_bytes":       0,
+	"container_threads_max":            0,
+	"container_ulimits_soft":           0,
+	"container_memory_max_usage_bytes": 0,
+	"container_start_time_seconds":     60, // cAdvisor has the time of the container's creation.
 	// The kernel charges memory in batches for each CPU, and may reclaim cache at any time.
 	"*_memory_working_set_bytes":   4 << 20,
 	"container_memory_usage_bytes": 4 << 20,
 	"container_memory_rss":         4 << 20,
 	"container_memory_cache":       4 << 20,
+	"container_memory_*_file*":     4 << 20,
+	"container_memory_mapped_file": 4 << 20,
+	"container_memory_kernel_*":    4 << 20,
+	"container_memory_swap":        4 << 20,
+	"*_swap_usage_bytes":           4 << 20,
 	// A probe or a shell's sleep may be under way.
-	"container_processes": 3,
-	"container_threads":   8,
+	"container_processes":        3,
+	"container_threads":          8,
+	"container_file_descriptors": 12,
+	"container_sockets":          4,
 }
 
-// compareUsage checks that what the kubelet says of pods and their containers lies between what
-// the agent said before and after. For a counter that holds exactly, however slow the machine.
+// millionthsInCAdvisor are the families in which it takes the kernel's milliseconds for nanoseconds.
+var millionthsInCAdvisor = []string{
+	"container_fs_read_seconds_total", "container_fs_write_seconds_total",
+	"container_fs_io_time_seconds_total", "container_fs_io_time_weighted_seconds_total",
+}
+
+// compareUsage checks that what the kubelet says of the node, pods and containers lies between
+// what the agent said before and after. For a counter that holds exactly, however slow the machine.
 func compareUsage(t *testing.T, before, kubelets, after page) {
 	compared := 0
 	for name, family := range kubelets {
@@ -276,6 +341,9 @@ func compareUsage(t *testing.T, before, kubelets, after page) {
 				continue // That is a gap.
 			}
 			compared++
+			if slices.Contains(millionthsInCAdvisor, name) {
+				value *= 1e6
+			}
 			if value < math.Min(from, to)-allowed || value > math.Max(from, to)+allowed {
 				t.Errorf("%s is %v and later %v, and the kubelet's was %v in between", id, from, to, value)
 			}
@@ -298,19 +366,26 @@ func slackOf(family string, kind dto.MetricType) (allowed float64, isComparable 
 	return 0, false
 }
 
-// usageOf returns the values of a family, which may be nil, for pods and their containers. It
-// leaves out sandboxes, but for their traffic, which is the pod's.
+// usageOf returns the values of a family, which may be nil, for pods and their containers, and
+// the node's counters. It leaves out sandboxes, but for their traffic, which is the pod's.
 func usageOf(family *dto.MetricFamily) map[string]float64 {
 	values := map[string]float64{}
 	for _, series := range family.GetMetric() {
 		labels := labelsOf(series)
 		isSandbox := labels["container"] == "" && labels["name"] != ""
-		if labels["pod"] == "" || isSandbox && labels["interface"] == "" {
+		if isSandbox && labels["interface"] == "" {
 			continue
 		}
-		if labels["container"] == "" {
-			maps.DeleteFunc(labels, func(name, _ string) bool { return name == "id" || name == "name" || name == "image" })
+		// On cgroup v1, cAdvisor leaves descendants out of this too.
+		if labels["scope"] == "hierarchy" && labels["container"] == "" {
+			continue
 		}
+		isNode := labels["id"] == "/" || len(labels) == 0
+		isNodesCounter := isNode && family.GetType() == dto.MetricType_COUNTER
+		if labels["pod"] == "" && !isNodesCounter {
+			continue
+		}
+		dropCgroup(labels)
 		values[describe(family.GetName(), labels)] = valueOf(series)
 	}
 	return values

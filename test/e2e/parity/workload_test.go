@@ -4,10 +4,12 @@ package parity
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -117,7 +119,9 @@ func (w *workload) play(t *testing.T) []*testbed.Pod {
 	spec.Spec.PriorityClassName = "system-node-critical"
 	critical := node.CreatePod(t, spec)
 	critical.WaitReady(t)
-	victim.WaitPhase(t, v1.PodFailed)
+	victim.Wait(t, "preempted", func(pod *v1.Pod) bool {
+		return pod.Status.Phase == v1.PodFailed || pod.Status.Phase == v1.PodSucceeded // The kubelet goes by the exit code.
+	})
 
 	resize(t, pulled, "memory=1Pi", v1.PodReasonInfeasible)
 	resize(t, restarted, most, v1.PodReasonDeferred)
@@ -131,7 +135,33 @@ func (w *workload) play(t *testing.T) []*testbed.Pod {
 	check.Must(t, err)
 	_, err = resources.Get(t.Context(), &podresourcesapi.GetPodResourcesRequest{PodNamespace: "no", PodName: "such"})
 	check.Equal(t, "whether Get of an unknown pod fails", err != nil, true)
+	w.visitPort(t)
 	return []*testbed.Pod{web, restarted, pulled, unpullable, pinned}
+}
+
+// visitPort has the health checks run, volumes measured, and a token and its rights reviewed.
+func (w *workload) visitPort(t *testing.T) {
+	get := func(client *http.Client, path, token string, want int) {
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, w.node.URL()+path, nil)
+		check.Must(t, err)
+		if token != "" {
+			request.Header.Set("Authorization", "Bearer "+token)
+		}
+		response, err := client.Do(request)
+		check.Must(t, err)
+		defer response.Body.Close()
+		check.Equal(t, "the status of "+path, response.StatusCode, want)
+	}
+	admin := w.node.HTTPClient(t, "admin", "system:masters")
+	get(admin, "/healthz", "", http.StatusOK)
+	get(admin, "/stats/summary", "", http.StatusOK)
+
+	accounts := w.node.Cluster.Client.CoreV1().ServiceAccounts(w.node.Cluster.Namespace(t))
+	issued, err := accounts.CreateToken(t.Context(), "default", &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	check.Must(t, err)
+	for range 2 {
+		get(w.node.HTTPClient(t, ""), "/metrics", issued.Status.Token, http.StatusForbidden)
+	}
 }
 
 // resize asks for what the pod is not granted, for that reason.
@@ -183,27 +213,51 @@ var counts = map[selector]float64{
 	`kubelet_pod_deferred_accepted_resizes_total`:                                                              1,
 	`kubelet_pod_in_progress_resizes`:                                                                          0,
 
-	`kubelet_cpu_manager_pinning_requests_total`:         1,
-	`kubelet_cpu_manager_exclusive_cpu_allocation_count`: 1,
-	`kubelet_cpu_manager_allocation_per_numa`:            1,
-	`kubelet_device_plugin_registration_total`:           1,
-	`kubelet_device_plugin_alloc_duration_seconds`:       1,
-	`kubelet_pod_resources_endpoint_requests_total`:      3,
-	`kubelet_pod_resources_endpoint_errors_get`:          1,
-	`plugin_manager_total_plugins`:                       4,
+	`kubelet_container_aligned_compute_resources_count{boundary="uncore_cache"}`: 1,
+
+	// The first renewal of the lease may come after all else.
+	`rest_client_requests_total{method="PUT"}`: anyCount,
+
+	`kubelet_cpu_manager_pinning_requests_total`:              1,
+	`kubelet_cpu_manager_exclusive_cpu_allocation_count`:      1,
+	`kubelet_cpu_manager_allocation_per_numa`:                 1,
+	`kubelet_device_plugin_alloc_duration_seconds`:            1,
+	`kubelet_pod_resources_endpoint_requests_total`:           3,
+	`kubelet_pod_resources_endpoint_errors_get`:               1,
+	`authentication_token_cache_request_total{status="miss"}`: 1,
+	`authentication_token_cache_request_total{status="hit"}`:  1,
+	`authentication_token_cache_fetch_total{status="ok"}`:     1,
+	`authentication_token_cache_active_fetch_count`:           0,
+	`apiserver_delegated_authn_request_total{code="201"}`:     1,
+	`plugin_manager_total_plugins`:                            4,
 
 	// Of each state there are five tokens, three emptyDirs, and one each of five other kinds.
-	`volume_manager_total_volumes{state="desired_state_of_world"}`:         13,
-	`volume_manager_total_volumes{state="actual_state_of_world"}`:          13,
-	`volume_manager_total_volumes{plugin_name="kubernetes.io/empty-dir"}`:  6,
-	`csi_operations_seconds{method_name="/csi.v1.Node/NodeStageVolume"}`:   2,
-	`csi_operations_seconds{method_name="/csi.v1.Node/NodeUnstageVolume"}`: 1,
-	`storage_operation_duration_seconds{operation_name="unmount_device"}`:  1,
-	`storage_operation_duration_seconds{operation_name="volume_unmount"}`:  3,
-	`kubelet_volume_stats_capacity_bytes{persistentvolumeclaim="kept"}`:    anyCount,
-	`kubelet_container_log_filesystem_used_bytes{container="holder"}`:      anyCount,
-	`kubelet_runtime_operations_errors_total{operation_type="pull_image"}`: anyCount,
-	`kubelet_started_containers_errors_total{code="ImagePullBackOff"}`:     anyCount,
+	`volume_manager_total_volumes{state="desired_state_of_world"}`:                         13,
+	`volume_manager_total_volumes{state="actual_state_of_world"}`:                          13,
+	`volume_manager_total_volumes{plugin_name="kubernetes.io/empty-dir"}`:                  6,
+	`csi_operations_seconds{method_name="/csi.v1.Node/NodeStageVolume"}`:                   2,
+	`csi_operations_seconds{method_name="/csi.v1.Node/NodeUnstageVolume"}`:                 1,
+	`storage_operation_duration_seconds{operation_name="unmount_device"}`:                  1,
+	`storage_operation_duration_seconds{operation_name="volume_unmount"}`:                  3,
+	`kubelet_volume_metric_collection_duration_seconds{metric_source="` + csiDriver + `"}`: anyCount,
+	`kubelet_volume_stats_capacity_bytes{persistentvolumeclaim="kept"}`:                    anyCount,
+	`kubelet_container_log_filesystem_used_bytes{container="holder"}`:                      anyCount,
+	`kubelet_runtime_operations_errors_total{operation_type="pull_image"}`:                 anyCount,
+	`kubelet_started_containers_errors_total{code="ImagePullBackOff"}`:                     anyCount,
+}
+
+// ownCounts are for the agent alone.
+var ownCounts = map[selector]float64{
+	// The kubelet counts no plugin that it has found in the plugins' directory.
+	`kubelet_device_plugin_registration_total`: 1,
+}
+
+// mayCountRefusedPod are the counts in which the kubelet may include a pod that never ran.
+var mayCountRefusedPod = []selector{
+	`kubelet_containers_per_pod_count`,
+	`kubelet_pod_start_sli_duration_seconds`,
+	`kubelet_pod_start_total_duration_seconds`,
+	`storage_operation_duration_seconds{operation_name="volume_unmount"}`,
 }
 
 // anyCount is for a series that only has to be there.
