@@ -42,7 +42,7 @@ const (
 var neverLinked = map[string][]string{
 	".":               {clientGo, cri, ebpf, grpc, prometheus},
 	"cpumanager":      {clientGo, cri, ebpf, grpc, prometheus},
-	"memorymanager":   {clientGo, cri, ebpf, grpc, prometheus},
+	"memorymanager":   {clientGo, cri, ebpf, grpc}, // The kubelet's configuration types link Prometheus.
 	"topologymanager": {clientGo, cri, ebpf, grpc, prometheus},
 	"deviceplugin":    {clientGo, ebpf, prometheus},
 	"memoryqos":       {clientGo, cri, ebpf, grpc, prometheus},
