@@ -39,6 +39,6 @@
 // restarts. A failure that repeats takes one entry. A text is cut after 1,000 bytes.
 //
 // No answer has the output of a container's command, or a termination message. In errors,
-// the values of the pod's Secrets are replaced with [secret], unless they are shorter than
+// the values of the pod's Secrets are replaced with [redacted], unless they are shorter than
 // four bytes. Characters that are not printable are escaped, in JSON too.
 package explain

@@ -223,21 +223,25 @@ func TestHistoryIsBoundedAndGoesWithItsPod(t *testing.T) {
 }
 
 func TestSecretsAreHidden(t *testing.T) {
-	for _, secret := range []string{"hunter2", "hunter2\n", "hunter2\"'\\", "line one of hunter2\nline two", "hunter2\x00nul"} {
+	for _, secret := range []string{"hunter2", "hunter2\n", "hunter2\"'\\", "line one of hunter2\nline two", "hunter2\x00nul", "<hunter2>"} {
+		inJSON, _ := json.Marshal(secret)
 		for _, failure := range []error{
 			fmt.Errorf("exec: %s: not found", secret),
 			fmt.Errorf("exec: %q: not found", "KEY="+secret),
+			fmt.Errorf(`{"command":%s}: not found`, inJSON),
 		} {
 			withRig(t, func(t *testing.T, r *rig) {
 				// One secret lies within the other.
 				r.secrets = [][]byte{[]byte("hunt"), []byte(secret), []byte("1")}
 				r.run(r.add("web"), step("StartContainer"), 0, failure)
 				r.waits["web"] = []nodekit.Wait{{For: "a probe", Err: failure}}
+				r.pods.SetStatus("web", &v1.PodStatus{Reason: "Refused", Message: failure.Error()})
 				before := r.get("/explain/ns/web")
+				r.pods.SetStatus("web", &v1.PodStatus{})
 				r.secrets = nil // The Secret is deleted.
 				r.waits["web"] = []nodekit.Wait{{For: "a start", Step: "StartContainer", Err: failure}}
 				for _, answer := range []string{before, r.get("/explain/ns/web"), r.get("/explain?format=json")} {
-					if strings.Contains(answer, "er2") || !strings.Contains(answer, "[secret]") || !strings.Contains(answer, "not found") {
+					if strings.Contains(answer, "er2") || !strings.Contains(answer, "[redacted]") || !strings.Contains(answer, "not found") {
 						t.Errorf("%q is shown as:\n%s", secret, answer)
 					}
 				}

@@ -1,18 +1,19 @@
 package explain
 
 import (
-	"bytes"
 	"strconv"
 	"strings"
 	"unicode"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodekit/nodekit/internal/redact"
 )
 
 const (
 	maxText = 1000
-	// Shorter values and pieces occur in ordinary words, so hiding them would give them away.
-	minSecret, minSecretPiece = 4, 8
+	// minSecret is the length of the shortest value that is hidden.
+	minSecret = 4
 )
 
 // errorText returns an error's message, safe to show. It is empty for nil.
@@ -20,50 +21,17 @@ func (e *Explainer) errorText(pod types.UID, err error) string {
 	if err == nil {
 		return ""
 	}
-	return printable(hideSecrets(err.Error(), e.opts.Secrets(pod)))
+	return printable(e.withoutSecrets(pod, err.Error()))
 }
 
-// hideSecrets replaces each run of text that is covered by secrets. A runtime's error may
-// quote a command or a variable, so the pieces of a value that quoting leaves alone count too.
-func hideSecrets(text string, secrets [][]byte) string {
-	raw := []byte(text)
-	hidden := make([]bool, len(raw))
-	hide := func(secret []byte, atLeast int) {
-		for from := 0; len(secret) >= atLeast; from++ {
-			offset := bytes.Index(raw[from:], secret)
-			if offset < 0 {
-				return
-			}
-			from += offset
-			for i := range secret {
-				hidden[from+i] = true
-			}
-		}
+// withoutSecrets is for what a runtime or a hook has said, which may quote a command or a variable.
+func (e *Explainer) withoutSecrets(pod types.UID, text string) string {
+	var secrets []string
+	for _, value := range e.opts.Secrets(pod) {
+		secrets = append(secrets, string(value))
 	}
-	for _, secret := range secrets {
-		secret = bytes.TrimSpace(secret)
-		hide(secret, minSecret)
-		if len(secret) >= minSecret && len(secret) <= len(raw) {
-			quoted := strconv.AppendQuote(nil, string(secret))
-			hide(quoted[1:len(quoted)-1], minSecret)
-		}
-		for piece := range bytes.FieldsFuncSeq(secret, needsQuoting) {
-			hide(piece, minSecretPiece)
-		}
-	}
-
-	var shown strings.Builder
-	for i, b := range raw {
-		if !hidden[i] {
-			shown.WriteByte(b)
-		} else if i == 0 || !hidden[i-1] {
-			shown.WriteString("[secret]")
-		}
-	}
-	return shown.String()
+	return redact.Secrets(text, minSecret, secrets...)
 }
-
-func needsQuoting(r rune) bool { return r == '"' || r == '\\' || !strconv.IsPrint(r) }
 
 // printable returns one short line that can't steer a terminal. Runs of spaces are
 // shortened, so that a line that wraps can't pass for two.

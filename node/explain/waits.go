@@ -15,7 +15,7 @@ import (
 func (e *Explainer) reportWaits(pod knownPod, now time.Time) podReport {
 	p := podReport{
 		Namespace: printable(pod.Namespace), Name: printable(pod.Name), UID: printable(string(pod.UID)),
-		State: printable(stateOf(pod.snapshot)),
+		State: printable(e.stateOf(pod.snapshot)),
 	}
 	var waits []nodekit.Wait
 	for _, ask := range e.waits {
@@ -82,7 +82,7 @@ func (h *history) slowCalls(now time.Time) []waitReport {
 }
 
 // stateOf completes the phrase "the pod is".
-func stateOf(s *nodekit.PodSnapshot) string {
+func (e *Explainer) stateOf(s *nodekit.PodSnapshot) string {
 	if s == nil {
 		return "left over, and being removed"
 	}
@@ -92,7 +92,7 @@ func stateOf(s *nodekit.PodSnapshot) string {
 		state += " and ready"
 	}
 	if status.Reason != "" {
-		state += fmt.Sprintf(" (%s: %s)", status.Reason, status.Message)
+		state += fmt.Sprintf(" (%s: %s)", status.Reason, e.withoutSecrets(s.Pod.UID, status.Message))
 	}
 	if s.Removed || s.Pod.DeletionTimestamp != nil {
 		state += ", and being deleted"

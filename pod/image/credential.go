@@ -5,9 +5,10 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
-	"strings"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/nodekit/nodekit/internal/redact"
 )
 
 // credential is a login to a registry. The zero value is anonymous.
@@ -57,21 +58,13 @@ func (c credential) hash() string {
 
 // redact hides c in a message, for runtimes pass on whatever a registry answers.
 func (c credential) redact(message string) string {
+	secrets := []string{c.password, c.identityToken, c.registryToken}
 	if c.password != "" {
-		message = redact(message, base64.StdEncoding.EncodeToString([]byte(c.username+":"+c.password)))
+		secrets = append(secrets, base64.StdEncoding.EncodeToString([]byte(c.username+":"+c.password)))
 	}
-	return redact(message, c.password, c.identityToken, c.registryToken)
+	return redact.Secrets(message, minRedacted, secrets...)
 }
 
 // minRedacted is the length below which a secret is more likely to match by chance
 // than to have been echoed, and hiding it would give it away.
 const minRedacted = 8
-
-func redact(message string, secrets ...string) string {
-	for _, secret := range secrets {
-		if len(secret) >= minRedacted {
-			message = strings.ReplaceAll(message, secret, "[redacted]")
-		}
-	}
-	return message
-}

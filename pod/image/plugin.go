@@ -23,6 +23,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/observe"
+	"github.com/nodekit/nodekit/internal/redact"
 	"github.com/nodekit/nodekit/internal/wallclock"
 )
 
@@ -196,7 +197,7 @@ func (p *plugin) ask(ctx context.Context, who identity, repository string) (*pro
 	case stdout.overflowed || stderr.overflowed:
 		return nil, fmt.Errorf("it printed more than %d bytes", maxPluginOutput)
 	case err != nil && !errors.Is(err, exec.ErrWaitDelay):
-		complaint := redact(string(stderr.data), secrets...)
+		complaint := redact.Secrets(string(stderr.data), minRedacted, secrets...)
 		return nil, fmt.Errorf("%w: %q", cmp.Or(ctx.Err(), err), complaint[:min(len(complaint), maxPluginComplaint)])
 	}
 

@@ -92,7 +92,7 @@ func TestExplain(t *testing.T) {
 		answer := awaitAnswer(t, ask,
 			`- the readiness probe of container "unready" to pass.*\n +last error: the command failed`,
 			`- the end of container "broken"'s crash back-off.*\n +last error: it exited with code 128`,
-			`StartContainer broken, failed.*\[secret\]`)
+			`StartContainer broken, failed.*\[redacted\]`)
 		if strings.Contains(answer, value) {
 			t.Error("the answer has the Secret's value")
 		}
