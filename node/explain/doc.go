@@ -28,15 +28,17 @@
 //	otherPods      how many are not stuck
 //	pods[]         namespace, name, uid, state, omittedSteps
 //	  waits[]      for, since, deadline, underWay[], lastError, failedIn, nextTry
-//	  timeline[]   an operation, with error, tries, parts[] and omittedParts
+//	  timeline[]   an operation, with error, tries, parts[], omittedParts and quickHooks[]
 //
 // An operation has kind, name, hook, container, subject, began, seconds, running, failed
 // and depth. A pod that the node knows by its UID alone has no name.
 //
 // # Limits
 //
-// A pod keeps its last 50 steps, with 64 parts each, until it leaves the node or the agent
-// restarts. A failure that repeats takes one entry. A text is cut after 1,000 bytes.
+// A pod keeps its last 50 steps until it leaves the node or the agent restarts. A failure
+// that repeats takes one entry, and so do its updates. A step keeps 64 parts: those that
+// failed, and the slowest. Of what succeeds within a millisecond, it keeps only the names
+// of hooks. A text is cut after 1,000 bytes.
 //
 // No answer has the output of a container's command, or a termination message. In errors,
 // the values of the pod's Secrets are replaced with [redacted], unless they are shorter than

@@ -130,12 +130,15 @@ Jan 01 00:00:08.002    4.0 s  Prepare, failed 3 times: no licence
 		var report struct {
 			Pods []struct {
 				Waits    []map[string]string
-				Timeline []struct{ Parts []struct{ Hook string } }
+				Timeline []struct {
+					Parts      []struct{ Hook string }
+					QuickHooks []string
+				}
 			}
 		}
 		check.Must(r.t, json.Unmarshal([]byte(r.get("/explain/ns/web?format=json")), &report))
 		check.Equal(r.t, "the wait in JSON", report.Pods[0].Waits[0]["failedIn"], "hook vendor (PreparePod)")
-		check.Equal(r.t, "the hooks in JSON", fmt.Sprint(report.Pods[0].Timeline[1].Parts), "[{objects} {volume} {vendor}]")
+		check.Equal(r.t, "the hooks in JSON", fmt.Sprint(report.Pods[0].Timeline[1]), "{[{vendor}] [objects volume]}")
 	})
 }
 
@@ -189,7 +192,7 @@ func TestHistoryIsBoundedAndGoesWithItsPod(t *testing.T) {
 		for i := range 500 {
 			ctx, end := r.begin(ctx, step("Prepare"))
 			for range 100 {
-				r.run(ctx, hook("vendor", "PreparePod"), 0, nil)
+				r.run(ctx, hook("vendor", "PreparePod"), time.Millisecond, nil)
 			}
 			end(errors.New(strconv.Itoa(i) + strings.Repeat("x", 5000)))
 		}
@@ -218,6 +221,64 @@ func TestHistoryIsBoundedAndGoesWithItsPod(t *testing.T) {
 		r.run(orphan, step("CleanUp"), 0, nil)
 		r.want("/explain", "Node node has 0 troubles and 0 stuck pods, of 1.\n")
 		r.run(orphan, step("Purge"), 0, nil)
+		r.want("/explain", "Node node has 0 troubles and 0 stuck pods, of 0.\n")
+	})
+}
+
+func volume(name string) nodekit.Operation {
+	return nodekit.Operation{Kind: nodekit.OperationVolume, Name: "SetUp", Subject: name}
+}
+
+func TestCallsSideBySideStayUnderTheirCallers(t *testing.T) {
+	withRig(t, func(_ *testing.T, r *rig) {
+		ctx, endStep := r.begin(r.add("web"), step("Prepare"))
+		slow, endSlow := r.begin(ctx, volume("slow"))
+		_, endOther := r.begin(ctx, volume("other"))
+		r.run(ctx, volume("instant"), 0, nil)
+		r.run(slow, nodekit.Operation{Kind: nodekit.OperationCRI, Name: "PullImage"}, time.Second, nil)
+		endOther(nil)
+		endSlow(nil)
+		endStep(nil)
+		r.want("/explain/ns/web", `
+Pod ns/web is Pending. It waits for nothing.
+
+Timeline of web, in UTC:
+Jan 01 00:00:00.000    1.0 s  Prepare
+                       1.0 s    Volume SetUp slow
+                       1.0 s      CRI PullImage
+                       1.0 s    Volume SetUp other
+`)
+	})
+}
+
+func TestWhatMattersOutlastsAFlood(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		pod := r.add("web")
+		ctx, end := r.begin(pod, step("Prepare"))
+		for i := range 200 {
+			r.run(ctx, volume(strconv.Itoa(i)), 2*time.Millisecond, nil)
+		}
+		r.run(ctx, volume("broken"), 0, errors.New("no"))
+		r.run(ctx, hook("vendor", "PreparePod"), time.Minute, nil)
+		end(nil)
+		for range 200 {
+			r.run(pod, step("Update"), 0, nil)
+		}
+		for _, want := range []string{"SetUp broken, failed\n", "60 s    hook vendor (PreparePod)\n", "(138 more calls not kept)\n", "Update 200 times\n"} {
+			check.Contains(t, "the timeline", r.get("/explain/ns/web"), want)
+		}
+	})
+}
+
+func TestWorkThatOutlastsAPodDoesNotBringItBack(t *testing.T) {
+	withRig(t, func(_ *testing.T, r *rig) {
+		ctx, end := r.begin(r.add("web"), step("StartContainer"))
+		end(context.Canceled)
+		r.pods.Remove("web")
+		r.pods.Forget("web")
+		_, endPull := r.begin(ctx, nodekit.Operation{Kind: nodekit.OperationCRI, Name: "PullImage"})
+		defer endPull(nil)
+		time.Sleep(time.Minute)
 		r.want("/explain", "Node node has 0 troubles and 0 stuck pods, of 0.\n")
 	})
 }
@@ -260,7 +321,8 @@ func TestPodTextStaysText(t *testing.T) {
 			op := nodekit.Operation{Kind: nodekit.OperationStep, Name: text, Container: text}
 			ctx, end := r.begin(r.add(text), op)
 			r.run(ctx, hook(text, text), 0, failure)
-			r.run(ctx, nodekit.Operation{Kind: nodekit.OperationKind(text), Name: text, Subject: text}, 0, nil)
+			r.run(ctx, hook(text, text), 0, nil)
+			r.run(ctx, nodekit.Operation{Kind: nodekit.OperationKind(text), Name: text, Subject: text}, time.Second, nil)
 			end(failure)
 			r.pods.SetStatus(types.UID(text), &v1.PodStatus{Reason: text, Message: text})
 			r.waits[types.UID(text)] = []nodekit.Wait{{For: text, Err: failure, Step: text, Container: text}}

@@ -10,11 +10,11 @@ import (
 
 const (
 	maxSteps = 50
-	maxParts = 64
 
 	// These are steps of package pod/lifecycle.
-	admitStep = "Admit"
-	purgeStep = "Purge"
+	admitStep  = "Admit"
+	updateStep = "Update"
+	purgeStep  = "Purge"
 )
 
 // history is what has been seen of one pod. Explainer.mu guards it, and all within.
@@ -42,18 +42,6 @@ type span struct {
 	ended, failed bool
 }
 
-// step is a step with its parts: hooks, calls of the runtime and the like.
-type step struct {
-	span
-	parts        []*span
-	omittedParts int
-	// err has no secrets, and failedIn is the first of the step's own calls that failed.
-	err      string
-	failedIn *span
-	// tries counts the failures in a row that had this error.
-	tries int
-}
-
 // spanKey is the context key of an explainer's innermost span.
 type spanKey struct{ *Explainer }
 
@@ -75,11 +63,16 @@ func (e *Explainer) Begin(ctx context.Context, op nodekit.Operation) context.Con
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	h := e.historyOf(op.Pod)
-	if op.Kind == nodekit.OperationStep {
-		return context.WithValue(ctx, spanKey{e}, h.beginStep(begun))
+	switch {
+	case op.Kind == nodekit.OperationStep:
+		return context.WithValue(ctx, spanKey{e}, e.historyOf(op.Pod).beginStep(begun))
+	case outer != nil && outer.ended:
+		// The pod has stopped waiting for this work, such as a pull that others share.
+		// Its span counts as ended, so that End and its own parts leave no trace either.
+		return context.WithValue(ctx, spanKey{e}, &span{ended: true})
+	default:
+		return context.WithValue(ctx, spanKey{e}, e.historyOf(op.Pod).beginPart(begun, outer))
 	}
-	return context.WithValue(ctx, spanKey{e}, h.beginPart(begun, outer))
 }
 
 // End implements [nodekit.Observer].
@@ -96,6 +89,9 @@ func (e *Explainer) End(ctx context.Context, op nodekit.Operation, result nodeki
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if s.ended {
+		return
+	}
 	s.ended = true
 	s.took = result.Duration
 	s.failed = result.Err != nil
@@ -124,28 +120,21 @@ func (h *history) beginStep(begun span) *span {
 
 func (h *history) beginPart(s span, outer *span) *span {
 	h.underWay = append(h.underWay, &s)
-	if outer == nil || outer.ended {
+	if outer == nil {
 		return &s
 	}
 	s.depth = outer.depth + 1
 	s.step = outer.step
-	switch {
-	case s.step == nil:
-	case len(s.step.parts) < maxParts:
-		s.step.parts = append(s.step.parts, &s)
-	default:
-		s.step.omittedParts++
+	if s.step != nil {
+		s.step.addPart(&s, outer)
 	}
 	return &s
 }
 
 func (h *history) endPart(s *span) {
 	h.underWay = slices.DeleteFunc(h.underWay, func(other *span) bool { return other == s })
-	if s.step == nil || s.step.ended {
-		return
-	}
-	if s.failed && s.depth == 1 && s.step.failedIn == nil {
-		s.step.failedIn = s
+	if s.step != nil {
+		s.step.endPart(s)
 	}
 }
 
@@ -155,7 +144,7 @@ func (h *history) endStep(s *step, message string) {
 	}
 	s.err = message
 	s.tries = 1
-	if last := h.lastEnded(s.name, s.container, s); s.failed && last != nil && last.err == message {
+	if last := h.lastEnded(s.name, s.container, s); last != nil && s.repeats(last) {
 		s.tries += last.tries
 		h.steps = slices.DeleteFunc(h.steps, func(other *step) bool { return other == last })
 	}

@@ -62,6 +62,7 @@ type stepReport struct {
 	Tries        int          `json:"tries,omitempty"`
 	Parts        []spanReport `json:"parts,omitempty"`
 	OmittedParts int          `json:"omittedParts,omitempty"`
+	QuickHooks   []string     `json:"quickHooks,omitempty"`
 }
 
 type spanReport struct {
@@ -147,7 +148,11 @@ func (e *Explainer) timeline(uid types.UID, now time.Time) (steps []stepReport, 
 		return nil, 0
 	}
 	for _, s := range h.steps {
-		steps = append(steps, stepReport{s.report(now), s.err, s.tries, reportSpans(s.parts, now), s.omittedParts})
+		r := stepReport{spanReport: s.report(now), Error: s.err, Tries: s.tries, Parts: reportSpans(s.parts, now), OmittedParts: s.omittedParts}
+		for _, hook := range s.quickHooks {
+			r.QuickHooks = append(r.QuickHooks, printable(hook))
+		}
+		steps = append(steps, r)
 	}
 	return steps, h.omittedSteps
 }

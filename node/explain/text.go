@@ -2,7 +2,6 @@ package explain
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -108,24 +107,16 @@ func (p *page) timeline(pod podReport) {
 
 const timelineLayout = "Jan 02 15:04:05.000"
 
-// parts gives a line to each part of a step, but for the many hooks that have nothing to do.
+// parts gives a line to each part of a step.
 func (p *page) parts(s stepReport) {
 	part := func(took string, depth uint8, text string) {
 		p.line(0, "%*s %8s  %s%s", len(timelineLayout), "", took, strings.Repeat("  ", int(depth)), text)
 	}
-	var quick []string
-	for i, call := range s.Parts {
-		hasParts := i+1 < len(s.Parts) && s.Parts[i+1].Depth > call.Depth
-		if call.Kind == nodekit.OperationHook && call.took() < time.Millisecond && call.outcome() == "" && !hasParts {
-			if !slices.Contains(quick, call.Hook) {
-				quick = append(quick, call.Hook)
-			}
-			continue
-		}
+	for _, call := range s.Parts {
 		part(duration(call.took()), call.Depth, call.label()+call.outcome())
 	}
-	if len(quick) > 0 {
-		part("<1 ms", 1, "hooks "+strings.Join(quick, ", "))
+	if len(s.QuickHooks) > 0 {
+		part("<1 ms", 1, "hooks "+strings.Join(s.QuickHooks, ", "))
 	}
 	if s.OmittedParts > 0 {
 		part("", 1, fmt.Sprintf("(%s not kept)", count(s.OmittedParts, "more call")))
