@@ -3,12 +3,15 @@ package agent_test
 import (
 	"context"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"path/filepath"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/kubelet/config/v1beta1"
 
 	"github.com/nodekit/nodekit"
@@ -21,8 +24,9 @@ import (
 
 // hanger is a vendor's code that hangs in one place, until it is freed.
 type hanger struct {
-	where string
-	freed chan struct{}
+	where         string
+	freed         chan struct{}
+	admissionTime time.Duration
 }
 
 func (h hanger) hangIn(place string) {
@@ -35,6 +39,7 @@ func (hanger) HookName() string { return "hanger" }
 
 func (h hanger) AdmitPod(context.Context, nodekit.AdmitArgs) error {
 	h.hangIn("admission")
+	time.Sleep(h.admissionTime)
 	return nil
 }
 
@@ -50,8 +55,9 @@ func (hanger) End(context.Context, nodekit.Operation, nodekit.OperationResult) {
 // bubbleNode is an agent with no API server, inside a synctest bubble.
 type bubbleNode struct {
 	*agent.Agent
-	runtime *critest.Runtime
-	feed    *source.Feed
+	runtime   *critest.Runtime
+	feed      *source.Feed
+	explainer http.Handler
 }
 
 // newBubbleNode returns a node that does not run yet.
@@ -74,6 +80,7 @@ func newBubbleNode(t *testing.T, vendor hanger) *bubbleNode {
 		Hooks: []nodekit.Hook{vendor}, Observer: vendor,
 		Setup: func(_ context.Context, b *agent.Builder) (err error) {
 			b.Pods.Subscribe(func(_, _ *nodekit.PodSnapshot) { vendor.hangIn("a subscriber") })
+			n.explainer = b.Explainer
 			n.feed, err = b.Sources.NewFeed("test")
 			return err
 		},
@@ -89,6 +96,29 @@ func (n *bubbleNode) start(t *testing.T) {
 	time.Sleep(time.Minute)
 }
 
+func (n *bubbleNode) explain(pod string) string {
+	answer := httptest.NewRecorder()
+	n.explainer.ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/explain?pod="+pod, nil))
+	return answer.Body.String()
+}
+
+func TestLongQueueThatMovesIsHealthy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newBubbleNode(t, hanger{admissionTime: time.Minute})
+		n.start(t)
+		var pods []*v1.Pod
+		for i := range 10 {
+			pods = append(pods, newPod(fmt.Sprint("web-", i)))
+		}
+		check.Must(t, n.feed.Replace(pods...))
+		for range len(pods) + 1 {
+			time.Sleep(time.Minute)
+			check.Must(t, n.Healthy())
+		}
+		check.Equal(t, "containers", len(n.runtime.Containers()), len(pods))
+	})
+}
+
 func TestHealthFailsOnlyForWhatHoldsUpAllPods(t *testing.T) {
 	for where, want := range map[string]string{
 		"admission":               "syncloop: sync Loop took longer than expected: the admission of one pod",
@@ -98,7 +128,7 @@ func TestHealthFailsOnlyForWhatHoldsUpAllPods(t *testing.T) {
 	} {
 		t.Run(where, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				vendor := hanger{where, make(chan struct{})}
+				vendor := hanger{where: where, freed: make(chan struct{})}
 				n := newBubbleNode(t, vendor)
 				n.start(t)
 				go func() { _ = n.feed.Replace(newPod("web")) }() // The runtime will show that it worked.
@@ -131,6 +161,7 @@ func TestLostRuntimeIsWorthOneRestart(t *testing.T) {
 		check.Must(t, n.Healthy())
 		time.Sleep(4 * time.Minute)
 		check.Contains(t, "the agent's health", fmt.Sprint(n.Healthy()), "runtime: the runtime's pods have not been listed")
+		check.Contains(t, "the node's troubles", n.explain(""), "The agent fails a health check.\n  last error: runtime: ")
 
 		n.runtime.Up()
 		time.Sleep(time.Minute)

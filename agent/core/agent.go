@@ -73,6 +73,7 @@ func (b *Builder) Build(ctx context.Context) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
+	b.podManager = pods
 	return &Agent{parts: b, pods: pods, started: make(chan struct{}), stopped: make(chan struct{})}, nil
 }
 
@@ -109,7 +110,6 @@ func (a *Agent) run(ctx context.Context) error {
 			return err
 		}
 	}
-	a.parts.syncLoopCheck.Store(new(a.pods.HealthCheck(a.stopped)))
 	close(a.started)
 
 	// The components outlast ctx, because the pods' workers need them to the end.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -87,7 +86,7 @@ type Builder struct {
 
 	tracer        *tracing.Tracer // nil without the setting
 	runtimeHealth runtimeHealth
-	syncLoopCheck atomic.Pointer[func() error]
+	podManager    *lifecycle.Manager // nil until Build
 }
 
 // NewBuilder is the first half of [New], for an assembly with built-in hooks of its

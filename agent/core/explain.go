@@ -17,6 +17,7 @@ func (b *Builder) addExplainer() (err error) {
 	b.Explainer.AddWaits(b.Sources.Waits)
 	b.Explainer.AddTroubles(b.Node.Troubles)
 	b.Explainer.AddTroubles(b.Sources.Troubles)
+	b.Explainer.AddTroubles(b.healthTroubles)
 	b.Observers.Add(b.Explainer)
 	b.components = append(b.components, b.Explainer)
 	return nil

@@ -3,6 +3,8 @@ package core
 import (
 	"sync/atomic"
 	"time"
+
+	"github.com/nodekit/nodekit"
 )
 
 // runtimeGrace is how long a runtime may be unhealthy before the agent is too.
@@ -17,10 +19,18 @@ func (b *Builder) addHealthChecks() error {
 	return nil
 }
 
-// checkSyncLoop passes until the pods' manager runs, however long the host takes to set up.
+// checkSyncLoop is given to the server before there is a manager of pods.
 func (b *Builder) checkSyncLoop() error {
-	if check := b.syncLoopCheck.Load(); check != nil {
-		return (*check)()
+	if b.podManager == nil {
+		return nil
+	}
+	return b.podManager.Healthy()
+}
+
+// healthTroubles shows the checks that fail, with their reasons, which /healthz withholds.
+func (b *Builder) healthTroubles() []nodekit.Trouble {
+	if err := b.Server.Healthy(); err != nil {
+		return []nodekit.Trouble{{What: "The agent fails a health check", Err: err}}
 	}
 	return nil
 }

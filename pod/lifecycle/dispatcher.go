@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
@@ -24,6 +26,8 @@ type dispatcher struct {
 	// awaited are the store's channels whose closing will wake the dispatcher. Only
 	// the goroutine of run uses it.
 	awaited sets.Set[<-chan struct{}]
+	// lastMoved is when the dispatcher woke, or last let a pod in. It is nil while that is idle.
+	lastMoved atomic.Pointer[time.Time]
 
 	mu sync.Mutex
 	// inherited are the pods of the runtime's first report that have had no worker
@@ -85,7 +89,9 @@ func (d *dispatcher) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-d.wake:
+			d.lastMoved.Store(new(time.Now()))
 			d.start(ctx, d.takeWorkers(ctx))
+			d.lastMoved.Store(nil)
 		}
 	}
 }
@@ -106,6 +112,7 @@ func (d *dispatcher) start(ctx context.Context, workers []*worker) {
 			allRestored()
 		}
 		w.enter(ctx)
+		d.lastMoved.Store(new(time.Now()))
 		d.m.goroutines.Go(func() {
 			<-restored
 			w.run(ctx)
