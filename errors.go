@@ -33,6 +33,9 @@ type WaitError struct {
 	Err error
 	// RetryAfter, if positive, replaces the usual back-off.
 	RetryAfter time.Duration
+	// NextTry is for a hook with a back-off of its own, which until then only looks whether
+	// the obstacle has gone. Explanations show it. It has no effect on retries.
+	NextTry time.Time
 	// Quiet means that no event is needed, because the hook records its own.
 	Quiet bool
 }

@@ -59,7 +59,7 @@ const (
 	OperationRelist OperationKind = "Relist"
 	// OperationVolume is "SetUp" or "TearDown" of a volume, or a stage on the way.
 	OperationVolume OperationKind = "Volume"
-	// OperationImage is a pod's "Pull", with the wait for its turn, or "GetCredentials".
+	// OperationImage is a pod's "Pull", or its parts "GetCredentials" and "AwaitTurn".
 	OperationImage OperationKind = "Image"
 	// OperationCgroup is "Create", "Update" or "Destroy" of a pod's cgroup.
 	OperationCgroup OperationKind = "Cgroup"

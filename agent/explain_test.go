@@ -6,15 +6,19 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/agent"
 	"github.com/nodekit/nodekit/agent/agenttest"
+	"github.com/nodekit/nodekit/criclient/critest"
 	"github.com/nodekit/nodekit/node/explain"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // obstacle is a vendor's hook with one method that holds pods up. It knows nothing of explanations.
@@ -99,4 +103,34 @@ func TestAProbeIsExplained(t *testing.T) {
 	node.Create(t, pod)
 	awaitExplanation(t, node, "web", `- the startup probe of container "main" to pass`)
 	awaitExplanation(t, node, "web", " of 120 min\n    next try:   in 60 min")
+}
+
+func TestTheNextTryOfAPullIsTheEndOfItsBackOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newBubbleNode(t, hanger{})
+		critest.Before(n.runtime, func(context.Context, *runtimeapi.PullImageRequest) error { return errors.New("not found") })
+		n.start(t)
+		check.Must(t, n.feed.Replace(newPod("web")))
+		// Pulls come after 0, 10, 30, 70 and 150 seconds.
+		time.Sleep(72 * time.Second)
+		check.Contains(t, "just after a pull", n.explain("web"), "next try:   in 78 s")
+		time.Sleep(10 * time.Second)
+		check.Contains(t, "between pulls", n.explain("web"), "next try:   in 68 s")
+	})
+}
+
+func TestAPullThatWaitsForAnotherSaysSo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newBubbleNode(t, hanger{})
+		critest.Before(n.runtime, func(ctx context.Context, _ *runtimeapi.PullImageRequest) error { return critest.Hang(ctx) })
+		n.start(t)
+		first, second := newPod("first"), newPod("second")
+		second.Spec.Containers[0].Image = "other:1"
+		check.Must(t, n.feed.Replace(first))
+		time.Sleep(10 * time.Second)
+		check.Must(t, n.feed.Replace(first, second))
+		time.Sleep(20 * time.Second)
+		check.Contains(t, "the first", n.explain("first"), "Image Pull app:1, 30 s\n    under way:  CRI PullImage, 30 s\n")
+		check.Contains(t, "the second", n.explain("second"), "Image Pull other:1, 20 s\n    under way:  Image AwaitTurn, 20 s\n")
+	})
 }

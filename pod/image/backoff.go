@@ -40,12 +40,13 @@ func (b *backOffs) remaining(pod types.UID, image string) (wait time.Duration, c
 	return time.Until(entry.until), entry.cause, first
 }
 
-func (b *backOffs) failed(pod types.UID, image string, cause *nodekit.WaitError) {
+// failed returns when the pod may pull the image again.
+func (b *backOffs) failed(pod types.UID, image string, cause *nodekit.WaitError) time.Time {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	last := b.pods[pod][image]
 	if time.Now().Before(last.until) {
-		return // Another container of the pod has counted this failure.
+		return last.until // Another container of the pod has counted this failure.
 	}
 	if b.pods == nil {
 		b.pods = map[types.UID]map[string]backOff{}
@@ -55,6 +56,7 @@ func (b *backOffs) failed(pod types.UID, image string, cause *nodekit.WaitError)
 	}
 	delay := pullBackOff.Next(last.delay)
 	b.pods[pod][image] = backOff{delay: delay, until: time.Now().Add(delay), cause: cause}
+	return b.pods[pod][image].until
 }
 
 func (b *backOffs) succeeded(pod types.UID, image string) {

@@ -70,7 +70,9 @@ func (m *Manager) ensure(ctx context.Context, r *request, written string) (nodek
 			events.Normalf("BackOff", "Back-off pulling image %q", written)
 		}
 		err := fmt.Errorf("Back-off pulling image %q: %s: %w", written, cause.Reason, cause.Err) //nolint:staticcheck // The kubelet's words.
-		return nodekit.Image{}, waitError("ImagePullBackOff", min(wait, recheckPeriod), err)
+		backOff := waitError("ImagePullBackOff", min(wait, recheckPeriod), err)
+		backOff.NextTry = time.Now().Add(wait)
+		return nodekit.Image{}, backOff
 	}
 	return m.pullFor(ctx, events, r)
 }
@@ -94,7 +96,7 @@ func (m *Manager) pullFor(ctx context.Context, events event.Subject, r *request)
 	if err != nil {
 		events.Warningf("Failed", "Failed to pull image %q: %v", r.name.written, err)
 		failure := waitError(pullFailureReason(err), failureShown, err)
-		m.backOffs.failed(r.pod.UID, r.name.full, failure)
+		failure.NextTry = m.backOffs.failed(r.pod.UID, r.name.full, failure)
 		return nodekit.Image{}, failure
 	}
 	m.backOffs.succeeded(r.pod.UID, r.name.full)

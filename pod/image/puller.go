@@ -9,6 +9,9 @@ import (
 	"golang.org/x/time/rate"
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/observe"
 )
 
 // overlapTime is how close together two pulls of a tag must end for the runtime
@@ -48,6 +51,8 @@ type sharedPull struct {
 	// after the call to the runtime. They are zero until then.
 	begunAt, endedAt uint64
 
+	// turn is closed when the limits no longer hold the pull back.
+	turn chan struct{}
 	// done is closed once the outcome is set.
 	done   chan struct{}
 	pulled pulled
@@ -140,7 +145,7 @@ func (p *puller) join(ctx context.Context, r *request, c credential) *sharedPull
 		}
 	}
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	shared := &sharedPull{fullName: r.name.full, key: key, cancel: cancel, waiters: 1, done: make(chan struct{})}
+	shared := &sharedPull{fullName: r.name.full, key: key, cancel: cancel, waiters: 1, turn: make(chan struct{}), done: make(chan struct{})}
 	p.pulls[shared.fullName] = append(p.pulls[shared.fullName], shared)
 	go p.run(ctx, shared, call)
 	return shared
@@ -148,6 +153,13 @@ func (p *puller) join(ctx context.Context, r *request, c credential) *sharedPull
 
 // wait returns the outcome of a pull that was joined. The last to leave cancels it.
 func (p *puller) wait(ctx context.Context, shared *sharedPull) (pulled, error) {
+	_ = observe.Nested(ctx, nodekit.Operation{Kind: nodekit.OperationImage, Name: "AwaitTurn"}, func(ctx context.Context) error {
+		select {
+		case <-shared.turn:
+		case <-ctx.Done():
+		}
+		return ctx.Err()
+	})
 	select {
 	case <-shared.done:
 		return shared.pulled, shared.err
@@ -180,6 +192,7 @@ func (p *puller) retire(shared *sharedPull) {
 // run makes the call when its turn has come.
 func (p *puller) run(ctx context.Context, shared *sharedPull, call *runtimeapi.PullImageRequest) {
 	release, err := p.awaitTurn(ctx)
+	close(shared.turn)
 	if err == nil {
 		// The next pull gets its turn only when this one has ended.
 		defer release()

@@ -103,10 +103,14 @@ func listWaits(f facts, progress *progress, p plan, status *v1.PodStatus) []node
 
 // wait describes an action, with how it last failed.
 func (a action) wait(last retry) nodekit.Wait {
-	return nodekit.Wait{
+	wait := nodekit.Wait{
 		For: a.goal(), Deadline: a.deadline, Err: last.err, NextTry: last.at,
 		Step: string(a.step), Container: a.containerName(),
 	}
+	if hook, ok := errors.AsType[*nodekit.WaitError](last.err); ok && hook.NextTry.After(last.at) {
+		wait.NextTry = hook.NextTry
+	}
+	return wait
 }
 
 // goal completes the phrase "the pod waits for".
