@@ -14,14 +14,17 @@
 //	syncPod
 //	  Admit                                      a step
 //	    allocation/AdmitPod                      a hook, and its method
+//	  Prepare
+//	    volume/PreparePod
+//	      Volume/SetUp                           a part's own work, by kind and name
 //	  RunSandbox
 //	    runtime.v1.RuntimeService/RunPodSandbox  a CRI call
 //	      …                                      the runtime's own spans
 //
-// The spell is over when the pod has had no operation for five seconds. A request to the
-// server is a span too, under its caller's if it has a traceparent. A CRI call that belongs
-// to neither, such as a relist or an exec probe, is a trace of its own. The runtime gets
-// each call's traceparent in its gRPC metadata.
+// The spell is over when the pod has had no operation for five seconds, or at its first
+// pause after five minutes. A request to the server is a span too, under its caller's if it
+// has a traceparent. Work that belongs to neither, such as a relist or an exec probe, is a
+// trace of its own. The runtime gets each call's traceparent in its gRPC metadata.
 //
 // A hook adds spans of its own with the provider of [trace.SpanFromContext].
 //
@@ -29,7 +32,7 @@
 // OTEL_RESOURCE_ATTRIBUTES adds. Spans have those of these that apply:
 //
 //	k8s.namespace.name, k8s.pod.name, k8s.pod.uid, k8s.container.name
-//	nodekit.hook, nodekit.subject, error.type
+//	nodekit.hook, nodekit.subject, nodekit.provider, error.type
 //	rpc.system, rpc.service, rpc.method
 //	http.request.method, http.route, http.response.status_code
 //

@@ -3,6 +3,7 @@ package tracing
 import (
 	"context"
 	"errors"
+	"path"
 	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -28,11 +29,7 @@ func (t *Tracer) Begin(ctx context.Context, op nodekit.Operation) context.Contex
 	}
 	ctx = context.WithValue(ctx, spellKey{}, held)
 
-	kind := trace.SpanKindInternal
-	if op.Kind == nodekit.OperationCRI {
-		kind = trace.SpanKindClient
-	}
-	ctx, span := t.tracer.Start(ctx, spanName(op), trace.WithSpanKind(kind))
+	ctx, span := t.tracer.Start(ctx, spanName(op), trace.WithSpanKind(spanKind(op)))
 	if span.IsRecording() {
 		span.SetAttributes(attributesOf(op)...)
 	}
@@ -55,13 +52,27 @@ func (t *Tracer) End(ctx context.Context, _ nodekit.Operation, result nodekit.Op
 }
 
 func spanName(op nodekit.Operation) string {
-	switch {
-	case op.Kind == nodekit.OperationCRI:
-		return criService(op.Name) + "/" + op.Name // as in the kubelet's traces
-	case op.Kind == nodekit.OperationHook && op.Hook != "":
-		return op.Hook + "/" + op.Name
-	default:
+	switch op.Kind {
+	case nodekit.OperationStep, nodekit.OperationHandler:
 		return op.Name
+	case nodekit.OperationCRI:
+		return criService(op.Name) + "/" + op.Name // as in the kubelet's traces
+	case nodekit.OperationHook:
+		return path.Join(op.Hook, op.Name)
+	default:
+		// Alone, a name such as "Update" would not say of what.
+		return string(op.Kind) + "/" + op.Name
+	}
+}
+
+func spanKind(op nodekit.Operation) trace.SpanKind {
+	switch op.Kind {
+	case nodekit.OperationCRI, nodekit.OperationCSI, nodekit.OperationDRA, nodekit.OperationDevicePlugin:
+		return trace.SpanKindClient
+	case nodekit.OperationPodResources:
+		return trace.SpanKindServer
+	default:
+		return trace.SpanKindInternal
 	}
 }
 
@@ -85,6 +96,7 @@ func attributesOf(op nodekit.Operation) (attributes []attribute.KeyValue) {
 	add("k8s.container.name", op.Container)
 	add("nodekit.hook", op.Hook)
 	add("nodekit.subject", op.Subject)
+	add("nodekit.provider", op.Provider)
 	if op.Kind == nodekit.OperationCRI {
 		add("rpc.system", "grpc")
 		add("rpc.service", criService(op.Name))

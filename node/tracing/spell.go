@@ -11,14 +11,19 @@ import (
 	"github.com/nodekit/nodekit"
 )
 
-// quietTime is how long a pod has no operation before its spell of work is over.
-const quietTime = 5 * time.Second
+const (
+	// quietTime is how long a pod has no operation before its spell of work is over.
+	quietTime = 5 * time.Second
+	// maxSpell divides the work on a pod that is never quiet for so long.
+	maxSpell = 5 * time.Minute
+)
 
 // A spell is a run of operations on one pod, which make one trace. A pod's worker has no
 // call that encloses its steps, and a trace of its whole life could last for months.
 type spell struct {
-	uid  types.UID
-	root trace.Span
+	uid   types.UID
+	root  trace.Span
+	began time.Time
 	// underWay counts the operations that have not ended. While there are none, quiet is
 	// the timer that ends the spell.
 	underWay int
@@ -43,11 +48,14 @@ func (s *spells) init(tracer trace.Tracer) {
 func (s *spells) enter(pod nodekit.PodRef) *spell {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if last := s.byPod[pod.UID]; last != nil && last.underWay == 0 && time.Since(last.began) >= maxSpell {
+		s.end(last)
+	}
 	current := s.byPod[pod.UID]
 	if current == nil {
 		// The name is that of the kubelet's span for the same work.
 		_, root := s.tracer.Start(context.Background(), "syncPod", trace.WithAttributes(attributesOf(nodekit.Operation{Pod: pod})...))
-		current = &spell{uid: pod.UID, root: root}
+		current = &spell{uid: pod.UID, root: root, began: time.Now()}
 		s.byPod[pod.UID] = current
 	}
 	current.underWay++

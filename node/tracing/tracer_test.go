@@ -116,6 +116,37 @@ func TestSpellOfWorkIsOneTrace(t *testing.T) {
 	})
 }
 
+func TestPodThatIsNeverQuietHasSeveralTraces(t *testing.T) {
+	withRig(t, always, func(t *testing.T, r *rig) {
+		collector := otlptest.Start(t, r.listener)
+		for range 11 * 60 / 4 {
+			r.step(web, "Update", nil)
+			time.Sleep(3 * time.Second)
+		}
+		check.Equal(t, "whole traces after eleven minutes", len(named(collector, "syncPod")), 2)
+	})
+}
+
+func TestPartsWorkIsToldFromAStep(t *testing.T) {
+	withRig(t, always, func(t *testing.T, r *rig) {
+		collector := otlptest.Start(t, r.listener)
+		for _, op := range []nodekit.Operation{
+			{Kind: nodekit.OperationStep, Name: "Update"},
+			{Kind: nodekit.OperationCgroup, Name: "Update"},
+			{Kind: nodekit.OperationCSI, Name: "NodePublishVolume", Provider: "ebs"},
+		} {
+			_, end := observe.Begin(t.Context(), r.Tracer, op)
+			end(nil)
+		}
+		r.stop()
+		var got []string
+		for _, span := range collector.Spans() {
+			got = append(got, span.Name+" "+span.Attributes["nodekit.provider"])
+		}
+		check.Equal(t, "the spans", got, []string{"Update ", "Cgroup/Update ", "CSI/NodePublishVolume ebs"})
+	})
+}
+
 func TestFailureIsKnownByItsKindAlone(t *testing.T) {
 	secret := errors.New("hunter2")
 	withRig(t, always, func(t *testing.T, r *rig) {
