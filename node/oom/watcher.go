@@ -70,7 +70,8 @@ type Watcher struct {
 	// lastUnplaced is the last time at which the log may have failed to place a kill.
 	lastUnplaced time.Time
 
-	// isFirst means that no watcher has left its state. The first one started at since.
+	// isFirst means that no watcher has left its state, and that pods from before this one
+	// may still show up. The first one started at since.
 	isFirst bool
 	since   time.Time
 	// unclaimed has what the last watcher left for pods that have not shown up yet.
@@ -120,6 +121,7 @@ func (w *Watcher) Run(ctx context.Context) error {
 			w.takeInbox()
 			w.unsaved = w.unsaved || w.isFirst || len(w.unclaimed) > 0
 			w.unclaimed = nil
+			w.isFirst = false
 		}
 		w.readLog()
 		alarmed := w.takeInbox()

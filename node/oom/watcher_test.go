@@ -178,6 +178,15 @@ func TestFirstWatcherLeavesEarlierKillsAlone(t *testing.T) {
 	})
 }
 
+// A watcher that is behind learns of a new pod only after its kill.
+func TestFirstWatcherReportsAKillInANewPod(t *testing.T) {
+	onBothVersions(t, func(r *rig) {
+		r.kill("/kubepods/late/c1")
+		r.put("late")
+		r.expect("late/ ProcessOOMKilled: A process of the pod was killed for lack of memory")
+	})
+}
+
 func TestKillsBetweenWatchersAreReported(t *testing.T) {
 	onBothVersions(t, func(r *rig) {
 		r.stop()
