@@ -53,8 +53,8 @@ type logEntry struct {
 	TS          float64
 	Caller, Err string
 	V           *int
-	// Verb is in client-go's entries about its requests.
-	Verb string
+	// Reflector is in client-go's entries about its watches.
+	Reflector string
 }
 
 // jsonLog returns the agent's entries so far. A line that is not one fails the test.
@@ -104,14 +104,14 @@ func TestPagesAndJSONLog(t *testing.T) {
 		check.Equal(t, route+" without its gate", code, http.StatusNotFound)
 	}
 
-	isRequest := func(entry logEntry) bool { return entry.Verb != "" && entry.V != nil && *entry.V == 6 }
-	check.Equal(t, "client-go's requests are logged at first", slices.ContainsFunc(jsonLog(t, node), isRequest), false)
+	isDetail := func(entry logEntry) bool { return entry.Reflector != "" && entry.V != nil && *entry.V > 2 }
+	check.Equal(t, "client-go's details are logged at first", slices.ContainsFunc(jsonLog(t, node), isDetail), false)
 	answer, err := node.Cluster.TryKubectl(t, "6", "replace", "--raw", "/api/v1/nodes/"+node.Name+"/proxy/debug/flags/v", "-f", "-")
 	check.Must(t, err)
 	check.Equal(t, "the answer", answer, "successfully set klog.logging.verbosity to 6\n")
 	node.CreatePod(t, testbed.NewPod("logged", testbed.Idle("main")))
-	testbed.Eventually(t, "client-go to log a request", func(context.Context) error {
-		if !slices.ContainsFunc(jsonLog(t, node), isRequest) {
+	testbed.Eventually(t, "client-go to log the watch of the pod's ConfigMap", func(context.Context) error {
+		if !slices.ContainsFunc(jsonLog(t, node), isDetail) {
 			return errors.New("it has not")
 		}
 		return nil
