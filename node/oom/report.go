@@ -3,6 +3,8 @@ package oom
 import (
 	"fmt"
 	"time"
+
+	v1 "k8s.io/api/core/v1"
 )
 
 const (
@@ -66,11 +68,23 @@ func (p *pod) describeLimit(fullCgroup string) string {
 	switch {
 	case fullCgroup == "":
 		return "when the machine ran out"
-	case fullCgroup == p.cgroup:
+	case fullCgroup == p.cgroup && !hasItsContainersLimit(p.snapshot.Pod):
 		return "at the pod's limit"
 	case isWithin(fullCgroup, p.cgroup):
 		return "at the container's limit"
 	default:
 		return "at the limit that the node's pods share"
 	}
+}
+
+// hasItsContainersLimit reports whether a pod's limit is just that of its only container.
+// The pod's cgroup is then usually full first, because it holds the sandbox too.
+func hasItsContainersLimit(pod *v1.Pod) bool {
+	if pod.Spec.Resources != nil && !pod.Spec.Resources.Limits.Memory().IsZero() {
+		return false
+	}
+	if len(pod.Spec.Containers) != 1 || len(pod.Spec.InitContainers) > 0 {
+		return false
+	}
+	return !pod.Spec.Containers[0].Resources.Limits.Memory().IsZero()
 }

@@ -11,6 +11,10 @@ import (
 	"testing"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/statefile"
 	"github.com/nodekit/nodekit/test/testbed/check"
 )
@@ -44,6 +48,28 @@ func TestEventNamesTheLimit(t *testing.T) {
 		r.log(chosenRecord("", a1, "tail", 7), killedRecord(machineFull, "tail", 7), groupRecord, killedRecord(machineFull, "sh", 6))
 		r.expect("node/ SystemOOM: System OOM encountered, victim process: tail, pid: 7",
 			oneKill+`: "tail" (pid 7), when the machine ran out; 3 in this pod so far`)
+	})
+}
+
+func TestPodsLimitThatIsItsOnlyContainers(t *testing.T) {
+	withRig(t, true, func(r *rig) {
+		limits := v1.ResourceRequirements{Limits: v1.ResourceList{v1.ResourceMemory: resource.MustParse("24Mi")}}
+		main := v1.Container{Name: "main", Resources: limits}
+		for _, c := range []struct {
+			spec v1.PodSpec
+			want string
+		}{
+			{v1.PodSpec{Containers: []v1.Container{main}}, "at the container's limit"},
+			{v1.PodSpec{Containers: []v1.Container{main}, Resources: &limits}, "at the pod's limit"},
+			{v1.PodSpec{Containers: []v1.Container{main, {Name: "other", Resources: limits}}}, "at the pod's limit"},
+		} {
+			pod := r.pods.Get("web").Pod.DeepCopy()
+			pod.Spec = c.spec
+			r.pods.Put(nodekit.SourceAPI, pod)
+			r.log(chosenRecord(web, a1, "tail", 7))
+			time.Sleep(time.Hour)
+			check.Contains(r, "the event", fmt.Sprint(r.takeEvents()), c.want)
+		}
 	})
 }
 
