@@ -101,7 +101,9 @@ func (f *feed[L]) follow(ctx context.Context, store cache.ReflectorStore) error 
 		return f.list(ctx, options, mayLag)
 	}
 	calls := plainList{&cache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: f.watch}}
-	reflector := cache.NewReflectorWithOptions(calls, nil, store, cache.ReflectorOptions{Name: f.opts.Name, Logger: &log, MinWatchTimeout: f.opts.WatchLifetime})
+	reflector := cache.NewReflectorWithOptions(calls, nil, store, cache.ReflectorOptions{
+		Name: f.opts.Name, TypeDescription: f.opts.Name, Logger: &log, MinWatchTimeout: f.opts.WatchLifetime,
+	})
 	err := reflector.ListAndWatchWithContext(ctx)
 	if f.endWatch != nil {
 		f.endWatch()

@@ -127,7 +127,8 @@ func TestExplainWithNoAPIServer(t *testing.T) {
 	node.WriteManifest(t, testbed.NewPod("etcd", testbed.Idle("c")))
 	node.WriteManifest(t, testbed.NewPod("typo", v1.Container{Name: "c"}))
 	awaitAnswer(t, explain(),
-		`Can't get the node's pods from the API server`, `Can't update the Node`, `Refusing a static pod manifest.\n.*\n.*image`,
+		`Can't get the node's pods from the API server.\n.*\n[^<\n]*refused`,
+		`Can't update the Node`, `Refusing a static pod manifest.\n.*\n.*image`,
 		`/job is Succeeded. It waits for:\n- the API server to take its status.*\n +last error: `)
 	awaitAnswer(t, explain("etcd"), `is Running and ready. It waits for:\n- the API server to have its mirror pod`)
 	awaitAnswer(t, explain("-o", "json", job.Namespace+"/job"), `"for": "the API server to take its status"`)
