@@ -42,7 +42,7 @@ func grant(t *testing.T, cluster *testbed.Cluster, user, verb, subresource strin
 
 func TestEveryRouteNeedsItsRight(t *testing.T) {
 	t.Parallel()
-	node := testbed.SharedNode(t)
+	node := testbed.SharedCluster(t).AddNode(t, testbed.NodeOptions{Config: enablePages})
 	clients := map[string]*http.Client{"nothing": node.HTTPClient(t, "no-rights")}
 	for _, right := range []string{
 		"get proxy", "create proxy", "get stats", "create stats", "get metrics", "get pods", "get healthz", "get configz", "get log", "create checkpoint",

@@ -69,8 +69,8 @@ func jsonLog(t *testing.T, node *testbed.Node) (entries []logEntry) {
 		}
 		var entry logEntry
 		err := json.Unmarshal([]byte(line), &entry)
-		if err != nil && testbed.IsKubelet() {
-			continue // It warns in text of the flags that it deprecates.
+		if testbed.IsKubelet() && entry.Caller == "" {
+			continue // It warns in text of the flags that it deprecates, and has no caller for net/http.
 		}
 		if err != nil || entry.TS < 1e12 || !strings.Contains(entry.Caller, ".go:") {
 			t.Fatalf("the log has the line %q", line)
@@ -78,6 +78,11 @@ func jsonLog(t *testing.T, node *testbed.Node) (entries []logEntry) {
 		entries = append(entries, entry)
 	}
 	return entries
+}
+
+func enablePages(c *kubeletconfig.KubeletConfiguration) {
+	c.FeatureGates["ComponentStatusz"] = true
+	c.FeatureGates["ComponentFlagz"] = true
 }
 
 func TestPagesAndJSONLog(t *testing.T) {
@@ -88,8 +93,7 @@ func TestPagesAndJSONLog(t *testing.T) {
 		Flags: []string{"--logging-format=json", "--v=2", "--max-pods=42", "--storage-driver-password=" + testbed.ManifestServerSecret},
 		Config: func(c *kubeletconfig.KubeletConfiguration) {
 			manifests.Configure(c)
-			c.FeatureGates["ComponentStatusz"] = true
-			c.FeatureGates["ComponentFlagz"] = true
+			enablePages(c)
 		},
 	})
 	plainText := http.Header{"Accept": {"text/plain"}}

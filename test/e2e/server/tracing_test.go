@@ -80,6 +80,7 @@ func TestTracesReachTheRuntime(t *testing.T) {
 		awaitLineage(t, collector, "kubelet", "allocation/AdmitPod", isPods)
 	}
 
+	testbed.DiffersFromKubelet(t, "the kubelet does not trace a command for a caller whose span is sampled")
 	// With a rate of zero, only a sampled parent makes a trace.
 	node.StopAgent(t)
 	node.Configure(t, traceTo(listener.Addr().String(), 0))
