@@ -105,3 +105,30 @@ func (s *PodState) ReadySandbox() *SandboxState {
 	}
 	return &s.Sandboxes[0]
 }
+
+// StartedPod is what a runtime has kept of how a pod was started, perhaps by another
+// agent. It tells a static pod whose manifest has changed since from one that may stay.
+type StartedPod struct {
+	// Ready is that of the newest sandbox. So are Labels and Annotations, which may have
+	// more than the pod's own.
+	Ready               bool
+	Labels, Annotations map[string]string
+	// Containers has the newest instance of each name. Those that the runtime no longer
+	// has are missing.
+	Containers map[string]StartedContainer
+}
+
+// StartedContainer is one container of a [StartedPod].
+type StartedContainer struct {
+	// SpecHash is its [ContainerHash], or 0 if that is unknown.
+	SpecHash uint32
+	// Process is nil if the runtime doesn't tell.
+	Process *StartedProcess
+}
+
+// StartedProcess is what an agent asked a runtime to run: with references to variables
+// expanded, and nothing of the image's.
+type StartedProcess struct {
+	Command, Args []string
+	Env           map[string]string
+}

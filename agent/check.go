@@ -44,7 +44,7 @@ func (a *Agent) Check(ctx context.Context) (findings []string, err error) {
 	return findings, nil
 }
 
-// undescribedPods has a finding for each static pod that runs, and is not among the manifests'.
+// undescribedPods has a finding for each static pod that runs, and would be stopped or recreated.
 func (a *Agent) undescribedPods(ctx context.Context, manifests []*v1.Pod) (findings []string, err error) {
 	ready := &runtimeapi.PodSandboxStateValue{State: runtimeapi.PodSandboxState_SANDBOX_READY}
 	for sandbox, err := range a.parts.CRI.Sandboxes(ctx, &runtimeapi.PodSandboxFilter{State: ready}) {
@@ -54,7 +54,14 @@ func (a *Agent) undescribedPods(ctx context.Context, manifests []*v1.Pod) (findi
 		running := sandbox.Metadata
 		source := nodekit.PodSource(sandbox.Annotations[nodekit.SourceAnnotation])
 		describes := func(pod *v1.Pod) bool { return pod.Namespace == running.Namespace && pod.Name == running.Name }
-		if !source.Static() || slices.ContainsFunc(manifests, describes) {
+		if !source.Static() {
+			continue
+		}
+		if i := slices.IndexFunc(manifests, describes); i >= 0 {
+			if string(manifests[i].UID) != running.Uid {
+				findings = append(findings, fmt.Sprintf(
+					"pod %s/%s: its manifest has changed since it started, or no mirror pod shows that it has not, so it would be recreated", running.Namespace, running.Name))
+			}
 			continue
 		}
 		finding := fmt.Sprintf("pod %s/%s: no manifest that the agent reads describes it, so it would be stopped", running.Namespace, running.Name)

@@ -236,6 +236,9 @@ func (b *Builder) addSources() (err error) {
 	}
 	if finder, ok := b.runtime.(StaticPodFinder); ok {
 		options.Takeover = &source.Takeover{RunningUID: finder.RunningStaticUID, Supported: b.hooks.check}
+		if inspector, ok := b.runtime.(PodInspector); ok {
+			options.Takeover.Inspect = inspector.InspectPod
+		}
 	}
 	b.Sources, err = source.New(cfg.NodeName, b.Pods, options)
 	b.components = append(b.components, b.Sources)

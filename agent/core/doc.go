@@ -21,6 +21,8 @@
 //	server.Checkpointer       /checkpoint
 //	heartbeat.Runtime         its version and health, on the Node
 //	HealthChecker             whether it still sees its pods
+//	StaticPodFinder           adopting another agent's static pods, by their mirrors
+//	PodInspector              adopting them without the API server
 //	SourceLister          clean-up while staticPodURL has never answered
 //	nodekit.ContainerUpdater  in-place resizes
 //	nodekit.Hook              any step of a pod's life, such as refusing one

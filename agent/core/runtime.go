@@ -31,8 +31,14 @@ type HealthChecker interface {
 
 // A StaticPodFinder is a runtime that may have another agent's static pods. See source.Takeover.
 type StaticPodFinder interface {
-	// RunningStaticUID returns the UID under which a static pod of this name runs, or "".
+	// RunningStaticUID returns the UID under which a static pod of this name runs or last ran, or "".
 	RunningStaticUID(ctx context.Context, name types.NamespacedName) (types.UID, error)
+}
+
+// A PodInspector is a [StaticPodFinder] that can say how a pod was started. Its static pods
+// can then be adopted without the API server. See source.Takeover.
+type PodInspector interface {
+	InspectPod(ctx context.Context, uid types.UID) (*nodekit.StartedPod, error)
 }
 
 // A SourceLister is a runtime that can say which pods of a source it runs. A node whose
@@ -45,7 +51,7 @@ func checkRuntime(runtime lifecycle.Runtime) error {
 	optionals := []methods.Optional{
 		methods.Of[nodekit.Execer](), methods.Of[StreamExecer](), methods.Of[server.StreamingRuntime](), methods.Of[server.LogReader](),
 		methods.Of[heartbeat.Runtime](), methods.Of[HealthChecker](), methods.Of[StaticPodFinder](), methods.Of[SourceLister](),
-		methods.Of[server.RunningPodLister](), methods.Of[server.Checkpointer](),
+		methods.Of[server.RunningPodLister](), methods.Of[server.Checkpointer](), methods.Of[PodInspector](),
 		methods.Of[nodekit.ContainerUpdater](), methods.Of[nodekit.Hook](),
 	}
 	return cmp.Or(methods.Check(runtime, optionals...), methods.CheckFields(runtime, optionals...))

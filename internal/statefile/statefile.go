@@ -101,20 +101,32 @@ func (f File[T]) Save(state T) error {
 // Load returns what was saved, or the zero T if the file is missing or damaged. See [Read].
 func (f File[T]) Load(log logr.Logger) (T, error) {
 	var state T
-	found, err := Read(log, f.Path, func(data []byte) error {
-		var saved envelope[json.RawMessage]
-		switch err := json.Unmarshal(data, &saved); {
-		case err != nil:
-			return err
-		case saved.Version > f.Version:
-			return fmt.Errorf("format version %d was %w; this one reads version %d", saved.Version, ErrNewer, f.Version)
-		case saved.Version != f.Version:
-			return fmt.Errorf("unknown format version %d", saved.Version)
-		}
-		return json.Unmarshal(saved.State, &state)
-	})
+	found, err := Read(log, f.Path, func(data []byte) error { return f.decode(data, &state) })
 	if !found {
 		return *new(T), err
 	}
 	return state, nil
+}
+
+// Peek is Load for a process that must change nothing. It returns the zero T for any
+// file that it can't read, and leaves that file where it is.
+func (f File[T]) Peek() T {
+	var state T
+	if data, err := os.ReadFile(f.Path); err != nil || f.decode(data, &state) != nil {
+		return *new(T)
+	}
+	return state
+}
+
+func (f File[T]) decode(data []byte, state *T) error {
+	var saved envelope[json.RawMessage]
+	switch err := json.Unmarshal(data, &saved); {
+	case err != nil:
+		return err
+	case saved.Version > f.Version:
+		return fmt.Errorf("format version %d was %w; this one reads version %d", saved.Version, ErrNewer, f.Version)
+	case saved.Version != f.Version:
+		return fmt.Errorf("unknown format version %d", saved.Version)
+	}
+	return json.Unmarshal(saved.State, state)
 }

@@ -129,11 +129,38 @@ func TestRunningStaticUID(t *testing.T) {
 		for name, want := range map[types.NamespacedName]types.UID{
 			{Namespace: "ns", Name: "fetched"}: "uid-f",
 			{Namespace: "ns", Name: "static"}:  "uid-s", {Namespace: "other", Name: "static"}: "",
-			{Namespace: "ns", Name: "bound"}: "", {Namespace: "ns", Name: "ended"}: "",
+			{Namespace: "ns", Name: "bound"}: "", {Namespace: "ns", Name: "ended"}: "uid-e",
 		} {
 			if got, err := r.runtime.RunningStaticUID(r.Context(), name); got != want || err != nil {
 				r.Errorf("%s runs as %q (%v), want %q", name, got, err, want)
 			}
+		}
+	})
+}
+
+// The processes, which only containerd tells, are tested in test/e2e/takeover.
+func TestInspectPod(t *testing.T) {
+	withRig(t, critest.Options{}, func(r *rig) {
+		pod := newPod("static", v1.RestartPolicyNever)
+		pod.Labels = map[string]string{"app": "web"}
+		r.start()
+		r.pods.Put(nodekit.SourceFile, pod)
+		advance(time.Minute)
+		main := &pod.Spec.Containers[0]
+		for _, wantReady := range []bool{true, false} {
+			got, err := r.runtime.InspectPod(r.Context(), pod.UID)
+			r.must(err)
+			want := nodekit.StartedContainer{SpecHash: nodekit.ContainerHash(main)}
+			if got.Ready != wantReady || got.Labels["app"] != "web" || got.Containers[main.Name] != want {
+				r.Errorf("got %+v", got)
+			}
+			if wantReady {
+				r.exit(pod, 0)
+				advance(time.Minute)
+			}
+		}
+		if got, err := r.runtime.InspectPod(r.Context(), "absent"); got != nil || err != nil {
+			r.Errorf("an absent pod gives %+v (%v)", got, err)
 		}
 	})
 }

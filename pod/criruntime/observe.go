@@ -61,22 +61,6 @@ func (r *Runtime) ObservePod(ctx context.Context, uid types.UID) (*nodekit.PodSt
 	return record.state, nil
 }
 
-// RunningStaticUID returns the UID of the static pod of that name whose sandbox is ready, or "".
-func (r *Runtime) RunningStaticUID(ctx context.Context, name types.NamespacedName) (types.UID, error) {
-	for s, err := range r.client.Sandboxes(ctx, &runtimeapi.PodSandboxFilter{
-		State:         &runtimeapi.PodSandboxStateValue{State: runtimeapi.PodSandboxState_SANDBOX_READY},
-		LabelSelector: map[string]string{kubelettypes.KubernetesPodNamespaceLabel: name.Namespace, kubelettypes.KubernetesPodNameLabel: name.Name},
-	}) {
-		if err != nil {
-			return "", fmt.Errorf("listing sandboxes: %w", err)
-		}
-		if nodekit.PodSource(s.Annotations[nodekit.SourceAnnotation]).Static() {
-			return types.UID(s.Labels[kubelettypes.KubernetesPodUIDLabel]), nil
-		}
-	}
-	return "", nil
-}
-
 // RunningUIDs returns the pods of a source whose sandboxes are ready.
 func (r *Runtime) RunningUIDs(ctx context.Context, source nodekit.PodSource) (uids []types.UID, err error) {
 	ready := &runtimeapi.PodSandboxStateValue{State: runtimeapi.PodSandboxState_SANDBOX_READY}

@@ -34,6 +34,8 @@ const (
 	hasThePod standing = iota
 	hasTheName
 	newcomer
+	// isBackup gives way to any real manifest, as when a file is put back beside its copy.
+	isBackup
 )
 
 // resolve gives each pod name and UID to one origin. A pod that another has is left
@@ -105,10 +107,12 @@ func (p *proposal) claims() (claims []claim) {
 		running[nameOf(old.pod)] = old.pod.UID
 	}
 	for _, next := range p.manifest.pods {
-		switch running[nameOf(next.pod)] {
-		case next.pod.UID:
+		switch uid := running[nameOf(next.pod)]; {
+		case p.origin.stray:
+			claims = append(claims, claim{p, next, isBackup})
+		case uid == next.pod.UID:
 			claims = append(claims, claim{p, next, hasThePod})
-		case "":
+		case uid == "":
 			claims = append(claims, claim{p, next, newcomer})
 		default:
 			claims = append(claims, claim{p, next, hasTheName})

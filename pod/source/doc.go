@@ -20,7 +20,8 @@
 // as the API server ignores them. The pod is named
 // <name>-<node>. Unless it sets a UID, the UID is a hash of its data and the node's
 // name: any change makes a new pod, but comments, layout, encoding, the file's name
-// and its other pods don't count. [Takeover] makes one exception.
+// and its other pods don't count. Nor does the release of nodekit. With a [Takeover],
+// a pod that another agent has started keeps the UID that it has.
 //
 // Every file of the directory is a manifest, whatever its extension, but for
 // hidden files and those named as backups or swap files (pod.yaml~, #pod.yaml#,

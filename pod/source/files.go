@@ -116,6 +116,10 @@ func (s *fileSource) start(ctx context.Context, now time.Time) time.Duration {
 	if s.pods.tracker.awaitsRest() {
 		patience = partSettleTime
 	}
+	// A file with no saved copy may describe a pod that another agent has left running.
+	if s.pods.opts.Takeover != nil && s.pods.tracker.awaitsFirstContent() {
+		patience = partSettleTime
+	}
 	if wait := s.firstListed.Add(patience).Sub(now); again > 0 && wait > 0 {
 		return min(again, wait)
 	}
@@ -159,7 +163,7 @@ func (s *fileSource) tryScan(now time.Time) (again time.Duration, listed bool) {
 
 // scan reads the files, and returns how soon to do so again, or 0.
 func (s *fileSource) scan(now time.Time) (time.Duration, error) {
-	paths, err := listManifests(s.path)
+	paths, err := listFiles(s.path, s.pods.tracker.isManifest)
 	if err != nil {
 		return 0, err
 	}
@@ -169,7 +173,7 @@ func (s *fileSource) scan(now time.Time) (time.Duration, error) {
 	}
 	if grew {
 		// A file may have come between the listing and the watch.
-		if paths, err = listManifests(s.path); err != nil {
+		if paths, err = listFiles(s.path, s.pods.tracker.isManifest); err != nil {
 			return 0, err
 		}
 	}

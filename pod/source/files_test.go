@@ -233,7 +233,7 @@ func TestOnlyABadFileFallsBackAfterARestart(t *testing.T) {
 	r.expectNothing()
 }
 
-func TestTakeover(t *testing.T) {
+func TestTakeoverKeepsInDoubtOnlyWhatCannotBeReplaced(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	for name, image := range map[string]string{"kept": "unsupported", "new": "unsupported", "replaced": "fine"} {
@@ -321,6 +321,12 @@ func TestStateFile(t *testing.T) {
 	check.Equal(t, "pods of the URL", namesOf(s.tracker.url.granted).UnsortedList(), []types.NamespacedName{{Namespace: "default", Name: "b-node-1"}})
 	// If this changes, upgrading the agent restarts every pod from a URL.
 	check.Equal(t, "UID", s.tracker.url.granted[0].pod.UID, "74e3f57a4d5c304ed37c1e09412d2d22")
+
+	adopted := sample(t, "state/v1/manifests-adopted.json")
+	s, err = open(adopted)
+	check.Must(t, err)
+	check.Equal(t, "adopted UID", s.tracker.all()[0].granted[0].pod.UID, "5b1c0e2f7a9d4c3b8e6f1a2d3c4b5a69")
+	check.Equal(t, "state to be saved again", s.tracker.state(), s.saved)
 
 	s, err = open(first[:len(first)/2])
 	check.Must(t, err)

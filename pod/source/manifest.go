@@ -34,6 +34,8 @@ type manifest struct {
 	pods    []*staticPod
 	// ignored names the fields that a Pod doesn't have, and repeated keys.
 	ignored []error
+	// lenient means that it comes from parseLeniently.
+	lenient bool
 }
 
 // podData is a Pod that is yet to be decoded.
@@ -62,6 +64,9 @@ func parseManifest(content []byte, nodeName string, source nodekit.PodSource) (*
 	names, uids := sets.New[types.NamespacedName](), sets.New[types.UID]()
 	for _, data := range found {
 		p, unknown, err := parsePod(data.tree, nodeName, source)
+		if err == nil {
+			err = validate(p.pod)
+		}
 		switch {
 		case err != nil:
 			return nil, fmt.Errorf("%s%w", data.place, err)
@@ -79,6 +84,29 @@ func parseManifest(content []byte, nodeName string, source nodekit.PodSource) (*
 	}
 	m.ignored = append(m.ignored, repeatedKeys(text)...)
 	return m, nil
+}
+
+// parseLeniently reads a manifest as a kubelet does: its first document, and nothing after
+// that. It validates nothing, because each kubelet has rules of its own. The result is
+// fit to run only if a kubelet is known to have accepted it. It is nil if there is no pod.
+func parseLeniently(content []byte, nodeName string, source nodekit.PodSource) *manifest {
+	document, err := yaml.ToJSON(content)
+	if err != nil {
+		return nil
+	}
+	found, err := podsOfDocument(document, "")
+	if err != nil || len(found) == 0 {
+		return nil
+	}
+	m := &manifest{content: content, lenient: true}
+	for _, data := range found {
+		p, _, err := parsePod(data.tree, nodeName, source)
+		if err != nil {
+			return nil
+		}
+		m.pods = append(m.pods, p)
+	}
+	return m
 }
 
 // findPods returns the Pods of all documents, in order.

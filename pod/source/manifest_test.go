@@ -1,6 +1,8 @@
 package source
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -87,6 +89,37 @@ func TestManifestBecomesAStaticPod(t *testing.T) {
 	if changed := parse(t, sample(t, "valid/minimal.yaml")+"      tty: true\n"); changed.pod.UID == pod.UID || elsewhere.pods[0].pod.UID == pod.UID {
 		t.Error("another spec or node has the same UID")
 	}
+}
+
+// If this fails, upgrading the agent restarts static pods: a library has changed how it reads
+// YAML or writes JSON. The data has no defaults, and a field that k8s.io/api lacks.
+func TestUIDDependsOnTheDataAlone(t *testing.T) {
+	const text = `
+kind: Pod
+apiVersion: v1
+metadata: {name: web, creationTimestamp: null, annotations: {text: "<ü> & \L\t"}}
+spec:
+  fromTheFuture: {small: 0.0000001, big: 9007199254740993}
+  containers:
+  - name: &name main
+    image: app
+    tty: yes
+    resources: {limits: {memory: 1e9, cpu: .5}}
+    args:
+    - |
+      a
+    - >-
+      b
+      c
+  volumes: [{name: *name, downwardAPI: {defaultMode: 0644}}]
+status: {phase: Running}
+`
+	const data = `{"apiVersion":"v1","kind":"Pod","metadata":{"annotations":{"text":"\u003cü\u003e \u0026 \u2028\t"},"creationTimestamp":null,"name":"web"},` +
+		`"spec":{"containers":[{"args":["a\n","b c"],"image":"app","name":"main","resources":{"limits":{"cpu":0.5,"memory":1000000000}},"tty":true}],` +
+		`"fromTheFuture":{"big":9007199254740993,"small":1e-7},"volumes":[{"downwardAPI":{"defaultMode":420},"name":"main"}]}}`
+	sum := sha256.Sum256([]byte(testNode + "\x00" + data))
+	check.Equal(t, "UID", string(parse(t, text).pod.UID), hex.EncodeToString(sum[:16]))
+	check.Equal(t, "UID", parse(t, text).pod.UID, "86e0de6905a56892ee3779f8f7f86595")
 }
 
 func TestExportedPodLosesWhatTheServerSet(t *testing.T) {
@@ -255,6 +288,7 @@ func FuzzManifest(f *testing.F) {
 	f.Add([]byte(`{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": {"containers": [null], "volumes": [null]}}`))
 	f.Add([]byte(podText("a", "one") + "---\n" + listText("PodList", podText("b", "one"))))
 	f.Fuzz(func(t *testing.T, content []byte) {
+		parseLeniently(content, testNode, nodekit.SourceFile) // It must not panic.
 		m, err := parseManifest(content, testNode, nodekit.SourceFile)
 		if err != nil || len(m.pods) == 0 {
 			return

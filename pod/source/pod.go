@@ -20,15 +20,22 @@ import (
 	"github.com/nodekit/nodekit"
 )
 
-// staticPod is one pod of a manifest, defaulted and validated.
+// staticPod is one pod of a manifest, with its defaults.
 type staticPod struct {
 	pod *v1.Pod
 	// hash is the same for pods that differ only in how they are written, and in
 	// what else their manifests hold.
 	hash string
+	// ownUID is the one that its manifest sets, or else its hash. The pod has another
+	// if it was adopted.
+	ownUID types.UID
 }
 
-// parsePod makes a static pod of a Pod's data. It also names the fields that a Pod doesn't have.
+// setsUID reports whether the manifest has a metadata.uid, which outlasts its edits.
+func (p *staticPod) setsUID() bool { return p.ownUID != types.UID(p.hash) }
+
+// parsePod makes a static pod of a Pod's data, which is yet to be validated. It also
+// names the fields that a Pod doesn't have.
 func parsePod(tree map[string]any, nodeName string, source nodekit.PodSource) (p *staticPod, unknown []error, err error) {
 	delete(tree, "status")
 	if err := boundQuantities(field.NewPath("spec"), tree["spec"], false); err != nil {
@@ -53,9 +60,7 @@ func parsePod(tree map[string]any, nodeName string, source nodekit.PodSource) (p
 		tolerateNoExecute(p.pod)
 	}
 	setDefaults(p.pod)
-	if err := validate(p.pod); err != nil {
-		return nil, nil, err
-	}
+	p.ownUID = p.pod.UID
 	return p, unknown, nil
 }
 

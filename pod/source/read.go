@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -30,8 +31,12 @@ var strayName = regexp.MustCompile(`(?i)^\.|^#.*#$|~$|___jb_(tmp|old)___$|^4913$
 
 func isStray(path string) bool { return strayName.MatchString(filepath.Base(path)) }
 
-// listManifests returns the files that root stands for: none if it doesn't exist.
-func listManifests(root string) ([]string, error) {
+// isHidden reports whether even a kubelet skips the file.
+func isHidden(path string) bool { return strings.HasPrefix(filepath.Base(path), ".") }
+
+// listFiles returns the files that root stands for: none if it doesn't exist. Of those in
+// a directory, it returns the ones that are wanted, by name.
+func listFiles(root string, wanted func(path string) bool) ([]string, error) {
 	info, err := os.Stat(root)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -48,7 +53,7 @@ func listManifests(root string) ([]string, error) {
 	var paths []string
 	for _, entry := range entries {
 		path := filepath.Join(root, entry.Name())
-		if isStray(path) {
+		if !wanted(path) {
 			continue
 		}
 		if target, err := os.Stat(path); err != nil || !target.IsDir() {

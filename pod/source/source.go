@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -49,10 +50,10 @@ type Options struct {
 	// criruntime.Runtime.RunningUIDs. It tells whether a URL that is down must be
 	// waited for. Without it, the URL is waited for unless an answer was saved.
 	RunningUIDs func(ctx context.Context, source nodekit.PodSource) ([]types.UID, error)
-	// RootDir is the agent's directory, where the last good manifests are kept in
-	// nodekit/manifests.json. Without it, nothing is saved.
+	// RootDir is the agent's directory, where the last good manifests and adopted UIDs are
+	// kept in nodekit/manifests.json. Without it, nothing is saved.
 	RootDir string
-	// Takeover may be nil.
+	// Takeover adopts the static pods that another agent has started. It may be nil.
 	Takeover *Takeover
 	// Recorder, if set, gets an InvalidManifest event for the node when a manifest
 	// is refused. The message is logged in any case.
@@ -83,7 +84,7 @@ func New(nodeName string, pods *store.Store, opts Options) (*Source, error) {
 	case nodeName == "" || pods == nil:
 		return nil, errors.New("source: a node name and a store are required")
 	case opts.Takeover != nil && (opts.Takeover.RunningUID == nil || opts.Takeover.Supported == nil):
-		return nil, errors.New("source: Options.Takeover needs both of its functions")
+		return nil, errors.New("source: Options.Takeover needs RunningUID and Supported")
 	case opts.RescanInterval < 0:
 		return nil, fmt.Errorf("source: Options.RescanInterval is %v, but must not be negative", opts.RescanInterval)
 	case opts.PollInterval < 0:
@@ -155,13 +156,17 @@ func (s *Source) ReadManifests() (pods []*v1.Pod, refused []error) {
 	return s.ReadManifestsContext(context.Background())
 }
 
-// ReadManifestsContext returns the static pods that the files and the URL describe now, and
-// an error for each manifest that would be refused, in whole or in part. It has no effect,
-// and needs no call of [Source.Run]. It waits for the URL for ten seconds, or until ctx ends.
+// ReadManifestsContext returns the static pods that a start now would give, with the UIDs
+// that they would have, and an error for each manifest that would be refused, in whole or in
+// part. It has no effect, and needs no call of [Source.Run]. It waits for the URL and for the
+// API server for ten seconds each, or until ctx ends.
 func (s *Source) ReadManifestsContext(ctx context.Context) (pods []*v1.Pod, refused []error) {
 	t := newTracker(s.nodeName, s.url)
+	if s.opts.RootDir != "" {
+		t.restoreAll(logr.Discard(), stateFile(s.opts.RootDir).Peek(), s.opts.ManifestPath != "")
+	}
 	if s.opts.ManifestPath != "" {
-		paths, err := listManifests(s.opts.ManifestPath)
+		paths, err := listFiles(s.opts.ManifestPath, t.isManifest)
 		if err != nil {
 			refused = append(refused, err)
 		}
@@ -169,7 +174,16 @@ func (s *Source) ReadManifestsContext(ctx context.Context) (pods []*v1.Pod, refu
 	}
 	if s.url != nil {
 		content, err := s.url.fetch(ctx)
-		t.readURL(time.Now(), content, err)
+		t.settleNow(t.url, content, err)
+		resolve(t.all())
+	}
+	if s.opts.Takeover != nil {
+		a := newAdoption(ctx, logr.Discard(), t, s.opts)
+		for _, source := range []nodekit.PodSource{nodekit.SourceFile, nodekit.SourceHTTP} {
+			if err := a.run(ctx, source, func(*staticPod) bool { return false }); err != nil {
+				refused = append(refused, err)
+			}
+		}
 	}
 	for _, o := range t.all() {
 		for _, p := range o.granted {

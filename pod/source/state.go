@@ -1,10 +1,15 @@
 package source
 
 import (
-	"bytes"
 	"cmp"
+	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/statefile"
@@ -18,17 +23,32 @@ type savedManifest struct {
 	Content []byte            `json:"content"`
 	// Withheld has the namespace/name of each of its pods that another origin had first.
 	Withheld []string `json:"withheld,omitempty"`
+	// Adopted has, by namespace/name, the UIDs that its pods got from another agent.
+	Adopted map[string]types.UID `json:"adopted,omitempty"`
+	// Stray and Lenient mean that the file's name, or its content, is accepted only
+	// because a kubelet ran its pod.
+	Stray   bool `json:"stray,omitempty"`
+	Lenient bool `json:"lenient,omitempty"`
 }
 
 func (s savedManifest) source() nodekit.PodSource { return cmp.Or(s.Source, nodekit.SourceFile) }
 
-func (s savedManifest) equal(other savedManifest) bool {
-	return s.Source == other.Source && s.Path == other.Path &&
-		bytes.Equal(s.Content, other.Content) && slices.Equal(s.Withheld, other.Withheld)
-}
+func (s savedManifest) equal(other savedManifest) bool { return reflect.DeepEqual(s, other) }
 
 func stateFile(rootDir string) statefile.File[[]savedManifest] {
 	return statefile.File[[]savedManifest]{Path: filepath.Join(rootDir, "nodekit", "manifests.json"), Version: 1}
+}
+
+// lastSaved returns when an agent last wrote the state file, or the zero time.
+func lastSaved(rootDir string) time.Time {
+	if rootDir == "" {
+		return time.Time{}
+	}
+	info, err := os.Stat(stateFile(rootDir).Path)
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
 }
 
 // state returns what the next agent needs in order to put the same pods in force.
@@ -45,6 +65,8 @@ func (t *tracker) state() []savedManifest {
 			continue
 		}
 		saved.Content = o.inForce.content
+		saved.Adopted = adoptedUIDs(o.inForce)
+		saved.Stray, saved.Lenient = o.stray, o.inForce.lenient
 		for _, p := range o.withheld() {
 			saved.Withheld = append(saved.Withheld, nameOf(p.pod).String())
 		}
@@ -53,8 +75,39 @@ func (t *tracker) state() []savedManifest {
 	return state
 }
 
-// restore puts in force what an earlier agent had in force.
+// adoptedUIDs returns nil if all the pods have their own.
+func adoptedUIDs(m *manifest) map[string]types.UID {
+	adopted := map[string]types.UID{}
+	for _, p := range m.pods {
+		if p.pod.UID != p.ownUID {
+			adopted[nameOf(p.pod).String()] = p.pod.UID
+		}
+	}
+	if len(adopted) == 0 {
+		return nil
+	}
+	return adopted
+}
+
+// restoreAll puts in force what an earlier agent had in force, of the sources that are in use.
+func (t *tracker) restoreAll(log logr.Logger, state []savedManifest, hasFiles bool) {
+	inUse := map[nodekit.PodSource]bool{nodekit.SourceFile: hasFiles, nodekit.SourceHTTP: t.url != nil}
+	for _, saved := range state {
+		if !inUse[saved.source()] {
+			continue
+		}
+		if err := t.restore(saved); err != nil {
+			log.Error(err, "Dropping the saved copy of a manifest", "source", saved.source(), "file", saved.Path)
+		}
+	}
+}
+
 func (t *tracker) restore(saved savedManifest) error {
+	if saved.Lenient {
+		if m := parseLeniently(saved.Content, t.nodeName, saved.source()); m != nil {
+			t.tolerate(m)
+		}
+	}
 	m, err := t.parse(saved.Content, saved.source())
 	if err != nil {
 		return err
@@ -63,10 +116,17 @@ func (t *tracker) restore(saved savedManifest) error {
 	if saved.source() == nodekit.SourceFile {
 		o = t.file(saved.Path)
 	}
+	o.stray = saved.Stray
 	o.seen, o.settled = fingerprintOf(saved.Content, nil), true
 	o.wanted, o.inForce = m, m
 	o.granted = slices.DeleteFunc(slices.Clone(m.pods), func(p *staticPod) bool {
 		return slices.Contains(saved.Withheld, nameOf(p.pod).String())
 	})
+	for _, p := range o.granted {
+		if uid := saved.Adopted[nameOf(p.pod).String()]; adoptableUID.MatchString(string(uid)) {
+			t.adopt(p.hash, uid)
+		}
+		t.earlier[p.pod.UID] = p.hash
+	}
 	return nil
 }

@@ -16,8 +16,13 @@ import (
 	"github.com/nodekit/nodekit/pod/store"
 )
 
-// takeoverRetry is how soon a [Takeover] that could not answer is asked again.
-const takeoverRetry = time.Second
+const (
+	// takeoverRetry is how soon a [Takeover] that could not answer is asked again.
+	takeoverRetry = time.Second
+	// mirrorPatience is how long a [Takeover] waits for the API server. It can't wait for
+	// ever, because the change in doubt may be the one that brings that server back.
+	mirrorPatience = 15 * time.Second
+)
 
 // sourceProgress is how far the files or the URL have come since the agent started.
 type sourceProgress int
@@ -46,6 +51,10 @@ type staticPods struct {
 	saved     []savedManifest          // in the state file
 	published map[types.UID]*staticPod // in the store
 	problems  *problemLog
+	// outdated are the pods that run under the UID which their manifests set, and as those no longer say.
+	outdated sets.Set[types.UID]
+	// takeoverBegan is zero unless a takeover has to be tried again.
+	takeoverBegan time.Time
 }
 
 func newStaticPods(ctx context.Context, source *Source) (*staticPods, error) {
@@ -56,6 +65,7 @@ func newStaticPods(ctx context.Context, source *Source) (*staticPods, error) {
 		progress:  map[nodekit.PodSource]sourceProgress{},
 		published: map[types.UID]*staticPod{},
 		problems:  &source.manifestProblems,
+		outdated:  sets.New[types.UID](),
 	}
 	if opts.RootDir == "" {
 		return s, nil
@@ -64,18 +74,11 @@ func newStaticPods(ctx context.Context, source *Source) (*staticPods, error) {
 	if s.saved, err = stateFile(opts.RootDir).Load(log); err != nil {
 		return nil, err
 	}
-	inUse := map[nodekit.PodSource]bool{nodekit.SourceFile: opts.ManifestPath != "", nodekit.SourceHTTP: source.url != nil}
-	for _, saved := range s.saved {
-		if saved.source() == nodekit.SourceHTTP && source.url == nil {
-			// That source's pods were a former URL's, so they stop even if the API server is away.
-			source.markSynced(nodekit.SourceHTTP)
-		}
-		if !inUse[saved.source()] {
-			continue
-		}
-		if err := s.tracker.restore(saved); err != nil {
-			log.Error(err, "Dropping the saved copy of a manifest", "source", saved.source(), "file", saved.Path)
-		}
+	s.tracker.restoreAll(log, s.saved, opts.ManifestPath != "")
+	hadURL := slices.ContainsFunc(s.saved, func(saved savedManifest) bool { return saved.source() == nodekit.SourceHTTP })
+	if hadURL && source.url == nil {
+		// That source's pods were a former URL's, so they stop even if the API server is away.
+		source.markSynced(nodekit.SourceHTTP)
 	}
 	if opts.ManifestPath == "" && source.url == nil {
 		s.save() // Nothing else would drop the copies, which must not come back years later.
@@ -122,6 +125,24 @@ func (s *staticPods) publish(ctx context.Context, source nodekit.PodSource, rest
 	return true
 }
 
+// takeOver must succeed before the pods that a source has at its start are published.
+func (s *staticPods) takeOver(ctx context.Context) error {
+	for _, source := range []nodekit.PodSource{nodekit.SourceFile, nodekit.SourceHTTP} {
+		if s.opts.Takeover == nil || s.progress[source] != sourceRead {
+			continue
+		}
+		fill(&s.takeoverBegan, time.Now())
+		a := newAdoption(ctx, s.log, s.tracker, s.opts)
+		a.patient = time.Since(s.takeoverBegan) < mirrorPatience
+		a.outdated = s.outdated
+		if err := a.run(ctx, source, s.isPublished); err != nil {
+			return err
+		}
+	}
+	s.takeoverBegan = time.Time{}
+	return nil
+}
+
 func (s *staticPods) isPublished(p *staticPod) bool {
 	old := s.published[p.pod.UID]
 	return old != nil && old.hash == p.hash
@@ -159,6 +180,10 @@ func (s *staticPods) putPods(o *origin) {
 		}
 		s.log.V(2).Info("Adding a static pod", "pod", nameOf(p.pod), "uid", p.pod.UID, "manifest", o.name)
 		s.store.Put(o.source, p.pod)
+		if s.outdated.Has(p.pod.UID) {
+			s.store.Renew(p.pod.UID)
+			s.outdated.Delete(p.pod.UID)
+		}
 		s.published[p.pod.UID] = p
 		added = true
 	}

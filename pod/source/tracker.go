@@ -31,8 +31,13 @@ type tracker struct {
 	nodeName string
 	files    map[string]*origin
 	url      *origin // nil if there is none
-	// inherited has the UIDs of a [Takeover], by the pods' hashes.
-	inherited map[string]types.UID
+	// adopted has the UIDs of a [Takeover], by the pods' hashes.
+	adopted map[string]types.UID
+	// tolerated has the hashes of the pods that a kubelet ran from a manifest which
+	// would otherwise be refused.
+	tolerated sets.Set[string]
+	// earlier has the hashes of the pods that the last agent had in force, by their UIDs.
+	earlier map[types.UID]string
 }
 
 // origin is where a manifest comes from: a file, or the URL.
@@ -40,6 +45,8 @@ type origin struct {
 	// name is the path, or the URL without its secrets.
 	name   string
 	source nodekit.PodSource
+	// stray means a file with a backup's name, which counts because a kubelet ran its pod.
+	stray bool
 
 	// seen is the latest reading, which has waited to settle since the given time.
 	seen    fingerprint
@@ -49,10 +56,11 @@ type origin struct {
 	loss loss
 
 	// These describe the last reading that settled. If the manifest was there and
-	// bad, wanted is nil and err says why.
-	absent bool
-	wanted *manifest
-	err    error
+	// bad, wanted is nil, err says why, and refused is its content.
+	absent  bool
+	wanted  *manifest
+	err     error
+	refused []byte
 
 	// inForce is the manifest that counts, if any. It differs from wanted if there
 	// is an err, and may if there is a conflict with another origin.
@@ -76,9 +84,10 @@ func (l loss) isEmpty() bool { return !l.end && l.pods.Len() == 0 }
 
 // verdict is what a reading would mean if it settled.
 type verdict struct {
-	wanted *manifest
-	err    error
-	loss   loss
+	wanted  *manifest
+	err     error
+	refused []byte
+	loss    loss
 }
 
 type fingerprint struct {
@@ -97,7 +106,10 @@ func fingerprintOf(content []byte, err error) fingerprint {
 
 // newTracker takes a nil URL for none.
 func newTracker(nodeName string, url *manifestURL) *tracker {
-	t := &tracker{nodeName: nodeName, files: map[string]*origin{}, inherited: map[string]types.UID{}}
+	t := &tracker{
+		nodeName: nodeName, files: map[string]*origin{},
+		adopted: map[string]types.UID{}, tolerated: sets.New[string](), earlier: map[types.UID]string{},
+	}
 	if url != nil {
 		t.url = &origin{name: url.name, source: nodekit.SourceHTTP, settled: true}
 	}
@@ -121,30 +133,55 @@ func (t *tracker) all() []*origin {
 	return all
 }
 
+// isManifest reports whether a file of the directory is to be read.
+func (t *tracker) isManifest(path string) bool { return !isStray(path) || t.files[path] != nil }
+
 func (t *tracker) parse(content []byte, source nodekit.PodSource) (*manifest, error) {
 	m, err := parseManifest(content, t.nodeName, source)
-	if err == nil {
-		t.setInheritedUIDs(m)
+	if err != nil {
+		if m = t.parseTolerated(content, source); m == nil {
+			return nil, err
+		}
+		m.ignored = []error{fmt.Errorf("it is accepted only while it stays as a kubelet ran it: %w", err)}
 	}
-	return m, err
+	t.setAdoptedUIDs(m)
+	return m, nil
 }
 
-// inherit gives a UID to every pod with this hash, now and later. A copy of a file
+// parseTolerated returns nil unless the manifest has only pods that are tolerated.
+func (t *tracker) parseTolerated(content []byte, source nodekit.PodSource) *manifest {
+	if t.tolerated.Len() == 0 {
+		return nil
+	}
+	m := parseLeniently(content, t.nodeName, source)
+	if m == nil || slices.ContainsFunc(m.pods, func(p *staticPod) bool { return !t.tolerated.Has(p.hash) }) {
+		return nil
+	}
+	return m
+}
+
+func (t *tracker) tolerate(m *manifest) {
+	for _, p := range m.pods {
+		t.tolerated.Insert(p.hash)
+	}
+}
+
+// adopt gives a UID to every pod with this hash, now and later. A copy of a file
 // may come to stand in for it.
-func (t *tracker) inherit(hash string, uid types.UID) {
-	t.inherited[hash] = uid
+func (t *tracker) adopt(hash string, uid types.UID) {
+	t.adopted[hash] = uid
 	for _, o := range t.all() {
-		t.setInheritedUIDs(o.wanted)
-		t.setInheritedUIDs(o.inForce)
+		t.setAdoptedUIDs(o.wanted)
+		t.setAdoptedUIDs(o.inForce)
 	}
 }
 
-func (t *tracker) setInheritedUIDs(m *manifest) {
+func (t *tracker) setAdoptedUIDs(m *manifest) {
 	if m == nil {
 		return
 	}
 	for _, p := range m.pods {
-		if uid := t.inherited[p.hash]; uid != "" && uid != p.pod.UID {
+		if uid := t.adopted[p.hash]; uid != "" && uid != p.pod.UID {
 			setUID(p.pod, uid)
 		}
 	}
@@ -179,7 +216,13 @@ func (t *tracker) scan(now time.Time, paths []string, read func(path string) ([]
 	}
 	maps.DeleteFunc(t.files, func(_ string, o *origin) bool { return o.absent })
 	resolve(t.all())
+	t.dropIdleStrays()
 	return again
+}
+
+// dropIdleStrays makes a mere backup again of each stray file that has no pod.
+func (t *tracker) dropIdleStrays() {
+	maps.DeleteFunc(t.files, func(_ string, o *origin) bool { return o.stray && len(o.granted) == 0 })
 }
 
 // sooner returns the shorter of two waits, of which 0 is none.
@@ -211,13 +254,19 @@ func (t *tracker) readURL(now time.Time, content []byte, err error) (again time.
 
 // settleAtOnce takes one reading of the files as final.
 func (t *tracker) settleAtOnce(paths []string, read func(path string) ([]byte, error)) {
+	present := sets.New(paths...)
+	maps.DeleteFunc(t.files, func(path string, _ *origin) bool { return !present.Has(path) })
 	for _, path := range paths {
 		content, err := read(path)
-		o := t.file(path)
-		o.seen = fingerprintOf(content, err)
-		o.settle(time.Now(), t.judge(o, content, err))
+		t.settleNow(t.file(path), content, err)
 	}
 	resolve(t.all())
+}
+
+// settleNow takes a reading of one origin as final.
+func (t *tracker) settleNow(o *origin, content []byte, err error) {
+	o.seen, o.since = fingerprintOf(content, err), time.Time{}
+	o.settle(time.Now(), t.judge(o, content, err))
 }
 
 // judge parses the origin's latest reading, and compares it with the manifest in force.
@@ -226,11 +275,15 @@ func (t *tracker) judge(o *origin, content []byte, err error) verdict {
 	if len(lost) > 0 && breaksWithinLine(content, lost) {
 		return verdict{err: errCutShort}
 	}
-	var wanted *manifest
+	v := verdict{err: err}
 	if o.seen.present && err == nil {
-		wanted, err = t.parse(content, o.source)
+		v.wanted, v.err = t.parse(content, o.source)
 	}
-	return verdict{wanted: wanted, err: err, loss: loss{end: len(lost) > 0, pods: o.lostPods(wanted)}}
+	if v.err != nil {
+		v.refused = content
+	}
+	v.loss = loss{end: len(lost) > 0, pods: o.lostPods(v.wanted)}
+	return v
 }
 
 // settle acts on the latest reading, or says how long to wait because it may be a part.
@@ -240,7 +293,8 @@ func (o *origin) settle(now time.Time, v verdict) time.Duration {
 		o.settled = false
 		return wait
 	}
-	o.settled, o.absent, o.wanted, o.err = true, !o.seen.present, v.wanted, v.err
+	o.settled, o.absent = true, !o.seen.present
+	o.wanted, o.err, o.refused = v.wanted, v.err, v.refused
 	return 0
 }
 
@@ -248,6 +302,17 @@ func (o *origin) settle(now time.Time, v verdict) time.Duration {
 func (t *tracker) awaitsRest() bool {
 	for _, o := range t.files {
 		if !o.settled && !o.loss.isEmpty() {
+			return true
+		}
+	}
+	return false
+}
+
+// awaitsFirstContent reports whether any file is being written, and has no earlier content.
+func (t *tracker) awaitsFirstContent() bool {
+	for _, o := range t.files {
+		isWritten := !o.settled || errors.Is(o.err, errBeingWritten)
+		if isWritten && o.inForce == nil {
 			return true
 		}
 	}
