@@ -26,6 +26,7 @@
 // Every file of the directory is a manifest, whatever its extension, but for
 // hidden files and those named as backups or swap files (pod.yaml~, #pod.yaml#,
 // pod.yaml.bak and the like). Symbolic links are followed; subdirectories aren't.
+// A [Takeover] makes exceptions for the pods that a kubelet has left running.
 //
 // A slip with a file never costs a running pod:
 //
