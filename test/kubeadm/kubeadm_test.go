@@ -1,7 +1,7 @@
 //go:build e2e
 
 // Package kubeadm has the real kubeadm build a cluster of two nodes on which the agent is installed
-// as the kubelet. Run it with "make kubeadm".
+// as the kubelet, and switches the agents of a control-plane node. Run it with "make kubeadm".
 package kubeadm
 
 import (
@@ -23,6 +23,11 @@ const (
 	token      = "abcdef.0123456789abcdef"
 )
 
+// components are the static pods of a control-plane node.
+var components = []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"}
+
+const ready = `{.status.conditions[?(@.type=="Ready")].status}`
+
 func TestMain(m *testing.M) { testbed.Main(m) }
 
 func TestInitAndJoin(t *testing.T) {
@@ -38,12 +43,11 @@ func TestInitAndJoin(t *testing.T) {
 	if testbed.IsKubelet() {
 		kubeletVersion = version
 	}
-	const ready = `{.status.conditions[?(@.type=="Ready")].status}`
 	for _, host := range []*testbed.Host{first, second} {
 		expect(t, first, "True "+kubeletVersion,
 			"get", "node", host.Name, "--output=jsonpath="+ready+" {.status.nodeInfo.kubeletVersion}")
 	}
-	for _, component := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
+	for _, component := range components {
 		expect(t, first, "True file", "get", "pod", component+"-"+first.Name, "--namespace=kube-system",
 			"--output=jsonpath="+ready+` {.metadata.annotations.kubernetes\.io/config\.source}`)
 	}
@@ -90,7 +94,7 @@ func newHost(t *testing.T) *testbed.Host {
 }
 
 // importImages makes the images that kubeadm asks for, so that nothing is pulled.
-func importImages(t *testing.T, controlPlane, worker *testbed.Host) {
+func importImages(t *testing.T, controlPlane *testbed.Host, workers ...*testbed.Host) {
 	t.Helper()
 	list := run(t, controlPlane, testbed.Program(t, "kubeadm"), "config", "images", "list",
 		"--kubernetes-version="+version, "--image-repository="+repository)
@@ -99,8 +103,9 @@ func importImages(t *testing.T, controlPlane, worker *testbed.Host) {
 		case "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler":
 			controlPlane.Runtime.Import(t, testbed.ProgramImage(t, image, program))
 		case "pause":
-			controlPlane.Runtime.Ctr(t, "images", "tag", testbed.PauseImage, image)
-			worker.Runtime.Ctr(t, "images", "tag", testbed.PauseImage, image)
+			for _, host := range append(workers, controlPlane) {
+				host.Runtime.Ctr(t, "images", "tag", testbed.PauseImage, image)
+			}
 		}
 	}
 }

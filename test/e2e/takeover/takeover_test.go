@@ -1,6 +1,7 @@
 //go:build e2e
 
-// Package takeover tests switching between the stock kubelet and the agent under running pods.
+// Package takeover tests changing agents under running pods: from the stock kubelet and back,
+// and from the last release.
 package takeover
 
 import (
@@ -104,11 +105,7 @@ func checkCleanedUp(t *testing.T, node *testbed.Node, pod *testbed.Pod) {
 func TestThereAndBack(t *testing.T) {
 	node := kubeletNode(t)
 	kept, dropped := node.CreatePod(t, workload("kept")), node.CreatePod(t, workload("dropped"))
-	journal := filepath.Join(testbed.HostDir(t), "journal")
-	static := testbed.NewPod("static", testbed.Shell("main", "trap 'sleep 0.5; echo stop >> /journal; exit' TERM; echo start >> /journal; while :; do sleep 3600 & wait; done"))
-	static.Spec.Containers[0].VolumeMounts = []v1.VolumeMount{{Name: "journal", MountPath: "/journal"}}
-	static.Spec.Volumes = []v1.Volume{{Name: "journal", VolumeSource: v1.VolumeSource{HostPath: &v1.HostPathVolumeSource{Path: journal, Type: new(v1.HostPathFileOrCreate)}}}}
-	static.Spec.TerminationGracePeriodSeconds = new(int64(30))
+	static := testbed.NewPod("static", testbed.Idle("main"))
 	node.WriteManifest(t, static)
 	node.MirrorPod(t, static).WaitReady(t)
 	waitSteady(t, dropped)
@@ -142,15 +139,6 @@ func TestThereAndBack(t *testing.T) {
 		t.Errorf("a second agent says: %s", output)
 	}
 	checkCleanedUp(t, node, dropped)
-	testbed.Eventually(t, "the static pod to be replaced", func(context.Context) error {
-		if got, _ := os.ReadFile(journal); strings.Count(string(got), "start") < 2 {
-			return fmt.Errorf("its journal is %q", got)
-		}
-		return nil
-	})
-	if got, _ := os.ReadFile(journal); string(got) != "start\nstop\nstart\n" {
-		t.Errorf("the static pod's journal is %q, want the old to stop before the new starts", got)
-	}
 
 	// The kubelet's record of this pod's resources must not bring the old ones back.
 	kept.Update(t, func(pod *v1.Pod) {
@@ -255,23 +243,22 @@ func TestUnsupportedPodsAreListedAndLeftRunning(t *testing.T) {
 
 func TestUnsupportedStaticPodIsListedAndLeftRunning(t *testing.T) {
 	node := kubeletNode(t)
-	static, backup := testbed.NewPod("static", testbed.Idle("main")), testbed.NewPod("backup", testbed.Idle("main"))
+	static, gone := testbed.NewPod("static", testbed.Idle("main")), testbed.NewPod("gone", testbed.Idle("main"))
 	useFlexVolume(static)
 	mirror := node.MirrorPod(t, static)
 	node.WriteManifest(t, static)
-	node.WriteManifest(t, backup)
-	node.MirrorPod(t, backup).WaitReady(t)
+	node.WriteManifest(t, gone)
+	node.MirrorPod(t, gone).WaitReady(t)
 	before := mirror.WaitReady(t)
 	node.StopAgent(t)
 
 	// A static pod need not have a mirror.
-	node.Cluster.Kubectl(t, "delete", "pod", "-n", before.Namespace, "backup-"+node.Name, "--force")
-	path := filepath.Join(node.ManifestDir, "backup.yaml")
-	check.Must(t, os.Rename(path, path+".bak"))
+	node.Cluster.Kubectl(t, "delete", "pod", "-n", before.Namespace, "gone-"+node.Name, "--force")
+	node.RemoveManifest(t, "gone")
 	node.WriteManifest(t, testbed.NewPod("empty"))
 	output := runAgent(t, node, "--check")
 	check.Contains(t, "--check", output, "/static-"+node.Name+": spec.volumes[0].flexVolume")
-	check.Contains(t, "--check", output, "/backup-"+node.Name+": no manifest")
+	check.Contains(t, "--check", output, "/gone-"+node.Name+": no manifest")
 	check.Contains(t, "--check", output, "empty.yaml: spec.containers: Required")
 
 	// The second start finds the agent's own saved manifests.
