@@ -102,7 +102,7 @@ bench-growth: root ## Measure the agent with 110 and 1,100 pods on a fake runtim
 	go test -tags e2e -run '^$$' -bench Growth -benchtime 1x -timeout 20m ./test/growth $(ARGS)
 
 tools: ## Fetch or build all that the end-to-end tests need.
-	@tools/install node control-plane old-containerd kubelet guest metrics-server csi device-plugin bpf
+	@tools/install node control-plane old-containerd kubelet last-release guest metrics-server csi device-plugin bpf
 	@go mod download
 	@test/users/with-checkout go list -deps ./provider ./vendoragent >/dev/null
 

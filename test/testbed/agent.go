@@ -79,6 +79,12 @@ func (n *Node) StartKubelet(t TB) {
 	n.StartAgentBinary(t, tool(t, "bin/kubelet"))
 }
 
+// StartLastRelease is [Node.StartAgent] with the agent of nodekit's last release.
+func (n *Node) StartLastRelease(t TB) {
+	t.Helper()
+	n.StartAgentBinary(t, tool(t, "bin/nodeagent-last-release"))
+}
+
 // StartAgentBinary is [Node.StartAgent] with any program that takes the kubelet's flags.
 func (n *Node) StartAgentBinary(t TB, binary string) {
 	t.Helper()
