@@ -7,9 +7,11 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/pod/source"
 )
 
 // Check lists what the agent would not support on this node, one finding a line. It
@@ -20,11 +22,11 @@ func (a *Agent) Check(ctx context.Context) (findings []string, err error) {
 			findings = append(findings, err.Error())
 		}
 	}
-	static, refused := a.parts.Sources.ReadManifestsContext(ctx)
+	static := a.parts.Sources.Preview(ctx)
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	for _, err := range refused {
+	for _, err := range static.Refused {
 		findings = append(findings, "manifest "+err.Error())
 	}
 	undescribed, err := a.undescribedPods(ctx, static)
@@ -36,7 +38,7 @@ func (a *Agent) Check(ctx context.Context) (findings []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, pod := range slices.Concat(static, bound) {
+	for _, pod := range slices.Concat(static.Pods, bound) {
 		if err := a.node.CheckPod(ctx, pod); err != nil {
 			findings = append(findings, fmt.Sprintf("pod %s/%s: %v", pod.Namespace, pod.Name, err))
 		}
@@ -45,27 +47,24 @@ func (a *Agent) Check(ctx context.Context) (findings []string, err error) {
 }
 
 // undescribedPods has a finding for each static pod that runs, and would be stopped or recreated.
-func (a *Agent) undescribedPods(ctx context.Context, manifests []*v1.Pod) (findings []string, err error) {
+func (a *Agent) undescribedPods(ctx context.Context, static source.Preview) (findings []string, err error) {
 	ready := &runtimeapi.PodSandboxStateValue{State: runtimeapi.PodSandboxState_SANDBOX_READY}
 	for sandbox, err := range a.parts.CRI.Sandboxes(ctx, &runtimeapi.PodSandboxFilter{State: ready}) {
 		if err != nil {
 			return nil, err
 		}
 		running := sandbox.Metadata
-		source := nodekit.PodSource(sandbox.Annotations[nodekit.SourceAnnotation])
-		describes := func(pod *v1.Pod) bool { return pod.Namespace == running.Namespace && pod.Name == running.Name }
-		if !source.Static() {
+		if reason, isReplaced := static.Replaced[types.UID(running.Uid)]; isReplaced {
+			findings = append(findings, fmt.Sprintf("pod %s/%s: %s, so it would be recreated", running.Namespace, running.Name, reason))
 			continue
 		}
-		if i := slices.IndexFunc(manifests, describes); i >= 0 {
-			if string(manifests[i].UID) != running.Uid {
-				findings = append(findings, fmt.Sprintf(
-					"pod %s/%s: its manifest has changed since it started, or no mirror pod shows that it has not, so it would be recreated", running.Namespace, running.Name))
-			}
+		origin := nodekit.PodSource(sandbox.Annotations[nodekit.SourceAnnotation])
+		describes := func(pod *v1.Pod) bool { return pod.Namespace == running.Namespace && pod.Name == running.Name }
+		if !origin.Static() || slices.ContainsFunc(static.Pods, describes) {
 			continue
 		}
 		finding := fmt.Sprintf("pod %s/%s: no manifest that the agent reads describes it, so it would be stopped", running.Namespace, running.Name)
-		if source == nodekit.SourceHTTP && a.parts.Config.StaticPodURL != "" {
+		if origin == nodekit.SourceHTTP && a.parts.Config.StaticPodURL != "" {
 			finding += " once staticPodURL gives a good answer that lacks it"
 		}
 		findings = append(findings, finding)

@@ -29,6 +29,8 @@ type staticPod struct {
 	// ownUID is the one that its manifest sets, or else its hash. The pod has another
 	// if it was adopted.
 	ownUID types.UID
+	// renew means that an outdated pod runs under its UID, and must end before it starts.
+	renew bool
 }
 
 // setsUID reports whether the manifest has a metadata.uid, which outlasts its edits.

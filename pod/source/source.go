@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -149,51 +148,6 @@ func (s *Source) Run(ctx context.Context) error {
 	}
 	<-ctx.Done()
 	return nil
-}
-
-// ReadManifests is [Source.ReadManifestsContext] with a context that never ends.
-func (s *Source) ReadManifests() (pods []*v1.Pod, refused []error) {
-	return s.ReadManifestsContext(context.Background())
-}
-
-// ReadManifestsContext returns the static pods that a start now would give, with the UIDs
-// that they would have, and an error for each manifest that would be refused, in whole or in
-// part. It has no effect, and needs no call of [Source.Run]. It waits for the URL and for the
-// API server for ten seconds each, or until ctx ends.
-func (s *Source) ReadManifestsContext(ctx context.Context) (pods []*v1.Pod, refused []error) {
-	t := newTracker(s.nodeName, s.url)
-	if s.opts.RootDir != "" {
-		t.restoreAll(logr.Discard(), stateFile(s.opts.RootDir).Peek(), s.opts.ManifestPath != "")
-	}
-	if s.opts.ManifestPath != "" {
-		paths, err := listFiles(s.opts.ManifestPath, t.isManifest)
-		if err != nil {
-			refused = append(refused, err)
-		}
-		t.settleAtOnce(paths, readManifest)
-	}
-	if s.url != nil {
-		content, err := s.url.fetch(ctx)
-		t.settleNow(t.url, content, err)
-		resolve(t.all())
-	}
-	if s.opts.Takeover != nil {
-		a := newAdoption(ctx, logr.Discard(), t, s.opts)
-		for _, source := range []nodekit.PodSource{nodekit.SourceFile, nodekit.SourceHTTP} {
-			if err := a.run(ctx, source, func(*staticPod) bool { return false }); err != nil {
-				refused = append(refused, err)
-			}
-		}
-	}
-	for _, o := range t.all() {
-		for _, p := range o.granted {
-			pods = append(pods, p.pod)
-		}
-		if err := o.problem(); err != nil {
-			refused = append(refused, err)
-		}
-	}
-	return pods, refused
 }
 
 func nameOf(pod *v1.Pod) types.NamespacedName {

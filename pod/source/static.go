@@ -51,8 +51,6 @@ type staticPods struct {
 	saved     []savedManifest          // in the state file
 	published map[types.UID]*staticPod // in the store
 	problems  *problemLog
-	// outdated are the pods that run under the UID which their manifests set, and as those no longer say.
-	outdated sets.Set[types.UID]
 	// takeoverBegan is zero unless a takeover has to be tried again.
 	takeoverBegan time.Time
 }
@@ -65,7 +63,6 @@ func newStaticPods(ctx context.Context, source *Source) (*staticPods, error) {
 		progress:  map[nodekit.PodSource]sourceProgress{},
 		published: map[types.UID]*staticPod{},
 		problems:  &source.manifestProblems,
-		outdated:  sets.New[types.UID](),
 	}
 	if opts.RootDir == "" {
 		return s, nil
@@ -134,7 +131,6 @@ func (s *staticPods) takeOver(ctx context.Context) error {
 		fill(&s.takeoverBegan, time.Now())
 		a := newAdoption(ctx, s.log, s.tracker, s.opts)
 		a.patient = time.Since(s.takeoverBegan) < mirrorPatience
-		a.outdated = s.outdated
 		if err := a.run(ctx, source, s.isPublished); err != nil {
 			return err
 		}
@@ -180,9 +176,9 @@ func (s *staticPods) putPods(o *origin) {
 		}
 		s.log.V(2).Info("Adding a static pod", "pod", nameOf(p.pod), "uid", p.pod.UID, "manifest", o.name)
 		s.store.Put(o.source, p.pod)
-		if s.outdated.Has(p.pod.UID) {
+		if p.renew {
 			s.store.Renew(p.pod.UID)
-			s.outdated.Delete(p.pod.UID)
+			p.renew = false
 		}
 		s.published[p.pod.UID] = p
 		added = true

@@ -12,7 +12,6 @@ import (
 	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodekit/nodekit"
 )
@@ -61,8 +60,8 @@ type adoption struct {
 	opts    Options
 	// patient makes it an error that the API server is away when only a mirror can decide.
 	patient bool
-	// outdated gets the pods that must start afresh under the same UID.
-	outdated sets.Set[types.UID]
+	// replaced gets, by their UIDs, the reasons why pods in the runtime must go.
+	replaced map[types.UID]string
 
 	// Each of these does its work when it is first needed.
 	mirrors func() ([]v1.Pod, error)
@@ -76,7 +75,7 @@ type strayFile struct {
 }
 
 func newAdoption(ctx context.Context, log logr.Logger, t *tracker, opts Options) *adoption {
-	a := &adoption{log: log, tracker: t, opts: opts, outdated: sets.New[types.UID]()}
+	a := &adoption{log: log, tracker: t, opts: opts, replaced: map[types.UID]string{}}
 	a.mirrors = sync.OnceValues(func() ([]v1.Pod, error) { return listBoundPods(ctx, opts.Client, t.nodeName) })
 	a.strays = sync.OnceValue(a.readStrays)
 	return a
@@ -160,6 +159,7 @@ func (a *adoption) adoptOrReplace(ctx context.Context, o *origin, p *staticPod) 
 			return err
 		}
 	}
+	p.renew = !keep && old.uid == p.ownUID
 	log := a.log.WithValues("pod", nameOf(p.pod), "uid", old.uid, "manifest", o.name, "reason", found.reason)
 	if keep {
 		log.V(2).Info("Adopting a static pod")
@@ -168,9 +168,7 @@ func (a *adoption) adoptOrReplace(ctx context.Context, o *origin, p *staticPod) 
 	}
 	log.Info("Replacing a static pod that was started before this agent")
 	a.tracker.adopt(p.hash, p.ownUID)
-	if old.uid == p.ownUID {
-		a.outdated.Insert(old.uid)
-	}
+	a.replaced[old.uid] = found.reason
 	return nil
 }
 

@@ -349,7 +349,7 @@ func TestReadManifestsEndsWithItsContext(t *testing.T) {
 	})
 	source, err := New(testNode, store.New(), Options{ManifestURL: url})
 	check.Must(t, err)
-	_, refused := source.ReadManifestsContext(ctx)
+	refused := source.Preview(ctx).Refused
 	wantError(t, errors.Join(refused...), context.Canceled.Error())
 }
 

@@ -187,7 +187,8 @@ func TestStaticPodsThereAndBack(t *testing.T) {
 	node.WriteManifest(t, withQuietEdit(bearer))
 	check.Must(t, os.Rename(older, inDir("edited.yaml")))
 	output := runAgent(t, node, "--check")
-	check.Contains(t, "--check", output, "/edited-"+node.Name+": its manifest has changed")
+	check.Contains(t, "--check", output, "/edited-"+node.Name+": its manifest differs from its mirror pod, so it would be recreated")
+	check.Contains(t, "--check", output, "/bearer-"+node.Name+": its manifest differs")
 	for _, name := range kept {
 		if strings.Contains(output, name) {
 			t.Errorf("--check names %s:\n%s", name, output)
@@ -283,4 +284,30 @@ func TestRuntimeTellsOfOlderManifests(t *testing.T) {
 	node.StartAgent(t)
 	waitStarted(t, node, before, "command", "env")
 	checkKept(t, node, before, "same")
+}
+
+// A kubelet before 1.34 lets static pods refer to API objects. They never get mirrors.
+func TestStaticPodThatOnlyAnOlderKubeletAccepts(t *testing.T) {
+	t.Parallel()
+	testbed.DiffersFromKubelet(t, "the test runs both agents itself")
+	node, pod := testbed.SharedCluster(t).AddNode(t, testbed.NodeOptions{Stopped: true}), idlePod("older")
+	pod.Spec.ServiceAccountName, pod.Spec.ImagePullSecrets = "default", []v1.LocalObjectReference{{Name: "registry"}}
+	node.WriteManifest(t, pod)
+	flags := node.Flags
+	node.Flags = append(slices.Clone(flags), "--feature-gates=PreventStaticPodAPIReferences=false")
+	node.StartKubelet(t)
+	before := waitStarted(t, node, nil, "older")
+	node.StopAgent(t)
+	node.Flags = flags
+	node.StartAgent(t)
+	node.CreatePod(t, idlePod("later")).WaitReady(t)
+	checkKept(t, node, before, "older")
+
+	node.Runtime.Ctr(t, "tasks", "kill", "--signal", "KILL", before["older"].Container)
+	testbed.Eventually(t, "its container to be restarted", func(context.Context) error {
+		if now, runs := runningPods(t, node)["older"]; !runs || now.Container == before["older"].Container {
+			return fmt.Errorf("it is %v", now)
+		}
+		return nil
+	})
 }
