@@ -12,12 +12,20 @@ import (
 
 // Check returns why a node can't give itself the label, or nil.
 func Check(key, value string) error {
-	if faults := SyntaxFaults(key, value); len(faults) > 0 {
-		return fmt.Errorf("%.400q: %s", key+"="+value, faults[0])
+	if err := CheckSyntax(key, value); err != nil {
+		return err
 	}
 	if inKubernetesNamespace(key) && !kubeletapis.IsKubeletLabel(key) {
 		return fmt.Errorf("a node may not give itself %q; use a prefix of your own, or one of %s",
 			key, strings.Join(kubeletapis.KubeletLabelNamespaces(), ", "))
+	}
+	return nil
+}
+
+// CheckSyntax returns why nobody could set the label, or nil.
+func CheckSyntax(key, value string) error {
+	if faults := SyntaxFaults(key, value); len(faults) > 0 {
+		return fmt.Errorf("%.400q: %s", key+"="+value, faults[0])
 	}
 	return nil
 }

@@ -41,9 +41,13 @@ type Config struct {
 	ImageCredentialProviderConfig, ImageCredentialProviderBinDir string
 	// RuntimeCgroups is --runtime-cgroups, the cgroup whose usage is shown as the runtime's.
 	RuntimeCgroups string
+	// MounterPath is --experimental-mounter-path, the program that mounts nfs volumes.
+	MounterPath string
 	// LockFile is --lock-file, and ExitOnLockContention is --exit-on-lock-contention.
 	LockFile             string
 	ExitOnLockContention bool
+	// KubeletVersion is the version that --version=vX.Y.Z-vendor has the node claim, if any.
+	KubeletVersion string
 
 	// Flags has every flag by name, for /flagz. One that sets a field has the field's
 	// value, wherever that came from. Secrets are hidden, and so is each flag of the
@@ -81,4 +85,5 @@ type Config struct {
 
 	hardLevels                 map[eviction.Signal]eviction.Level
 	allocatableIgnoresEviction bool
+	vendorGates                map[Gate]bool
 }

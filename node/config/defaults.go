@@ -134,14 +134,25 @@ func setResourceDefaults(k *v1beta1.KubeletConfiguration) {
 
 	fill(&k.EvictionPressureTransitionPeriod.Duration, 5*time.Minute)
 	fill(&k.MergeDefaultEvictionSettings, new(false))
-	if k.EvictionHard == nil || *k.MergeDefaultEvictionSettings {
-		thresholds := map[string]string{
-			"memory.available":   "100Mi",
-			"nodefs.available":   "10%",
-			"nodefs.inodesFree":  "5%",
-			"imagefs.available":  "15%",
-			"imagefs.inodesFree": "5%",
-		}
+	if k.EvictionHard == nil {
+		k.EvictionHard = defaultThresholds()
+	}
+}
+
+func defaultThresholds() map[string]string {
+	return map[string]string{
+		"memory.available":   "100Mi",
+		"nodefs.available":   "10%",
+		"nodefs.inodesFree":  "5%",
+		"imagefs.available":  "15%",
+		"imagefs.inodesFree": "5%",
+	}
+}
+
+// mergeDefaultThresholds acts on mergeDefaultEvictionSettings. The kubelet does so only for the main file.
+func mergeDefaultThresholds(k *v1beta1.KubeletConfiguration) {
+	if *k.MergeDefaultEvictionSettings {
+		thresholds := defaultThresholds()
 		maps.Copy(thresholds, k.EvictionHard)
 		k.EvictionHard = thresholds
 	}

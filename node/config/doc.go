@@ -19,8 +19,10 @@
 // that a drop-in doesn't name never changes. In files, "0s", "" and 0 mean the
 // default wherever they do for the kubelet.
 //
-// The defaults are the same with and without a file. The kubelet, given no file,
-// lets anyone use its API and opens a read-only port.
+// The defaults are the same with and without a file, and a warning names each that
+// the kubelet would weaken. Given no file, it lets anyone use its API, opens a
+// read-only port and evicts nothing. Only with a main file do a drop-in's eviction
+// thresholds join the default ones.
 //
 // # What is reported
 //
@@ -28,7 +30,9 @@
 // It warns of unknown keys and feature gates, and proposes the near match. One
 // more warning lists the settings that nodekit's packages don't act on. If
 // ignoring a setting would weaken security, it is an error instead. Files over
-// 1 MiB are refused.
+// 1 MiB are refused. [Flags.Check] returns the same, sorted by how much it matters.
+//
+// A [Vendor] adds a distribution's own feature gates and node labels.
 //
 // docs/configuration.md lists every field, flag and gate.
 package config

@@ -7,6 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/kubelet/config/v1beta1"
+
+	"github.com/nodekit/nodekit/node/preflight"
 )
 
 // class says what nodekit does with a field.
@@ -15,18 +17,24 @@ type class int
 const (
 	// supported fields are acted on.
 	supported class = iota
-	// ignored fields are named in a warning unless they have their default.
+	// ignored fields are named in a warning unless they have their default. The
+	// node then behaves otherwise than under the kubelet, and the note says how.
 	ignored
+	// unused fields are named too, but ignoring them changes nothing by itself.
+	unused
 	// irrelevant fields tune kubelet machinery that nodekit has no use for.
 	irrelevant
 )
+
+// outcomes has the classes whose fields are reported.
+var outcomes = map[class]preflight.Outcome{ignored: preflight.BehavesDifferently, unused: preflight.NoEffect}
 
 // field is one leaf of KubeletConfiguration.
 type field struct {
 	path  string // JSON names joined by dots
 	flag  string // the kubelet's flag for it, if there is one
 	class class
-	note  string // for the manual
+	note  string // for the manual, and for a finding about the field
 }
 
 // fields classes all of KubeletConfiguration. It drives the flags, the warnings
@@ -46,13 +54,13 @@ var fields = []field{
 	{"cgroupsPerQOS", "cgroups-per-qos", supported, ""},
 	{"clusterDNS", "cluster-dns", supported, ""},
 	{"clusterDomain", "cluster-domain", supported, ""},
-	{"configMapAndSecretChangeDetectionStrategy", "", ignored, "They are always watched."},
+	{"configMapAndSecretChangeDetectionStrategy", "", ignored, "The API server holds a watch for each ConfigMap and Secret that pods use, and changes arrive at once."},
 	{"containerLogMaxFiles", "container-log-max-files", supported, ""},
 	{"containerLogMaxSize", "container-log-max-size", supported, ""},
 	{"containerLogMaxWorkers", "", supported, ""},
 	{"containerLogMonitorInterval", "", supported, ""},
 	{"containerRuntimeEndpoint", "container-runtime-endpoint", supported, ""},
-	{"contentType", "kube-api-content-type", ignored, "Always protobuf."},
+	{"contentType", "kube-api-content-type", ignored, "Requests to the API server are in protobuf, which a proxy on the way must pass."},
 	{"cpuCFSQuota", "cpu-cfs-quota", supported, ""},
 	{"cpuCFSQuotaPeriod", "cpu-cfs-quota-period", supported, "Needs no feature gate."},
 	{"cpuManagerPolicy", "cpu-manager-policy", supported, "May change under running pods."},
@@ -61,7 +69,7 @@ var fields = []field{
 	{"crashLoopBackOff.maxContainerRestartPeriod", "", supported, "5m, or 1m with the gate ReduceDefaultCrashLoopBackOffDecay."},
 	{"defaultPodSysctls", "", supported, "Not set in a namespace that the pod shares with the host."},
 	{"enableContentionProfiling", "contention-profiling", supported, "Fills /debug/pprof/block."},
-	{"enableControllerAttachDetach", "enable-controller-attach-detach", ignored, "Attaching is always left to the controller."},
+	{"enableControllerAttachDetach", "enable-controller-attach-detach", ignored, "The node attaches no volume itself, so a pod that needs one waits for the controller."},
 	{"enableDebugFlagsHandler", "", supported, "Serves PUT /debug/flags/v, which changes the log's verbosity."},
 	{"enableDebuggingHandlers", "enable-debugging-handlers", supported, ""},
 	{"enableProfilingHandler", "", supported, "Serves /debug/pprof/profile and the named profiles, such as heap."},
@@ -116,7 +124,7 @@ var fields = []field{
 	{"memoryReservationPolicy", "", supported, "Needs cgroup v2. A change reaches running containers."},
 	{"memorySwap.swapBehavior", "", supported, "On cgroup v1 containers get no swap."},
 	{"memoryThrottlingFactor", "", supported, "Needs cgroup v2. Unset, nothing is throttled."},
-	{"mergeDefaultEvictionSettings", "", supported, ""},
+	{"mergeDefaultEvictionSettings", "", supported, "Only in the main file, as with the kubelet."},
 	{"nodeLeaseDurationSeconds", "", supported, ""},
 	{"nodeStatusMaxImages", "node-status-max-images", supported, "-1 lifts the limit."},
 	{"nodeStatusReportFrequency", "", supported, "Follows nodeStatusUpdateFrequency if the main file sets only that."},
@@ -140,7 +148,7 @@ var fields = []field{
 	{"reservedSystemCPUs", "reserved-cpus", supported, "Lowers allocatable CPU. Only strict-cpu-reservation keeps pods off them."},
 	{"resolvConf", "resolv-conf", supported, ""},
 	{"rotateCertificates", "rotate-certificates", supported, ""},
-	{"runOnce", "runonce", ignored, "Kubernetes has removed it."},
+	{"runOnce", "runonce", ignored, "The agent keeps running. Kubernetes has removed this mode."},
 	{"runtimeRequestTimeout", "runtime-request-timeout", supported, ""},
 	{"seccompDefault", "seccomp-default", supported, ""},
 	{"serializeImagePulls", "serialize-image-pulls", supported, "False if the main file sets maxParallelImagePulls above 1."},
@@ -168,7 +176,7 @@ var fields = []field{
 	{"topologyManagerScope", "topology-manager-scope", supported, ""},
 	{"tracing", "", supported, "`endpoint` and `samplingRatePerMillion`."},
 	{"userNamespaces", "", supported, "idsPerPod may change under running pods, which keep their IDs."},
-	{"volumePluginDir", "volume-plugin-dir", ignored, "There is no FlexVolume."},
+	{"volumePluginDir", "volume-plugin-dir", unused, "There is no FlexVolume. A pod that uses it is refused."},
 	{"volumeStatsAggPeriod", "volume-stats-agg-period", supported, "How long the usage of a persistent volume, or of one with many files, is kept. It is measured on demand."},
 }
 
@@ -215,8 +223,9 @@ func jsonFields(t reflect.Type) map[string]reflect.StructField {
 func checkSupport(k *v1beta1.KubeletConfiguration, r *report) {
 	defaults := defaultConfiguration()
 	for _, f := range fields {
-		if f.class == ignored && !equality.Semantic.DeepEqual(f.in(k).Interface(), f.in(defaults).Interface()) {
-			r.notActedOn(f.path)
+		outcome, reported := outcomes[f.class]
+		if reported && !equality.Semantic.DeepEqual(f.in(k).Interface(), f.in(defaults).Interface()) {
+			r.notActedOn(f.path, effect{outcome, f.note})
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/kubelet/config/v1beta1"
 
+	"github.com/nodekit/nodekit/node/preflight"
 	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
@@ -69,6 +70,11 @@ func TestEachGateHasOneClass(t *testing.T) {
 	gates := knownGates()
 	slices.Sort(gates)
 	equal(t, "gates", gates, slices.Compact(slices.Clone(gates)))
+	for _, gate := range invisibleGates {
+		if !slices.Contains(gatesAlwaysOn, gate) {
+			t.Errorf("%s is not always on", gate)
+		}
+	}
 }
 
 func TestManualIsCurrent(t *testing.T) {
@@ -83,7 +89,8 @@ func referenceTables() string {
 		title string
 	}{
 		{supported, "Supported fields"},
-		{ignored, "Ignored fields\n\nThe warning at start-up names each one that doesn't have its default."},
+		{ignored, "Ignored fields\n\nOne that doesn't have its default is named in the warning at start-up, and fails `--check`."},
+		{unused, "Fields that have no effect\n\nThey are named too, but pass `--check`."},
 		{irrelevant, "Fields that are not this node's concern\n\nThey tune machinery that nodekit doesn't need, and are accepted in silence."},
 	} {
 		fmt.Fprintf(&out, "\n## %s\n\n| Field | Flag | Default | Notes |\n|---|---|---|---|\n", section.title)
@@ -103,13 +110,25 @@ func referenceTables() string {
 			fmt.Fprintf(&out, "| `--%s` | %s | %s |\n", flag.Name, code("", flag.DefValue), strings.ReplaceAll(usage, "*", `\*`))
 		}
 	})
-	fmt.Fprintf(&out, "\nAccepted, and named in the warning: %s.\n", codeList("--", slices.Concat(inertSwitches, inertFlags)))
+	out.WriteString("\nThese are accepted, and named in the warning:\n\n| Flag | `--check` | Consequence |\n|---|---|---|\n")
+	writeEffects(&out, "--", inertEffects)
+	others := slices.DeleteFunc(slices.Concat(inertSwitches, inertFlags), func(name string) bool { return inertEffects[name] != effect{} })
+	fmt.Fprintf(&out, "| %s | %s | They tune cAdvisor or a log's buffer. |\n", codeList("--", others), preflight.NoEffect)
 
+	visible := slices.DeleteFunc(slices.Clone(gatesAlwaysOn), func(gate Gate) bool { return slices.Contains(invisibleGates, gate) })
 	fmt.Fprintf(&out, "\n## Feature gates\n\nA gate that is set against what is listed here is named in the warning. "+
 		"Kubernetes 1.34's other gates don't concern a node, and are accepted in silence.\n\n"+
-		"| State | Gates |\n|---|---|\n| As set | %s |\n| Always on | %s |\n| Always off | %s |\n",
-		codeList("", slices.Collect(maps.Keys(switchableGates))), codeList("", gatesAlwaysOn), codeList("", gatesAlwaysOff))
+		"| State | Gates |\n|---|---|\n| As set | %s |\n| Always on; off fails `--check` | %s |\n| Always on; off has no effect | %s |\n",
+		codeList("", slices.Collect(maps.Keys(switchableGates))), codeList("", visible), codeList("", invisibleGates))
+	out.WriteString("\nThese are always off:\n\n| Gate | `--check`, if it is on | Consequence |\n|---|---|---|\n")
+	writeEffects(&out, "", gatesAlwaysOff)
 	return out.String()
+}
+
+func writeEffects[T ~string](out *strings.Builder, prefix string, effects map[T]effect) {
+	for _, name := range slices.Sorted(maps.Keys(effects)) {
+		fmt.Fprintf(out, "| %s | %s | %s |\n", code(prefix, string(name)), effects[name].outcome, effects[name].consequence)
+	}
 }
 
 // shown returns a default as it would be written in a file, or "" if it is empty.

@@ -20,7 +20,7 @@ func (c *Config) parseIdentity(node Node, r *report) {
 	c.NodeLabels = maps.Clone(node.Labels)
 	c.ExternalCloudProvider = node.ExternalCloudProvider
 	validateNodeIPs(c.NodeIPs, r)
-	validateLabels(c.NodeLabels, r)
+	validateLabels(c.NodeLabels, node.Vendor, r)
 	validateTaints(c.RegisterWithTaints, r)
 }
 
@@ -67,9 +67,13 @@ func validateNodeIPs(ips []netip.Addr, r *report) {
 	}
 }
 
-func validateLabels(labels map[string]string, r *report) {
+func validateLabels(labels map[string]string, vendor Vendor, r *report) {
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		if err := nodelabel.Check(key, labels[key]); err != nil {
+		check := nodelabel.Check
+		if vendor.allowsLabel(key) {
+			check = nodelabel.CheckSyntax
+		}
+		if err := check(key, labels[key]); err != nil {
 			r.errorf("--node-labels", "%v", err)
 		}
 	}

@@ -48,7 +48,7 @@ func loadArgs(args ...string) (*Config, []string, error) {
 	set := pflag.NewFlagSet("agent", pflag.ContinueOnError)
 	set.SetOutput(io.Discard)
 	flags := AddFlags(set)
-	if err := set.Parse(args); err != nil {
+	if err := flags.Parse(args); err != nil {
 		return nil, nil, err
 	}
 	return flags.Load()
@@ -157,7 +157,10 @@ func TestPrecedence(t *testing.T) {
 func TestDependentDefaults(t *testing.T) {
 	const one = header + "evictionHard: {memory.available: 1Gi}\n"
 	equal(t, "thresholds after one in the main file", len(mustLoad(t, files{"main": one}).EvictionHard), 1)
-	equal(t, "thresholds after one in a drop-in", len(mustLoad(t, files{"d/a.conf": one}).EvictionHard), 5)
+	equal(t, "thresholds after one in a drop-in", len(mustLoad(t, files{"main": header, "d/a.conf": one}).EvictionHard), 5)
+	equal(t, "the same with no main file", len(mustLoad(t, files{"d/a.conf": one}).EvictionHard), 1)
+	equal(t, "thresholds that nothing sets", len(mustLoad(t, files{"d/a.conf": header}).EvictionHard), 5)
+	equal(t, "thresholds that a drop-in would merge", len(mustLoad(t, files{"d/a.conf": one + "mergeDefaultEvictionSettings: true"}).EvictionHard), 1)
 	merged := mustLoad(t, files{"main": one + "mergeDefaultEvictionSettings: true"}).EvictionHard
 	equal(t, "merged thresholds", merged["memory.available"]+" "+merged["nodefs.available"], "1Gi 10%")
 
@@ -257,14 +260,26 @@ func TestRestartBackOff(t *testing.T) {
 	}
 }
 
-func TestVersionRequested(t *testing.T) {
-	for arg, want := range map[string]bool{"--version": true, "--version=raw": true, "--version=false": false, "-v=2": false} {
-		set := pflag.NewFlagSet("agent", pflag.ContinueOnError)
-		flags := AddFlags(set)
-		if err := set.Parse([]string{arg}); err != nil || flags.VersionRequested() != want {
-			t.Errorf("%s: got %v, %v", arg, flags.VersionRequested(), err)
+func TestVersionFlag(t *testing.T) {
+	for args, want := range map[string]string{
+		"--version":                             "true false ",
+		"--version=raw":                         "true true ",
+		"--version=false":                       "false false ",
+		"-v=2":                                  "false false ",
+		"--version=v1.34.3-gke.1":               "false false v1.34.3-gke.1",
+		"--version=v1.34.3-gke.1 --version=raw": "true true v1.34.3-gke.1",
+	} {
+		flags := AddFlags(pflag.NewFlagSet("agent", pflag.ContinueOnError))
+		if err := flags.Parse(strings.Fields(args)); err != nil {
+			t.Fatal(err)
 		}
+		equal(t, args, fmt.Sprintf("%t %t %s", flags.VersionRequested(), flags.RawVersionRequested(), flags.KubeletVersion()), want)
 	}
+}
+
+func TestUnderscoresStandForDashes(t *testing.T) {
+	cfg := mustLoad(t, nil, "--max_pods=7", "--cluster_domain=a_b")
+	equal(t, "settings", fmt.Sprint(cfg.MaxPods, cfg.ClusterDomain), "7a_b")
 }
 
 func TestReservedMemoryFlag(t *testing.T) {

@@ -37,6 +37,9 @@ func loadFiles(mainFile, dropInDir string, r *report) *v1beta1.KubeletConfigurat
 		r.errs = append(r.errs, fmt.Errorf("decode merged configuration: %w", err))
 	}
 	setDefaults(k)
+	if source := r.origins["mergeDefaultEvictionSettings"]; *k.MergeDefaultEvictionSettings && source != mainFile {
+		r.warnf("%s: mergeDefaultEvictionSettings counts only in the file of --config", source)
+	}
 	return k
 }
 
@@ -45,7 +48,10 @@ func loadFiles(mainFile, dropInDir string, r *report) *v1beta1.KubeletConfigurat
 // default ones, and no default that depends on another field moves.
 func loadMainFile(path string, r *report) (json.RawMessage, error) {
 	if path == "" {
-		return encode(defaultConfiguration()), nil
+		// Only a main file brings thresholds for a drop-in's to join. k3s relies on that.
+		k := defaultConfiguration()
+		k.EvictionHard = nil
+		return encode(k), nil
 	}
 	doc, err := applyFile([]byte("{}"), path, r)
 	if err != nil {
@@ -60,6 +66,7 @@ func loadMainFile(path string, r *report) (json.RawMessage, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	setDefaults(k)
+	mergeDefaultThresholds(k)
 	resolvePaths(k, dir)
 	// Encoding k drops an empty list or map, which means "none" and not "the
 	// default", so the file itself stays underneath.

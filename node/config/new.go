@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"errors"
 	"net/netip"
 	"path/filepath"
 
@@ -24,7 +23,10 @@ type Node struct {
 
 	SandboxImage                                                 string
 	ImageCredentialProviderConfig, ImageCredentialProviderBinDir string
-	RuntimeCgroups                                               string
+	RuntimeCgroups, MounterPath                                  string
+
+	// Vendor adds a distribution's feature gates and labels.
+	Vendor Vendor
 }
 
 // nodeFields names the field of Node that stands for each flag.
@@ -48,20 +50,23 @@ func New(kubelet *v1beta1.KubeletConfiguration, node Node) (cfg *Config, warning
 		kubelet.DeepCopyInto(&cfg.KubeletConfiguration)
 	}
 	setDefaults(&cfg.KubeletConfiguration)
+	mergeDefaultThresholds(&cfg.KubeletConfiguration)
 	node.RootDir = cmp.Or(node.RootDir, defaultRootDir)
 	node.CertDir = cmp.Or(node.CertDir, filepath.Join(node.RootDir, "pki"))
 
 	r := &report{origins: map[string]string{}, flagNames: nodeFields}
+	cfg.applyVendor(node.Vendor)
 	checkSupport(&cfg.KubeletConfiguration, r)
 	checkGates(cfg, r)
 	if cfg.Enabled(flagz) {
 		cfg.Flags = fieldFlags(cfg.KubeletConfiguration)
 	}
-	return cfg.finish(node, r)
+	cfg.finish(node, r)
+	return r.result(cfg)
 }
 
 // finish parses and validates a configuration whose fields are all in place.
-func (c *Config) finish(node Node, r *report) (*Config, []string, error) {
+func (c *Config) finish(node Node, r *report) {
 	c.parseIdentity(node, r)
 	c.parsePaths(node, r)
 	c.parseResources(r)
@@ -70,8 +75,4 @@ func (c *Config) finish(node Node, r *report) (*Config, []string, error) {
 	c.parseImagePulls(r)
 	c.parseImageVerification(r)
 	validate(&c.KubeletConfiguration, r)
-	if len(r.errs) > 0 {
-		return nil, r.allWarnings(), errors.Join(r.errs...)
-	}
-	return c, r.allWarnings(), nil
 }

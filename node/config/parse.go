@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/nodekit/nodekit/node/preflight"
 )
 
 func (c *Config) parseAddresses(r *report) {
@@ -74,6 +76,7 @@ func (c *Config) parsePaths(node Node, r *report) {
 		c.EphemeralStorageDir = c.RootDir
 	}
 	c.RuntimeCgroups = node.RuntimeCgroups
+	c.MounterPath = node.MounterPath
 	c.SandboxImage = node.SandboxImage
 
 	c.Kubeconfig = node.Kubeconfig
@@ -87,7 +90,7 @@ func (c *Config) parsePaths(node Node, r *report) {
 	hasConfig, hasBinDir := c.ImageCredentialProviderConfig != "", c.ImageCredentialProviderBinDir != ""
 	if hasBinDir && !hasConfig {
 		c.ImageCredentialProviderBinDir = ""
-		r.notActedOn(r.name("--image-credential-provider-bin-dir"))
+		r.notActedOn(r.name("--image-credential-provider-bin-dir"), effect{outcome: preflight.NoEffect})
 	}
 	if hasConfig && !hasBinDir {
 		r.errorf("--image-credential-provider-config", "needs %s", r.name("--image-credential-provider-bin-dir"))

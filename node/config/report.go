@@ -2,12 +2,14 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/nodekit/nodekit/internal/editdistance"
+	"github.com/nodekit/nodekit/node/preflight"
 )
 
 // report gathers everything that is wrong with a configuration, and knows which
@@ -17,8 +19,8 @@ type report struct {
 	// flagNames has what to call flags, for a caller that gave none.
 	flagNames map[string]string
 	errs      []error
-	warnings  []string
-	inert     []string // settings that nothing acts on
+	warnings  preflight.Report
+	inert     preflight.Report // settings that nothing acts on
 }
 
 // setBy records that source replaced the field at path, and all below it.
@@ -60,19 +62,48 @@ func (r *report) errorf(path, format string, args ...any) {
 	r.errs = append(r.errs, fmt.Errorf("%s: %w", path, fmt.Errorf(format, args...)))
 }
 
+func (r *report) warn(finding preflight.Finding) { r.warnings = append(r.warnings, finding) }
+
+// warnf reports text that is ignored, as it is by the kubelet.
 func (r *report) warnf(format string, args ...any) {
-	r.warnings = append(r.warnings, fmt.Sprintf(format, args...))
+	r.warn(preflight.Finding{Outcome: preflight.NoEffect, Problem: fmt.Sprintf(format, args...)})
 }
 
-func (r *report) notActedOn(path string) {
-	r.inert = append(r.inert, r.describe(path))
+// effect is what comes of a setting that is not acted on.
+type effect struct {
+	outcome     preflight.Outcome
+	consequence string
 }
 
-func (r *report) allWarnings() []string {
-	if len(r.inert) == 0 {
-		return r.warnings
+func (r *report) notActedOn(path string, e effect) {
+	r.inert = append(r.inert, preflight.Finding{Outcome: e.outcome, Problem: r.describe(path), Consequence: e.consequence})
+}
+
+// result returns what [Flags.Load] and [New] do.
+func (r *report) result(cfg *Config) (*Config, []string, error) {
+	warnings := problems(r.warnings)
+	if len(r.inert) > 0 {
+		warnings = append(warnings, "set, but not acted on: "+strings.Join(problems(r.inert), ", "))
 	}
-	return append(r.warnings, "set, but not acted on: "+strings.Join(r.inert, ", "))
+	if len(r.errs) > 0 {
+		return nil, warnings, errors.Join(r.errs...)
+	}
+	return cfg, warnings, nil
+}
+
+func problems(findings preflight.Report) (texts []string) {
+	for _, finding := range findings {
+		texts = append(texts, finding.Problem)
+	}
+	return texts
+}
+
+func (r *report) findings() preflight.Report {
+	var fatal preflight.Report
+	for _, err := range r.errs {
+		fatal = append(fatal, preflight.Finding{Outcome: preflight.WillNotStart, Problem: err.Error()})
+	}
+	return slices.Concat(fatal, r.warnings, r.inert)
 }
 
 // suggestion proposes the candidate that a mistyped name probably means. It is

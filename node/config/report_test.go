@@ -114,6 +114,8 @@ func TestBadFlags(t *testing.T) {
 		"--feature-gates=MemoryQoS=maybe":             "MemoryQoS: must be true or false",
 		"--max-pods=many":                             "must be an integer",
 		"--vmodule=worker":                            "--vmodule: logging.vmodule[0]: needs a file pattern",
+		"--max-podz=1":                                `unknown flag: --max-podz; did you mean "--max-pods"?`,
+		"--version=v1":                                "such as v1.34.3-vendor.1",
 		"--root-dir=":                                 "--root-dir: ",
 		"--cgroups-per-qos=false":                     "needs cgroupsPerQOS (--cgroups-per-qos)",
 		"--bootstrap-kubeconfig=a":                    "needs --kubeconfig",
@@ -154,7 +156,7 @@ port: 1
 `,
 		"d/a.conf": header + "volumePluginDir: /plugins",
 		"d/b.yaml": header,
-	}, "--experimental-mounter-path=/x", "--feature-gates=ImageVolume=false")
+	}, "--containerd=/x", "--feature-gates=ImageVolume=false")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -168,7 +170,7 @@ port: 1
 		`d/b.yaml: is not read, because a drop-in's name must end in .conf`,
 		`main: unknown feature gate "MemoryQos"; did you mean "MemoryQoS"?`,
 		`set, but not acted on: configMapAndSecretChangeDetectionStrategy (main), volumePluginDir (d/a.conf), featureGates.ImageVolume (--feature-gates), ` +
-			`featureGates.KubeletInUserNamespace (main), --experimental-mounter-path`,
+			`featureGates.KubeletInUserNamespace (main), --containerd`,
 	})
 	equal(t, "mis-cased, repeated and lost keys", []int32{cfg.MaxPods, cfg.PodsPerCore, cfg.Port}, []int32{110, 2, 10250})
 	equal(t, "gates", []bool{cfg.Enabled("KubeletInUserNamespace"), cfg.Enabled("ImageVolume"), cfg.Enabled("MemoryQos"), cfg.Enabled("Unset")},

@@ -18,7 +18,7 @@ var allowed = map[string][]string{
 	"csi":            {"registration"},
 	"deviceplugin":   {"registration"},
 	"draplugin":      {"registration"},
-	"node/config":    {"node/eviction"},
+	"node/config":    {"node/eviction", "node/preflight"},
 	"node/stats":     {"prober"},
 	"pod/criruntime": {"criclient", "pod/lifecycle", "pod/logs"},
 	"pod/lifecycle":  {"prober", "status"},
