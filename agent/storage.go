@@ -109,6 +109,7 @@ func (b *Builder) addVolumes(context.Context) error {
 		Plugins:          plugins,
 		Node:             b.Node.Node,
 		NoMounts:         b.opts.Unprivileged,
+		NFSMounter:       b.Config.MounterPath,
 		BindMountOptions: true,
 		ProjectQuotas:    b.Config.Enabled("LocalStorageCapacityIsolationFSQuotaMonitoring"),
 		UsagePeriod:      b.Config.VolumeStatsAggPeriod.Duration,
@@ -123,6 +124,9 @@ func (b *Builder) addVolumes(context.Context) error {
 		return err
 	}
 	b.AddHook(volumes)
+	if options.NFSMounter != "" && !options.NoMounts {
+		b.OnStart(b.giveMounterClusterDNS)
+	}
 	return nil
 }
 

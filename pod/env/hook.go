@@ -107,12 +107,10 @@ func (h *Hook) configureSandbox(pod *v1.Pod, options *nodekit.SandboxOptions) (e
 		}
 	}
 	dns := h.dns
-	if h.opts.ResolvConf != "" && pod.Spec.DNSPolicy != v1.DNSNone {
-		content, err := os.ReadFile(h.opts.ResolvConf)
-		if err != nil {
-			return fmt.Errorf("resolvConf: %w", err)
+	if pod.Spec.DNSPolicy != v1.DNSNone {
+		if dns.Node, err = h.NodeDNS(); err != nil {
+			return err
 		}
-		dns.Node = new(ParseResolvConf(content))
 	}
 	config, warnings, err := dns.ForPod(pod)
 	if err != nil {
@@ -123,6 +121,18 @@ func (h *Hook) configureSandbox(pod *v1.Pod, options *nodekit.SandboxOptions) (e
 	}
 	options.DNS = &config
 	return nil
+}
+
+// NodeDNS reads [Options.ResolvConf], as is done for each sandbox. Without that option it returns nil.
+func (h *Hook) NodeDNS() (*nodekit.DNSConfig, error) {
+	if h.opts.ResolvConf == "" {
+		return nil, nil
+	}
+	content, err := os.ReadFile(h.opts.ResolvConf)
+	if err != nil {
+		return nil, fmt.Errorf("resolvConf: %w", err)
+	}
+	return new(ParseResolvConf(content)), nil
 }
 
 // ConfigureContainer adds the container's variables, which win over those of

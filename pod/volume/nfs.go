@@ -35,7 +35,7 @@ func (m *Manager) setUpNFS(ctx context.Context, dir podDir, spec Spec) (Source, 
 	result := make(chan error, 1)
 	go func() {
 		defer m.persistent.Lock(source.Path)()
-		result <- mountNFS(source.Path, spec)
+		result <- mountNFS(m.nfsMounter(), source.Path, spec)
 	}()
 	select {
 	case err := <-result:
@@ -45,7 +45,14 @@ func (m *Manager) setUpNFS(ctx context.Context, dir podDir, spec Spec) (Source, 
 	}
 }
 
-func mountNFS(target string, spec Spec) error {
+func (m *Manager) nfsMounter() mount.Interface {
+	if m.opts.NFSMounter == "" {
+		return hostMounter()
+	}
+	return mount.New(m.opts.NFSMounter)
+}
+
+func mountNFS(mounter mount.Interface, target string, spec Spec) error {
 	if mounted, err := mounts.IsPoint(target); mounted || err != nil {
 		return err
 	}
@@ -56,7 +63,7 @@ func mountNFS(target string, spec Spec) error {
 	if err := makeDirs(target); err != nil {
 		return err
 	}
-	return hostMounter().MountSensitiveWithoutSystemd(remote, target, "nfs", options, nil)
+	return mounter.MountSensitiveWithoutSystemd(remote, target, "nfs", options, nil)
 }
 
 func nfsArguments(spec Spec) (remote string, options []string, err error) {

@@ -40,6 +40,10 @@ type Options struct {
 	// CSI's are refused. It suits only a runtime that doesn't isolate pods from the host.
 	NoMounts bool
 
+	// NFSMounter is a program that mounts nfs volumes, for a host without mount.nfs. Its
+	// arguments are "mount" and those of mount(8).
+	NFSMounter string
+
 	// BindMountOptions says that the runtime heeds [nodekit.Mount.NoExec] and its like, or
 	// refuses the container. Otherwise a pod with bindMountOptions is refused.
 	BindMountOptions bool
