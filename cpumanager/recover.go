@@ -2,6 +2,7 @@ package cpumanager
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -18,6 +19,17 @@ import (
 // They need Manager.mu.
 
 func (m *Manager) stateFile() string { return filepath.Join(m.opts.RootDir, "cpu_manager_state") }
+
+// CheckStart returns the error that its state file would cause in [Manager.Run]. It changes nothing.
+func (m *Manager) CheckStart(context.Context) error {
+	if m.opts.RootDir == "" {
+		return nil
+	}
+	return statefile.Check(m.stateFile(), func(data []byte) error {
+		_, err := decodeCheckpoint(data)
+		return err
+	})
+}
 
 // load reads the state file, unless it has been, and keeps what is still valid.
 func (m *Manager) load(log logr.Logger) error {

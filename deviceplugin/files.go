@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodekit/nodekit/internal/statefile"
+	"github.com/nodekit/nodekit/internal/writable"
 )
 
 // files is the content of the two state files.
@@ -48,6 +49,25 @@ func isNewMachine(opts Options) bool {
 		return errors.Is(err, fs.ErrNotExist)
 	}
 	return opts.RootDir != "" && isMissing(checkpointPath(opts)) && isMissing(filepath.Join(opts.RootDir, "pods"))
+}
+
+// CheckStart returns the error that its directory or state files would cause in [Manager.Run].
+// It changes nothing.
+func (m *Manager) CheckStart(context.Context) error {
+	err := statefile.Check(checkpointPath(m.opts), func(data []byte) error {
+		_, err := decodeCheckpoint(data)
+		return err
+	})
+	if m.opts.RootDir != "" {
+		err = errors.Join(err, m.notesFile().Check())
+	}
+	if !m.opts.NoSocket {
+		err = errors.Join(err, writable.Dir(m.opts.Dir))
+	}
+	if err != nil {
+		return fmt.Errorf("deviceplugin: %w", err)
+	}
+	return nil
 }
 
 // Load reads the state files, once. Run and the hooks do that too. Call it before the Node

@@ -149,6 +149,17 @@ func (m *Manager) change(ctx context.Context, edit func() error) error {
 
 func (m *Manager) stateFile() string { return filepath.Join(m.opts.RootDir, "memory_manager_state") }
 
+// CheckStart returns the error that its state file would cause in [Manager.Run]. It changes nothing.
+func (m *Manager) CheckStart(context.Context) error {
+	if m.opts.RootDir == "" {
+		return nil
+	}
+	return statefile.Check(m.stateFile(), func(data []byte) error {
+		_, err := decodeGrants(data)
+		return err
+	})
+}
+
 func (m *Manager) load(log logr.Logger) error {
 	if m.loaded || m.opts.RootDir == "" {
 		return nil

@@ -71,6 +71,14 @@ func New(opts Options) (*Broadcaster, error) {
 	return b, nil
 }
 
+// CheckStart returns why [Broadcaster.Run] could not make its socket. It changes nothing.
+func (b *Broadcaster) CheckStart(context.Context) error {
+	if b.socket == "" {
+		return nil
+	}
+	return unixsocket.CheckListen(b.socket)
+}
+
 // Run serves watchers until ctx ends or the socket fails. It then ends every watch
 // and removes the socket. Call it once.
 func (b *Broadcaster) Run(ctx context.Context) error {

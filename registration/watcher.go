@@ -15,6 +15,8 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 	"github.com/go-logr/logr"
+
+	"github.com/nodekit/nodekit/internal/writable"
 )
 
 // rescanDelay follows a scan that failed, and so may have left a directory unwatched.
@@ -76,7 +78,7 @@ func (w *Watcher) count(counts map[string]int, socket string) (remove func()) {
 // It also makes the directory, and <rootDir>/plugins, where plugins expect to put
 // their endpoints. It fails only if it can't do that or can't begin to watch.
 func (w *Watcher) Run(ctx context.Context) error {
-	for _, dir := range []string{w.dir, filepath.Join(filepath.Dir(w.dir), "plugins")} {
+	for _, dir := range w.dirsToMake() {
 		if err := os.MkdirAll(dir, 0o750); err != nil {
 			return fmt.Errorf("registration: %w", err)
 		}
@@ -206,4 +208,21 @@ func sameSocket(a, b fs.FileInfo) bool {
 func missing(path string) bool {
 	_, err := os.Stat(path)
 	return errors.Is(err, fs.ErrNotExist)
+}
+
+func (w *Watcher) dirsToMake() []string {
+	return []string{w.dir, filepath.Join(filepath.Dir(w.dir), "plugins")}
+}
+
+// CheckStart returns why [Watcher.Run] could not make its directories. It changes nothing.
+func (w *Watcher) CheckStart(context.Context) error {
+	for _, dir := range w.dirsToMake() {
+		if info, err := os.Stat(dir); err == nil && info.IsDir() {
+			continue
+		}
+		if err := writable.Dir(dir); err != nil {
+			return err
+		}
+	}
+	return nil
 }

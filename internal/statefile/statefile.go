@@ -77,6 +77,20 @@ func Read(log logr.Logger, path string, decode func(data []byte) error) (found b
 	}
 }
 
+// Check returns the error that [Read] would, and changes nothing.
+func Check(path string, decode func(data []byte) error) error {
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err := decode(data); errors.Is(err, ErrNewer) {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
 // File is a state file in nodekit's own format: {"version": N, "state": T}.
 type File[T any] struct {
 	Path string
@@ -116,6 +130,11 @@ func (f File[T]) Peek() T {
 		return *new(T)
 	}
 	return state
+}
+
+// Check returns the error that [File.Load] would, and changes nothing.
+func (f File[T]) Check() error {
+	return Check(f.Path, func(data []byte) error { return f.decode(data, new(T)) })
 }
 
 func (f File[T]) decode(data []byte, state *T) error {

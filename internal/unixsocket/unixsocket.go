@@ -8,6 +8,8 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+
+	"github.com/nodekit/nodekit/internal/writable"
 )
 
 // maxPath is what sockaddr_un holds on Linux, less the terminator.
@@ -22,6 +24,14 @@ func Check(path string) error {
 		return fmt.Errorf("%q is abstract, so anyone could open it", path)
 	}
 	return nil
+}
+
+// CheckListen returns why [Listen] would fail once nobody serves the path. It changes nothing.
+func CheckListen(path string) error {
+	if info, err := os.Lstat(path); err == nil && info.Mode().Type() != fs.ModeSocket {
+		return fmt.Errorf("%s is in the way of a socket", path)
+	}
+	return writable.Dir(filepath.Dir(path))
 }
 
 // Listen makes a socket for this user alone, in place of one that nobody serves.

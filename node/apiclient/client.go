@@ -139,6 +139,17 @@ func (c *Client) Certificate() (expires time.Time, failures uint64) {
 	return expires, c.identity.failures.Load()
 }
 
+// AwaitsCertificate reports whether requests are held back until [Client.Run] has obtained a certificate.
+func (c *Client) AwaitsCertificate() bool { return c.identity != nil && c.identity.cert.Load() == nil }
+
+// CheckStart returns why [Client.Run] could not set up its files. It changes nothing.
+func (c *Client) CheckStart(context.Context) error {
+	if c.identity == nil {
+		return nil
+	}
+	return c.identity.checkFiles()
+}
+
 // Run obtains and renews the client certificate, as far as the options ask for
 // that. When ctx ends it closes the connections and returns nil. It fails only if
 // the files can't be set up. Call it once.

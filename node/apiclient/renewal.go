@@ -16,10 +16,22 @@ import (
 	"k8s.io/client-go/util/certificate"
 
 	"github.com/nodekit/nodekit/internal/csrclient"
+	"github.com/nodekit/nodekit/internal/writable"
 )
 
 // pairName starts the names of the certificate files.
 const pairName = "kubelet-client"
+
+// checkFiles returns the error that maintain would begin with.
+func (id *identity) checkFiles() error {
+	if !id.bootstrapping {
+		return nil
+	}
+	if err := writable.Dir(filepath.Dir(id.opts.Kubeconfig)); err != nil {
+		return fmt.Errorf("write kubeconfig %s: %w", id.opts.Kubeconfig, err)
+	}
+	return nil
+}
 
 // maintain runs client-go's certificate manager until ctx ends or, without
 // rotation, until there is a certificate. Requests made with own present it.

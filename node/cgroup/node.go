@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/memorycgroup"
+	"github.com/nodekit/nodekit/internal/writable"
 )
 
 const resourcePID v1.ResourceName = "pid"
@@ -129,14 +132,45 @@ func (m *Manager) Setup(ctx context.Context) error {
 	return nil
 }
 
+// Check returns the error that [Manager.Setup] would, as far as that can be told without
+// changing anything. The cgroups toBeMade, and their parents, will exist by then.
+func (m *Manager) Check(toBeMade ...string) error {
+	if m.opts.ContainersOnly {
+		return nil
+	}
+	err := m.checkParents(toBeMade)
+	if dir := m.kernel.dir("memory", m.NodePath()); err == nil && dir != "" {
+		err = writable.Dir(dir)
+	}
+	if err != nil {
+		return fmt.Errorf("cgroup: %w", err)
+	}
+	return nil
+}
+
+// checkParents returns an error for each cgroup that is the host's to make, and is missing.
+func (m *Manager) checkParents(toBeMade []string) error {
+	isMissing := func(cgroup string) bool {
+		comesWith := func(made string) bool { return within(path.Join("/", made), cgroup) }
+		return !m.kernel.exists(cgroup) && !slices.ContainsFunc(toBeMade, comesWith)
+	}
+	var errs []error
+	if isMissing(m.names.root) {
+		errs = append(errs, fmt.Errorf("the cgroup root %s does not exist", m.names.root))
+	}
+	for _, cgroup := range slices.Sorted(maps.Keys(m.reserved)) {
+		if isMissing(cgroup) {
+			errs = append(errs, fmt.Errorf("the reserved cgroup %s does not exist", cgroup))
+		}
+	}
+	return errors.Join(errs...)
+}
+
 func (m *Manager) setUp(ctx context.Context) error {
-	if !m.kernel.exists(m.names.root) {
-		return fmt.Errorf("the cgroup root %s does not exist", m.names.root)
+	if err := m.checkParents(nil); err != nil {
+		return err
 	}
 	for path, values := range m.reserved {
-		if !m.kernel.exists(path) {
-			return fmt.Errorf("the reserved cgroup %s does not exist", path)
-		}
 		if err := m.kernel.set(path, values); err != nil {
 			return err
 		}

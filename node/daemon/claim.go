@@ -14,6 +14,7 @@ import (
 	"github.com/go-logr/logr"
 
 	"github.com/nodekit/nodekit/internal/exactmode"
+	"github.com/nodekit/nodekit/internal/writable"
 )
 
 // ClaimOptions configure [Claim]. With the zero value it only takes the directory.
@@ -32,10 +33,8 @@ type ClaimOptions struct {
 // called or the process ends. It fails if another nodekit agent has claimed the
 // directory, or a kubelet is running on it.
 func Claim(ctx context.Context, rootDir string, opts ClaimOptions) (release func(), err error) {
-	if opts.FailSwapOn {
-		if err := checkNoSwap("/proc/swaps"); err != nil {
-			return nil, err
-		}
+	if err := CheckClaim(rootDir, opts); err != nil {
+		return nil, err
 	}
 	if release, err = lock(rootDir); err != nil {
 		return nil, err
@@ -50,6 +49,26 @@ func Claim(ctx context.Context, rootDir string, opts ClaimOptions) (release func
 	adjustOOMScore(ctx, opts.OOMScoreAdj)
 	return release, nil
 }
+
+// CheckClaim returns the error that [Claim] would once no other agent runs on rootDir.
+// It changes nothing.
+func CheckClaim(rootDir string, opts ClaimOptions) error {
+	var errs []error
+	if opts.FailSwapOn {
+		errs = append(errs, checkNoSwap("/proc/swaps"))
+	}
+	if err := CheckDir(filepath.Dir(lockPath(rootDir))); err != nil {
+		errs = append(errs, fmt.Errorf("root directory: %w", err))
+	}
+	return errors.Join(errs...)
+}
+
+// CheckDir returns why this process could not make files in a directory, or make the
+// directory if it is missing. It changes nothing.
+func CheckDir(path string) error { return writable.Dir(path) }
+
+// InUse reports whether a kubelet, or an agent with its pod resources API, runs on rootDir.
+func InUse(ctx context.Context, rootDir string) bool { return checkNoKubelet(ctx, rootDir) != nil }
 
 func adjustOOMScore(ctx context.Context, score *int32) {
 	if score == nil {
@@ -75,8 +94,10 @@ func checkNoSwap(procSwaps string) error {
 
 var errLocked = errors.New("another agent is running on it")
 
+func lockPath(rootDir string) string { return filepath.Join(rootDir, "nodekit", "lock") }
+
 func lock(rootDir string) (unlock func(), err error) {
-	path := filepath.Join(rootDir, "nodekit", "lock")
+	path := lockPath(rootDir)
 	if err := errors.Join(exactmode.MkdirAll(rootDir, 0o750), os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
 		return nil, err
 	}

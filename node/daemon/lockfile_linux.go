@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -15,6 +17,23 @@ import (
 
 // lockPoll is how often AwaitLockFile tries. Waiting in the kernel could not be cancelled.
 const lockPoll = 200 * time.Millisecond
+
+// CheckLockFile returns why [AwaitLockFile] could not open the file. It does not try,
+// because that would stop a holder that has --exit-on-lock-contention.
+func CheckLockFile(path string) error {
+	info, err := os.Stat(path)
+	if err == nil && info.IsDir() {
+		return fmt.Errorf("%s is a directory", path)
+	}
+	if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	dir := filepath.Dir(path)
+	if _, err := os.Stat(dir); err != nil {
+		return err
+	}
+	return CheckDir(dir)
+}
 
 // AwaitLockFile waits for the lock that the kubelet takes with --lock-file, and holds
 // it until release is called. If onContention is not nil, it is called once another

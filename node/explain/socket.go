@@ -22,6 +22,14 @@ const socketTimeout = 10 * time.Second
 // SocketPath returns where the agent with that root directory answers.
 func SocketPath(rootDir string) string { return filepath.Join(rootDir, "nodekit", "explain.sock") }
 
+// CheckStart returns why [Explainer.Run] could not make its socket. It changes nothing.
+func (e *Explainer) CheckStart(context.Context) error {
+	if e.opts.Socket == "" {
+		return nil
+	}
+	return unixsocket.CheckListen(e.opts.Socket)
+}
+
 func (e *Explainer) serveSocket(ctx context.Context) error {
 	listener, err := unixsocket.Listen(e.opts.Socket)
 	if err != nil {

@@ -1,6 +1,7 @@
 package oom
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"path/filepath"
@@ -31,6 +32,17 @@ func (s *state) isWhole() bool {
 
 func (w *Watcher) stateFile() statefile.File[state] {
 	return statefile.File[state]{Path: filepath.Join(w.opts.RootDir, "nodekit", "oom.json"), Version: 1}
+}
+
+// CheckStart returns the error that its state file would cause in [Watcher.Run]. It changes nothing.
+func (w *Watcher) CheckStart(context.Context) error {
+	if w.opts.RootDir == "" {
+		return nil
+	}
+	if err := w.stateFile().Check(); errors.Is(err, statefile.ErrNewer) {
+		return err
+	}
+	return nil
 }
 
 // load fails only for the file of a later release.

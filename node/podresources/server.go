@@ -94,6 +94,9 @@ func New(socket string, pods Pods, opts Options) (*Server, error) {
 	return &Server{socket: socket, lister: lister{pods: pods, opts: opts}}, nil
 }
 
+// CheckStart returns why [Server.Run] could not make its socket. It changes nothing.
+func (s *Server) CheckStart(context.Context) error { return unixsocket.CheckListen(s.socket) }
+
 // Run serves until ctx ends, and then removes the socket and returns nil. It replaces
 // a socket that an earlier agent left, but fails if that agent still serves it.
 func (s *Server) Run(ctx context.Context) error {

@@ -14,6 +14,8 @@ import (
 	"github.com/go-logr/logr"
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
+
+	"github.com/nodekit/nodekit/internal/writable"
 )
 
 // A certificateSource supplies the serving certificate.
@@ -68,14 +70,37 @@ func (s *selfSignedCertificate) start(context.Context) (func(), error) {
 	return func() {}, err
 }
 
-func (s *selfSignedCertificate) loadOrMake() (*reloaded[tls.Certificate], error) {
-	certFile, keyFile := filepath.Join(s.dir, "kubelet.crt"), filepath.Join(s.dir, "kubelet.key")
-	if s.dir != "" {
-		// A pair that is damaged or half written is of no use to anyone.
-		if files, err := newReloaded(parseKeyPair, certFile, keyFile); err == nil && !s.dueForRenewal(files.value.Leaf) {
-			return files, nil
-		}
+// check returns why start would fail, and changes nothing.
+func (s *selfSignedCertificate) check() error {
+	if s.dir == "" || s.load() != nil {
+		return nil
 	}
+	return writable.Dir(s.dir)
+}
+
+func (s *selfSignedCertificate) paths() (certFile, keyFile string) {
+	return filepath.Join(s.dir, "kubelet.crt"), filepath.Join(s.dir, "kubelet.key")
+}
+
+// load returns nil if a certificate must be made.
+func (s *selfSignedCertificate) load() *reloaded[tls.Certificate] {
+	if s.dir == "" {
+		return nil
+	}
+	certFile, keyFile := s.paths()
+	// A pair that is damaged or half written is of no use to anyone.
+	files, err := newReloaded(parseKeyPair, certFile, keyFile)
+	if err != nil || s.dueForRenewal(files.value.Leaf) {
+		return nil
+	}
+	return files
+}
+
+func (s *selfSignedCertificate) loadOrMake() (*reloaded[tls.Certificate], error) {
+	if files := s.load(); files != nil {
+		return files, nil
+	}
+	certFile, keyFile := s.paths()
 	certPEM, keyPEM, err := certutil.GenerateSelfSignedCertKey(s.host, nil, nil)
 	if err != nil {
 		return nil, err

@@ -55,6 +55,10 @@ func (s *Server) serveConfig(w http.ResponseWriter, _ *http.Request) {
 	config.TypeMeta = metav1.TypeMeta{Kind: "KubeletConfiguration", APIVersion: kubeletconfig.SchemeGroupVersion.String()}
 	config.StaticPodURL = redact.URL(config.StaticPodURL)
 	config.StaticPodURLHeader = redact.Header(config.StaticPodURLHeader)
+	// The kubelet too names the files of its self-signed certificate.
+	if selfSigned, ok := s.certificate.(*selfSignedCertificate); ok && selfSigned.dir != "" {
+		config.TLSCertFile, config.TLSPrivateKeyFile = selfSigned.paths()
+	}
 	writeJSON(w, map[string]*kubeletconfig.KubeletConfiguration{"kubeletconfig": &config})
 }
 

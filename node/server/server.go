@@ -9,13 +9,11 @@ import (
 	"iter"
 	"net"
 	"net/http"
-	"strconv"
 
 	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
-	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit"
 )
@@ -104,9 +102,6 @@ func New(nodeName string, pods Pods, opts Options) (*Server, error) {
 		return nil, errors.New("server: a node name and pods are required")
 	}
 	opts.Config = cmp.Or(opts.Config, &kubeletconfig.KubeletConfiguration{})
-	if opts.Listen == nil {
-		opts.Listen = net.Listen
-	}
 	if opts.Middleware == nil {
 		opts.Middleware = func(routes http.Handler) http.Handler { return routes }
 	}
@@ -151,13 +146,16 @@ func (s *Server) Handle(pattern string, handler http.Handler) {
 // Run serves until ctx ends, and then cuts every connection and returns nil. It
 // fails if a port can't be opened. Call it once.
 func (s *Server) Run(ctx context.Context) error {
-	config := s.opts.Config
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	group, ctx := errgroup.WithContext(ctx)
+	listen := s.opts.Listen
+	if listen == nil {
+		listen = net.Listen
+	}
 	// open stops the ports that are open already if it fails.
-	open := func(host string, port int32, handler http.Handler, tlsConfig *tls.Config) error {
-		listener, err := s.opts.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(int(port))))
+	open := func(p port, handler http.Handler, tlsConfig *tls.Config) error {
+		listener, err := listen("tcp", p.address())
 		if err != nil {
 			cancel()
 			return errors.Join(err, group.Wait())
@@ -166,27 +164,27 @@ func (s *Server) Run(ctx context.Context) error {
 		return nil
 	}
 
-	address := cmp.Or(config.Address, "0.0.0.0")
-	if ptr.Deref(config.EnableServer, true) {
+	secure, readOnly, healthz := portsOf(s.opts.Config)
+	if secure.isOn() {
 		stop, err := s.certificate.start(ctx)
 		if err != nil {
 			return fmt.Errorf("serving certificate: %w", err)
 		}
 		defer stop()
 		routes := s.opts.Middleware(http.HandlerFunc(s.route))
-		if err := open(address, cmp.Or(config.Port, 10250), s.requests.count("readwrite", s.guard(routes)), s.tls); err != nil {
+		if err := open(secure, s.requests.count("readwrite", s.guard(routes)), s.tls); err != nil {
 			return err
 		}
 	}
-	if config.ReadOnlyPort > 0 {
-		if err := open(address, config.ReadOnlyPort, s.requests.count("readonly", s.readOnlyRoutes()), nil); err != nil {
+	if readOnly.isOn() {
+		if err := open(readOnly, s.requests.count("readonly", s.readOnlyRoutes()), nil); err != nil {
 			return err
 		}
 	}
-	if port := ptr.Deref(config.HealthzPort, 10248); port > 0 {
+	if healthz.isOn() {
 		mux := http.NewServeMux()
 		s.health.addPublicRoutes(mux)
-		if err := open(cmp.Or(config.HealthzBindAddress, "127.0.0.1"), port, mux, nil); err != nil {
+		if err := open(healthz, mux, nil); err != nil {
 			return err
 		}
 	}

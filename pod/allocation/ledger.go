@@ -24,6 +24,14 @@ func (l *ledger) file() statefile.File[records] {
 	return statefile.File[records]{Path: filepath.Join(l.rootDir, "nodekit", "allocations.json"), Version: 1}
 }
 
+// CheckStart returns the error that its state file would cause in [Manager.Run]. It changes nothing.
+func (m *Manager) CheckStart(context.Context) error {
+	if m.ledger.rootDir == "" {
+		return nil
+	}
+	return m.ledger.file().Check()
+}
+
 func (l *ledger) load(ctx context.Context) (err error) {
 	if l.records == nil && l.rootDir != "" {
 		if l.records, err = l.file().Load(logr.FromContextOrDiscard(ctx)); err != nil {

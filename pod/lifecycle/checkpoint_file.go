@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodekit/nodekit/internal/poddir"
 	"github.com/nodekit/nodekit/internal/statefile"
@@ -36,26 +38,45 @@ type checkpointDir struct {
 // load reads what an earlier agent left.
 func (d *checkpointDir) load(log logr.Logger) error {
 	d.inherited = map[types.UID]*checkpoint{}
-	if d.path == "" {
-		return nil
-	}
-	entries, err := os.ReadDir(d.path)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	uids, err := d.list()
+	if err != nil {
 		return err
 	}
-	for _, entry := range entries {
-		// A file that was set aside, or never completed, also names its pod.
-		name, _, ours := strings.Cut(strings.TrimPrefix(entry.Name(), "."), checkpointExtension)
-		uid := types.UID(name)
-		_, seen := d.inherited[uid]
-		if seen || !ours {
-			continue
-		}
+	for uid := range uids {
 		if d.inherited[uid], err = d.fileOf(uid).Load(log); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// CheckStart returns the error that the pods' checkpoints would cause in [Manager.Run]. It changes nothing.
+func (m *Manager) CheckStart(context.Context) error {
+	uids, err := m.checkpoints.list()
+	for _, uid := range sets.List(uids) {
+		err = errors.Join(err, m.checkpoints.fileOf(uid).Check())
+	}
+	finished := finishedJobs{path: m.finished.path}
+	return errors.Join(err, finished.load())
+}
+
+// list returns the pods that have a checkpoint.
+func (d *checkpointDir) list() (sets.Set[types.UID], error) {
+	if d.path == "" {
+		return nil, nil
+	}
+	entries, err := os.ReadDir(d.path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	uids := sets.New[types.UID]()
+	for _, entry := range entries {
+		// A file that was set aside, or never completed, also names its pod.
+		if name, _, ours := strings.Cut(strings.TrimPrefix(entry.Name(), "."), checkpointExtension); ours {
+			uids.Insert(types.UID(name))
+		}
+	}
+	return uids, nil
 }
 
 func (d *checkpointDir) fileOf(uid types.UID) statefile.File[*checkpoint] {

@@ -2,6 +2,7 @@ package source
 
 import (
 	"cmp"
+	"context"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -49,6 +50,14 @@ func lastSaved(rootDir string) time.Time {
 		return time.Time{}
 	}
 	return info.ModTime()
+}
+
+// CheckStart returns the error that its state file would cause in [Source.Run]. It changes nothing.
+func (s *Source) CheckStart(context.Context) error {
+	if s.opts.RootDir == "" {
+		return nil
+	}
+	return stateFile(s.opts.RootDir).Check()
 }
 
 // state returns what the next agent needs in order to put the same pods in force.

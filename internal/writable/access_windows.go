@@ -1,0 +1,4 @@
+package writable
+
+// access finds nothing, because only trying would tell.
+func access(string) error { return nil }
