@@ -45,11 +45,15 @@ type Options struct {
 	// Dial connects to the container runtime, CSI drivers and device plugins, in place of [net.Dialer].
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
+	// Vendor has a distribution's own feature gates and node labels, and gives its own flags
+	// their effect. It is for [Main]. With [New], the configuration has had it: see [config.Node].
+	Vendor config.Vendor
+
 	// Name and Version are the program's, for --version and the user agent. The defaults
 	// are "nodeagent" and the main module's version.
 	Name, Version string
 	// KubeletVersion is what the Node claims to be. kubeadm refuses a minor version newer
-	// than its own. The default is [core.DefaultKubeletVersion].
+	// than its own. The default is [core.DefaultKubeletVersion]. --version=vX.Y.Z overrides it.
 	KubeletVersion string
 }
 

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 
+	"github.com/go-logr/logr"
 	"k8s.io/client-go/rest"
 
 	"github.com/nodekit/nodekit/agent/core"
@@ -17,6 +18,7 @@ import (
 	"github.com/nodekit/nodekit/node/daemon"
 	"github.com/nodekit/nodekit/node/host"
 	"github.com/nodekit/nodekit/node/metrics"
+	"github.com/nodekit/nodekit/node/preflight"
 	"github.com/nodekit/nodekit/node/stats"
 	"github.com/nodekit/nodekit/pod/compat"
 	"github.com/nodekit/nodekit/pod/criruntime"
@@ -72,6 +74,14 @@ type Builder struct {
 	criObservers core.Observers
 	// pinsCPUs means that the CPU policy may give containers CPUs of their own.
 	pinsCPUs bool
+	// leftOut has what is configured, and this host can't do.
+	leftOut preflight.Report
+}
+
+// goOnWithout leaves out a feature that the host can't provide.
+func (b *Builder) goOnWithout(ctx context.Context, feature string, why error) {
+	logr.FromContextOrDiscard(ctx).Error(why, "Going on without "+feature)
+	b.leftOut = append(b.leftOut, differs(why, "The agent goes on without "+feature+"."))
 }
 
 // assemble is the one place that knows every part, and their order.

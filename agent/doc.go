@@ -47,7 +47,16 @@
 // [CPUManagerHook], [MemoryQoSHook], [EvictionHook], [ShutdownHook] and [CompatHook]. What a
 // dropped hook did is then yours to do: without cgroup, say, nothing enforces limits.
 //
-// The flag --check asks the hooks that are a [core.Checker] about each pod.
+// # A distribution's settings
+//
+// [Main] also takes the flags that the program has put in pflag.CommandLine. [Options.Vendor]
+// gives them their effect, and adds feature gates and node labels.
+//
+// # Checking before a start
+//
+// The flag --check, which is [Preflight], makes the checks with which [Agent.Run] begins: those
+// of b.AddCheck, and of each component that is a [core.StartChecker]. It also asks the hooks that
+// are a [core.Checker] about each pod. [Options.Setup] is called then too, so it must change nothing.
 //
 // # Everything else
 //

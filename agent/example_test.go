@@ -4,6 +4,7 @@ import (
 	"context"
 	"log"
 
+	"github.com/spf13/pflag"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/kubelet/config/v1beta1"
@@ -27,6 +28,16 @@ func (ownedOnly) AdmitPod(_ context.Context, args nodekit.AdmitArgs) error {
 
 func ExampleMain() {
 	agent.Main(agent.Options{Hooks: []nodekit.Hook{ownedOnly{}}})
+}
+
+// A distribution's kubelet has a flag, a feature gate and node labels of its own.
+func ExampleMain_distribution() {
+	sysctls := pflag.StringToString("pod-sysctls", nil, "sysctls for every pod")
+	agent.Main(agent.Options{Vendor: config.Vendor{
+		Gates:      map[config.Gate]bool{"FastBoot": false},
+		NodeLabels: []string{"node-role.kubernetes.io/"},
+		Edit:       func(k *v1beta1.KubeletConfiguration) { k.DefaultPodSysctls = *sysctls },
+	}})
 }
 
 func ExampleNew() {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,7 +28,7 @@ func printFailure(name string, err error) {
 func serveWithLog(ctx context.Context, log *logging.Log, cfg *config.Config, warnings []string, opts Options) error {
 	opts.Log = log
 	logger := log.Logger()
-	logger.Info("Starting", "version", version(opts), "node", cfg.NodeName)
+	logger.Info("Starting", "version", version(opts, cmp.Or(cfg.KubeletVersion, opts.KubeletVersion)), "node", cfg.NodeName)
 	for _, warning := range warnings {
 		logger.Info("Warning: " + warning)
 	}

@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"runtime"
-	"runtime/debug"
 	"strings"
 	"syscall"
 	"time"
@@ -27,7 +25,7 @@ const stopTimeout = 80 * time.Second
 // Main runs the agent as the process's one job, in the kubelet's place. It takes the
 // kubelet's flags and these, along with any that the caller has put in [pflag.CommandLine]:
 //
-//	--check        list the settings and pods that would not be supported, and exit
+//	--check        say what would keep the agent from starting or make it behave differently, and exit
 //	--contention   see [Options.Contention]
 //
 // It logs to standard error, keeps systemd informed, and returns on SIGINT or SIGTERM.
@@ -37,25 +35,32 @@ const stopTimeout = 80 * time.Second
 func Main(opts Options) {
 	opts.Name = cmp.Or(opts.Name, "nodeagent")
 	opts.KubeletVersion = cmp.Or(opts.KubeletVersion, core.DefaultKubeletVersion)
+	pflag.CommandLine.Init(os.Args[0], pflag.ContinueOnError) // Otherwise the usage would bury a mistake.
 	flags := config.AddFlags(pflag.CommandLine)
-	checkOnly := pflag.Bool("check", false, "list the settings and pods that would not be supported, change nothing, and exit")
+	flags.Vendor = opts.Vendor
+	checkOnly := pflag.Bool("check", false, "say what would keep the agent from starting or make it behave differently, change nothing, and exit")
 	pflag.BoolVar(&opts.Contention, "contention", opts.Contention, "measure with eBPF which containers are starved, and by whom")
 	if len(os.Args) > 1 && os.Args[1] == explainCommand {
 		exitOnError(opts.Name, runExplain(opts.Name, pflag.Lookup("root-dir").Value.String(), os.Args[2:]))
 		return
 	}
-	pflag.Parse()
+	err := flags.Parse(os.Args[1:])
+	if errors.Is(err, pflag.ErrHelp) {
+		return
+	}
+	exitOnError(opts.Name, err)
 	if pflag.Arg(0) == explainCommand {
 		exitOnError(opts.Name, errors.New(explainCommand+" must come before its flags"))
 	}
 	if flags.VersionRequested() {
-		fmt.Println(version(opts))
+		printVersion(flags, opts)
 		return
 	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	err := runCommand(ctx, flags, *checkOnly, opts)
-	if ctx.Err() != nil {
+	if *checkOnly {
+		err = runCheck(ctx, flags, opts)
+	} else if err = runAgent(ctx, flags, opts); ctx.Err() != nil {
 		err = nil // Being told to stop is no failure.
 	}
 	stop()
@@ -69,14 +74,7 @@ func exitOnError(name string, err error) {
 	}
 }
 
-func version(opts Options) string {
-	if build, ok := debug.ReadBuildInfo(); ok && filepath.Base(os.Args[0]) != "kubelet" {
-		return fmt.Sprintf("%s %s (Kubernetes %s)", opts.Name, cmp.Or(opts.Version, build.Main.Version), opts.KubeletVersion)
-	}
-	return "Kubernetes " + opts.KubeletVersion // kubeadm parses this.
-}
-
-func runCommand(ctx context.Context, flags *config.Flags, checkOnly bool, opts Options) error {
+func runAgent(ctx context.Context, flags *config.Flags, opts Options) error {
 	cfg, warnings, err := flags.Load()
 	if err != nil {
 		return errors.New(strings.Join(append(warnings, err.Error()), "\n")) // A warning may explain the error.
@@ -84,9 +82,6 @@ func runCommand(ctx context.Context, flags *config.Flags, checkOnly bool, opts O
 	ctx, log, err := openLog(ctx, cfg)
 	if err != nil {
 		return err
-	}
-	if checkOnly {
-		return printFindings(ctx, cfg, warnings, opts)
 	}
 	return serveWithLog(ctx, log, cfg, warnings, opts)
 }
@@ -115,28 +110,4 @@ func serve(ctx context.Context, cfg *config.Config, opts Options) error {
 		return err
 	}
 	return daemon.Run(ctx, []daemon.Part{agent}, daemon.RunOptions{Healthy: agent.Healthy, Started: agent.node.Started(), StopTimeout: stopTimeout})
-}
-
-func printFindings(ctx context.Context, cfg *config.Config, warnings []string, opts Options) error {
-	// These would write files.
-	cfg.BootstrapKubeconfig = ""
-	cfg.RotateCertificates = false
-	agent, err := New(ctx, cfg, nil, opts)
-	if err != nil {
-		return err
-	}
-	defer agent.Close()
-	findings, err := agent.Check(ctx)
-	if err != nil {
-		return err
-	}
-	findings = append(warnings, findings...)
-	for _, finding := range findings {
-		fmt.Println(finding)
-	}
-	if len(findings) > 0 {
-		return errors.New("not all that this node uses is supported")
-	}
-	fmt.Println("All that this node uses is supported.")
-	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
@@ -33,6 +32,7 @@ func (b *Builder) addHost(context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	b.AddCheck(func(context.Context) error { return b.host.Check() })
 	b.OnStart(b.host.Setup)
 	b.AddComponent(b.host)
 	return nil
@@ -74,6 +74,13 @@ func (b *Builder) addCgroups(ctx context.Context) error {
 		return err
 	}
 	b.AddHook(b.Cgroups)
+	b.AddCheck(func(context.Context) error {
+		if b.Hook(CgroupHook) == nil {
+			return nil
+		}
+		// The host's set-up comes first, and makes these.
+		return b.Cgroups.Check(cfg.KubeletCgroups, cfg.SystemCgroups)
+	})
 	b.OnStart(func(ctx context.Context) error {
 		if b.Hook(CgroupHook) == nil {
 			return nil
@@ -127,7 +134,7 @@ func (b *Builder) addMemoryQoS(ctx context.Context) error {
 	}
 	manager, err := memoryqos.New(policy, b.Cgroups, options)
 	if errors.Is(err, errors.ErrUnsupported) {
-		logr.FromContextOrDiscard(ctx).Error(err, "Going on without memory QoS")
+		b.goOnWithout(ctx, "memory QoS", err)
 		manager, err = memoryqos.New(memoryqos.Policy{}, b.Cgroups, options)
 	}
 	if err != nil {

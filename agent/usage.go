@@ -6,7 +6,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
@@ -85,7 +84,7 @@ func (b *Builder) addContention(ctx context.Context) error {
 	}
 	monitor, err := contention.New(contention.Options{PodsCgroup: b.Cgroups.NodePath(), Recorder: b.Recorder, ExclusiveCPUs: b.CPUs.ExclusiveCPUs})
 	if errors.Is(err, contention.ErrUnavailable) {
-		logr.FromContextOrDiscard(ctx).Error(err, "Going on without --contention")
+		b.goOnWithout(ctx, "--contention", err)
 		return nil
 	}
 	if err != nil {

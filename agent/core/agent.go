@@ -74,6 +74,7 @@ func (b *Builder) Build(ctx context.Context) (*Agent, error) {
 		return nil, err
 	}
 	b.podManager = pods
+	b.AddCheck(pods.CheckStart)
 	return &Agent{parts: b, pods: pods, started: make(chan struct{}), stopped: make(chan struct{})}, nil
 }
 
@@ -81,8 +82,8 @@ func (b *Builder) hasComponent(component daemon.Part) bool {
 	return reflect.ValueOf(component).Comparable() && slices.Contains(b.components, component)
 }
 
-// Run takes the root directory and runs the node until ctx ends. It then returns nil,
-// and leaves the pods running for the next agent. It can be called once.
+// Run takes the root directory, makes the checks of [Agent.CheckStart] and runs the node until
+// ctx ends. It then returns nil, and leaves the pods running for the next agent. It can be called once.
 //
 // Stopping has an order. A shutdown of the node that is under way gets up to a minute to
 // finish, and so do the starts of containers. Then the last statuses get two seconds to reach the API server, and then
@@ -103,6 +104,11 @@ func (a *Agent) run(ctx context.Context) error {
 		return err
 	}
 	defer release()
+	if errs := a.CheckStart(ctx); ctx.Err() != nil {
+		return nil
+	} else if len(errs) > 0 {
+		return errors.Join(errs...)
+	}
 	for _, start := range a.parts.starters {
 		if err := start(ctx); ctx.Err() != nil {
 			return nil

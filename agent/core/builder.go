@@ -80,6 +80,7 @@ type Builder struct {
 	statuses   *status.Manager
 	hooks      hookList
 	components []daemon.Part
+	checks     []func(context.Context) error
 	starters   []func(context.Context) error
 	errs       []error
 	built      bool
@@ -99,7 +100,7 @@ func NewBuilder(cfg *config.Config, api *rest.Config, runtime lifecycle.Runtime,
 		return nil, fmt.Errorf("the runtime: %w", err)
 	}
 	opts.Name = cmp.Or(opts.Name, "nodeagent")
-	opts.KubeletVersion = cmp.Or(opts.KubeletVersion, DefaultKubeletVersion)
+	opts.KubeletVersion = cmp.Or(cfg.KubeletVersion, opts.KubeletVersion, DefaultKubeletVersion)
 	b := &Builder{Config: cfg, Pods: store.New(), Control: new(lifecycle.Control), opts: opts, runtime: runtime}
 	b.Observers = new(Observers)
 	b.Observers.Add(opts.Observer)
@@ -107,6 +108,7 @@ func NewBuilder(cfg *config.Config, api *rest.Config, runtime lifecycle.Runtime,
 	b.Metrics = metrics.New(b.Pods)
 	b.Observers.Add(b.Metrics)
 	b.addCoreRules()
+	b.addCoreChecks()
 
 	if err := b.joinCluster(api); err != nil {
 		return nil, err

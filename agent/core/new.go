@@ -34,7 +34,7 @@ type Options struct {
 
 	// Name is the agent's, in its user agent. The default is "nodeagent".
 	Name string
-	// KubeletVersion is what the Node claims to be.
+	// KubeletVersion is what the Node claims to be, unless the configuration says.
 	KubeletVersion string
 
 	// Capacity is laid over what is measured on this host.
