@@ -28,6 +28,10 @@ func TestHostIsSetUpAndOthersValuesStay(t *testing.T) {
 		c.ProtectKernelDefaults = true
 		c.SystemCgroups = "/strays"
 	}})
+	if !testbed.IsKubelet() {
+		report, _ := node.Command(append([]string{testbed.AgentBinary(t), "--check"}, node.Flags...)...) // It exits with 1.
+		check.Contains(t, "--check", report, "Will not start:\n  - host: invalid kernel flag: vm/overcommit_memory")
+	}
 	check.Contains(t, "the error", node.FailToStartAgent(t), "overcommit_memory")
 	check.Equal(t, "protected settings", guestShell(t, settings), "0 0 0")
 
