@@ -187,7 +187,7 @@ func TestStaticPodsThereAndBack(t *testing.T) {
 	node.WriteManifest(t, withQuietEdit(bearer))
 	check.Must(t, os.Rename(older, inDir("edited.yaml")))
 	output := runAgent(t, node, "--check")
-	check.Contains(t, "--check", output, "/edited-"+node.Name+": its manifest differs from its mirror pod, so it would be recreated")
+	check.Contains(t, "--check", output, "/edited-"+node.Name+": its manifest differs from its mirror pod\n    It is recreated.")
 	check.Contains(t, "--check", output, "/bearer-"+node.Name+": its manifest differs")
 	for _, name := range kept {
 		if strings.Contains(output, name) {
