@@ -251,17 +251,21 @@ func (w *writer) upToDate() bool {
 	if w.node == nil || w.inDoubt {
 		return false
 	}
-	wanted := w.Node()
-	if w.lastWrite.IsZero() && len(w.node.Status.DeclaredFeatures) == 0 {
-		// The server is likely too old for them. The next write finds out, at no extra cost.
-		wanted = wanted.DeepCopy()
+	wanted := *w.Node()
+	if w.seemsToDropFeatures() {
 		wanted.Status.DeclaredFeatures = nil
 	}
-	patch, err := mergePatch(w.node, wanted)
+	patch, err := mergePatch(w.node, &wanted)
 	if err != nil {
 		return false
 	}
 	return patch == nil || string(patch) == w.refused
+}
+
+// seemsToDropFeatures stands in for refused until the first write. A Node without declared
+// features is likely on a server that is too old for them, so they alone are not worth a write.
+func (w *writer) seemsToDropFeatures() bool {
+	return w.lastWrite.IsZero() && len(w.node.Status.DeclaredFeatures) == 0
 }
 
 // holding reports whether a Ready Node is left alone because the agent has just
