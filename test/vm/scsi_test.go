@@ -71,8 +71,11 @@ func TestSCSIVolumes(t *testing.T) {
 	node.StartAgent(t)
 	spec := binddriver.Mount(testbed.NewPod("reader", testbed.Idle("main")), "files")
 	spec.Spec.Volumes[0].PersistentVolumeClaim.ReadOnly = true
+	// As a monitoring agent does, it takes a copy of every mount. That must keep no disk in use.
+	mountInline(spec, "host", v1.VolumeSource{HostPath: &v1.HostPathVolumeSource{Path: filepath.Join(node.RootDir, "plugins")}})
 	reader := node.CreatePod(t, spec)
 	reader.WaitReady(t)
+	reader.Expect(t, "main", testbed.Outputs{"grep -c /host/kubernetes.io/fc/ /proc/mounts": "1"})
 	second.Expect(t, "main", testbed.Outputs{"cat /files/f /inline/f /fc/f; head -c 4 /dev/raw": "kept kept kept kept", "touch /files/more": ""})
 	check.Equal(t, "restarts", testbed.ContainerStatus(second.Get(t), "main").RestartCount, 0)
 	second.Delete(t)

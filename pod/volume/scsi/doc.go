@@ -25,8 +25,9 @@
 //
 // A disk is blank if blkid finds nothing on it, and its first and last MiB can be read and are
 // zero. No other is formatted. A disk that the node already uses in another way, such as by
-// another portal, is not mounted. A device that anything still uses is not deleted, and a
-// session with such a device stays.
+// another portal, is not mounted. A device is not deleted while it is mounted, is part of
+// another device or is open exclusively, and a session with such a device stays. The kernel
+// does not tell of a program that merely has it open.
 //
 // Each field is checked before it becomes part of a path or a command. CHAP secrets are read
 // for each login, and are in no error and in no file of this package. As under the kubelet,

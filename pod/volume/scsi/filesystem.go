@@ -56,8 +56,7 @@ func findMount(dir string) (*mountinfo.Info, []*mountinfo.Info, error) {
 
 // formatAndMount is not interrupted, since half a file system is neither blank nor usable.
 func (h *host) formatAndMount(ctx context.Context, chosen device, dir string, r *request) error {
-	// Such a type ignores the device. "proc" would show the pod the host's processes.
-	if slices.Contains(strings.Split(h.read("proc/filesystems"), "\n"), "nodev\t"+r.fsType) {
+	if h.ignoresDevice(ctx, r.fsType) {
 		return invalid("fsType", r.fsType, "a file system for a disk")
 	}
 	unlock, err := h.mounting.LockContext(ctx, h.wwid(chosen))
@@ -73,7 +72,22 @@ func (h *host) formatAndMount(ctx context.Context, chosen device, dir string, r 
 		options = append(options, "ro")
 	}
 	node := h.node(chosen)
+	// While multipathd has a device open, the kernel keeps what it has read of it. Another node
+	// may have written to the disk since it was last seen blank.
+	if _, err := h.run(ctx, "blockdev", "--flushbufs", node); err != nil {
+		return err
+	}
 	return mount.NewSafeFormatAndMount(h.mounter(), formatGuard{h.exec, node}).FormatAndMount(node, dir, r.fsType, options)
+}
+
+// ignoresDevice reports whether mounting a type would give a pod something of the host's, as
+// "proc" would its processes.
+func (h *host) ignoresDevice(ctx context.Context, fsType string) bool {
+	if !slices.Contains(strings.Fields(h.read("proc/filesystems")), fsType) {
+		// The mount would load it too. If there is no such module, the mount says so.
+		_, _ = h.run(ctx, "modprobe", "fs-"+fsType)
+	}
+	return slices.Contains(strings.Split(h.read("proc/filesystems"), "\n"), "nodev\t"+fsType)
 }
 
 // checkUnused keeps a disk from being mounted twice. Through two devices, the kernel would

@@ -20,6 +20,8 @@ func TestOnlyABlankUnusedDiskIsFormatted(t *testing.T) {
 		"no such file":                  func(r *rig, _ *request) { check.Must(r, os.Remove(r.host.node("sd1-0"))) },
 		"read-only":                     func(_ *rig, request *request) { request.readOnly = true },
 		"not a file system for a disk":  func(_ *rig, request *request) { request.fsType = "proc" },
+		`"mqueue" is not a file system`: func(_ *rig, request *request) { request.fsType = "mqueue" },
+		"has no known file system":      func(r *rig, _ *request) { r.put("written by another node", "") },
 		"is using the disk already, as": func(r *rig, _ *request) { r.addSession("192.0.2.2:3260", "other"); r.use("sd2-0") },
 	} {
 		onRig(t, func(r *rig) {
@@ -27,8 +29,13 @@ func TestOnlyABlankUnusedDiskIsFormatted(t *testing.T) {
 			r.addSession("192.0.2.1:3260", "default")
 			r.put("dev/sd1-0", zeros)
 			r.answer = func(command string) (string, error) {
-				if strings.HasPrefix(command, "blkid") {
+				switch {
+				case strings.HasPrefix(command, "blkid"):
 					return "", exitWith(2) // It has found nothing.
+				case command == "modprobe fs-mqueue":
+					r.put("proc/filesystems", "nodev\tmqueue\n")
+				case command == "blockdev --flushbufs /dev/sd1-0" && r.host.exists("written by another node"):
+					r.put("dev/sd1-0", "data"+zeros)
 				}
 				return "", nil
 			}

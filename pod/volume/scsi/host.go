@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -24,6 +25,9 @@ import (
 const (
 	// commandTimeout is what open-iscsi gives a login by default.
 	commandTimeout = 2 * time.Minute
+	// commandGrace is how long a program may go on once it is no longer wanted. An iscsiadm that
+	// is killed while it writes leaves its database locked, for all of the host.
+	commandGrace = 5 * time.Second
 	// deviceWait is how long the kernel, udev or multipathd may take to make a device.
 	deviceWait = 10 * time.Second
 )
@@ -37,13 +41,15 @@ type host struct {
 	root    string
 	exec    exec.Interface
 	mounter func() mount.Interface
+	lookUp  func(ctx context.Context, name string) (addresses []string, _ error)
 	// mounting is held, by a disk's WWID, from the check that it is unused until it is mounted.
 	mounting background.NameLocks
 }
 
 func newHost() *host {
 	// Making a mounter tries out the host's programs, which a node without disks is spared.
-	return &host{root: "/", exec: exec.New(), mounter: sync.OnceValue(func() mount.Interface { return mount.New("") })}
+	mounter := sync.OnceValue(func() mount.Interface { return mount.New("") })
+	return &host{root: "/", exec: exec.New(), mounter: mounter, lookUp: net.DefaultResolver.LookupHost}
 }
 
 func (h *host) path(elements ...string) string {
@@ -90,9 +96,16 @@ func (h *host) devices(pattern ...string) (devices []device) {
 
 // run returns a program's output, which is also in its error.
 func (h *host) run(ctx context.Context, name string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
-	defer cancel()
-	output, err := h.exec.CommandContext(ctx, name, args...).CombinedOutput()
+	if err := ctx.Err(); err != nil {
+		return "", err
+	}
+	running, kill := context.WithTimeout(context.WithoutCancel(ctx), commandTimeout)
+	defer kill()
+	defer context.AfterFunc(ctx, func() {
+		_ = background.Sleep(running, commandGrace) // It fails if the program has ended.
+		kill()
+	})()
+	output, err := h.exec.CommandContext(running, name, args...).CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("%s: %w: %s", name, err, strings.TrimSpace(string(output)))
 	}

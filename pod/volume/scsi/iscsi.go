@@ -24,7 +24,8 @@ type iscsi struct {
 	host     *host
 	secrets  corev1.SecretsGetter
 	recorder nodekit.EventRecorder
-	// records is held, by a portal or by an interface, while its records or sessions are changed.
+	// records is held while iscsiadm changes something: by the name of an interface, by a portal
+	// for its discovery, and by [sessionKey] for a login or logout.
 	records background.NameLocks
 	// connected has the *iscsiAddress of each disk that this agent has begun to connect, by its
 	// directory. Until a disk is mounted, nothing else shows that it needs its sessions.
@@ -44,6 +45,10 @@ func (t *iscsi) parse(spec volume.Spec) (*request, error) {
 	if err != nil {
 		return nil, err
 	}
+	// After a restart, only the kernel knows whose disk is mounted in the directory.
+	if err := t.host.checkInitiator(a); err != nil {
+		return nil, err
+	}
 	return &request{
 		id:        source.TargetPortal + ":" + a.IQN + ":" + a.LUN,
 		dir:       a.dir(),
@@ -55,7 +60,7 @@ func (t *iscsi) parse(spec volume.Spec) (*request, error) {
 			if err != nil {
 				return nil, err
 			}
-			return t.connect(ctx, dir, a, credentials, spec.Pod)
+			return t.connect(ctx, dir, *a, credentials, spec.Pod)
 		},
 		// Simple targets give the same WWIDs as others do, so those count only within a target.
 		peers: func() []device { return t.host.lunsOf(t.host.sessions(a.IQN), anyLUN) },
@@ -82,17 +87,18 @@ func (*iscsi) identifies(id, dir string) bool {
 	return filepath.Base(dir) == iscsiDirName(portal, match[2], match[3])
 }
 
-func (t *iscsi) connect(ctx context.Context, dir string, a *iscsiAddress, credentials chap, pod *v1.Pod) (paths []device, _ error) {
+func (t *iscsi) connect(ctx context.Context, dir string, a iscsiAddress, credentials chap, pod *v1.Pod) (paths []device, _ error) {
+	portals, failure := t.host.resolve(ctx, a.Portals)
+	a.addPortals(portals...)
 	if err := a.save(dir); err != nil {
 		return nil, err
 	}
-	if err := t.register(ctx, dir, a); err != nil {
+	if err := t.register(ctx, dir, &a); err != nil {
 		return nil, err
 	}
 	var sessions []session
-	var failure error
-	for _, portal := range a.Portals {
-		opened, err := t.openPath(ctx, a, portal, credentials)
+	for _, portal := range portals {
+		opened, err := t.openPath(ctx, &a, portal, credentials)
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
@@ -128,11 +134,11 @@ func (t *iscsi) register(ctx context.Context, dir string, a *iscsiAddress) error
 		return err
 	}
 	defer unlock()
-	// Inline volumes of different pods may have one name.
+	// The other disk may have no session yet.
 	if t.anyConnected(func(other *iscsiAddress) bool {
 		return other.Iface == a.Iface && other.InitiatorName != a.InitiatorName
 	}) {
-		return fmt.Errorf("interface %s is in use with another initiatorName", a.Iface)
+		return otherInitiatorError(a)
 	}
 	t.connected.Store(dir, a)
 	return t.host.cloneIface(ctx, a)
@@ -149,12 +155,15 @@ func (t *iscsi) anyConnected(matches func(*iscsiAddress) bool) bool {
 
 // openPath logs in to a portal, unless there is a session, and scans for the LUN.
 func (t *iscsi) openPath(ctx context.Context, a *iscsiAddress, portal string, credentials chap) ([]session, error) {
-	unlock, err := t.records.LockContext(ctx, portal)
+	unlock, err := t.awaitTurn(ctx, sessionKey(a, portal))
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
 	if len(t.host.sessionsAt(a, portal)) == 0 {
+		if err := t.discover(ctx, a, portal, credentials); err != nil {
+			return nil, fmt.Errorf("iscsi: failed to sendtargets to portal %s: %w", portal, credentials.redact(err))
+		}
 		if err := t.host.logIn(ctx, a, portal, credentials); err != nil {
 			return nil, credentials.redact(err)
 		}
@@ -169,6 +178,30 @@ func (t *iscsi) openPath(ctx context.Context, a *iscsiAddress, portal string, cr
 		}
 	}
 	return sessions, nil
+}
+
+// discover takes the portal's lock, because its targets share one record of credentials.
+func (t *iscsi) discover(ctx context.Context, a *iscsiAddress, portal string, credentials chap) error {
+	unlock, err := t.awaitTurn(ctx, portal)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return t.host.discover(ctx, discoveryRecord(a, portal), credentials.discovery)
+}
+
+func sessionKey(a *iscsiAddress, portal string) string { return a.IQN + " at " + portal }
+
+// awaitTurn gives up on a lock after one command's time. Otherwise, at a portal that is down,
+// a pod would wait for the failures of all pods before it.
+func (t *iscsi) awaitTurn(ctx context.Context, key string) (unlock func(), _ error) {
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
+	unlock, err := t.records.LockContext(ctx, key)
+	if err != nil {
+		return nil, fmt.Errorf("other volumes are still waiting for %s: %w", key, err)
+	}
+	return unlock, nil
 }
 
 func (t *iscsi) disconnect(ctx context.Context, dir string) error {
@@ -195,7 +228,7 @@ func (t *iscsi) disconnect(ctx context.Context, dir string) error {
 
 // closePath logs out of a portal, unless another LUN needs the session.
 func (t *iscsi) closePath(ctx context.Context, a *iscsiAddress, portal string) error {
-	unlock, err := t.records.LockContext(ctx, portal)
+	unlock, err := t.records.LockContext(ctx, sessionKey(a, portal))
 	if err != nil {
 		return err
 	}

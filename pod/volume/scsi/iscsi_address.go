@@ -24,6 +24,8 @@ const (
 	recordName  = "iscsi.json"
 	ifacePrefix = "iface-"
 	defaultPort = "3260"
+	// maxIfaceLength is iscsiadm's limit.
+	maxIfaceLength = 64
 )
 
 var (
@@ -90,14 +92,14 @@ func parseISCSIAddress(source *v1.ISCSIPersistentVolumeSource, name string) (*is
 		return nil, invalid("iscsi.iqn", a.IQN, "an iSCSI name")
 	case source.Lun < 0:
 		return nil, invalid("iscsi.lun", a.LUN, "0 or more")
-	case !validIface.MatchString(a.InitIface):
+	case !validIface.MatchString(a.InitIface), len(a.InitIface) > maxIfaceLength:
 		return nil, invalid("iscsi.iscsiInterface", a.InitIface, "the name of an interface")
 	case source.InitiatorName == nil:
 		a.Iface = a.InitIface
 	case !validIQN.MatchString(*source.InitiatorName):
 		return nil, invalid("iscsi.initiatorName", *source.InitiatorName, "an iSCSI name")
-	case !validIface.MatchString(name):
-		return nil, invalid("the volume's name", name, "fit to name an interface")
+	case !validIface.MatchString(name), len(a.Portals[0]+":"+name) > maxIfaceLength:
+		return nil, invalid("the volume's name", name, fmt.Sprintf("fit to name an interface, which has %d bytes with the portal", maxIfaceLength))
 	default:
 		a.InitiatorName, a.Iface = *source.InitiatorName, a.Portals[0]+":"+name
 	}
@@ -119,10 +121,11 @@ func parsePortal(text string) (portal string, ok bool) {
 	return net.JoinHostPort(host, port), len(validation.IsDNS1123Subdomain(strings.ToLower(host))) == 0
 }
 
+// addPortals changes no copy of the address.
 func (a *iscsiAddress) addPortals(portals ...string) {
 	for _, portal := range portals {
 		if !slices.Contains(a.Portals, portal) {
-			a.Portals = append(a.Portals, portal)
+			a.Portals = append(slices.Clip(a.Portals), portal)
 		}
 	}
 }
@@ -138,7 +141,6 @@ func (a *iscsiAddress) hasOwnIface() bool { return strings.HasPrefix(a.Iface, a.
 
 // save writes the record. It keeps the portals of an earlier one, which may have sessions.
 func (a iscsiAddress) save(dir string) error {
-	a.Portals = slices.Clone(a.Portals)
 	a.addPortals(recordedPortals(dir)...)
 	encoded, _ := json.Marshal(a) // Strings always encode.
 	return statefile.Write(filepath.Join(dir, recordName), append(encoded, '\n'))

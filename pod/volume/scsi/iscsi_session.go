@@ -2,6 +2,9 @@ package scsi
 
 import (
 	"cmp"
+	"context"
+	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"path/filepath"
@@ -37,6 +40,47 @@ func (h *host) sessionsAt(a *iscsiAddress, portals ...string) []session {
 		}
 		return !slices.ContainsFunc(portals, func(portal string) bool { return h.isAt(s, portal) })
 	})
+}
+
+// resolve returns the IP addresses of portals, without those that fail. The kernel knows a
+// session by its address, so a session that was made by a name could not be found again.
+func (h *host) resolve(ctx context.Context, portals []string) (resolved []string, failure error) {
+	for _, portal := range portals {
+		name, port, _ := net.SplitHostPort(portal)
+		if net.ParseIP(name) == nil {
+			addresses, err := h.lookUp(ctx, name)
+			if err != nil {
+				failure = errors.Join(failure, err)
+				continue
+			}
+			portal = net.JoinHostPort(addresses[0], port)
+		}
+		if !slices.Contains(resolved, portal) {
+			resolved = append(resolved, portal)
+		}
+	}
+	return resolved, failure
+}
+
+// checkInitiator fails if the interface that was made for an initiatorName has a session under
+// another. Inline volumes of different pods may have one name, and so one interface.
+func (h *host) checkInitiator(a *iscsiAddress) error {
+	if a.InitiatorName == "" {
+		return nil
+	}
+	for _, s := range h.sessions(a.IQN) {
+		if h.read(sessionClass, string(s), "ifacename") != a.Iface {
+			continue
+		}
+		if name := h.read(sessionClass, string(s), "initiatorname"); name != "" && name != a.InitiatorName {
+			return otherInitiatorError(a)
+		}
+	}
+	return nil
+}
+
+func otherInitiatorError(a *iscsiAddress) error {
+	return fmt.Errorf("interface %s is in use with another initiatorName", a.Iface)
 }
 
 // isAt knows a session both by the portal that it was made for, and by one that it was sent on to.

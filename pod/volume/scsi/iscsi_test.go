@@ -1,11 +1,14 @@
 package scsi
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -103,6 +106,78 @@ func TestOnePortalIsEnough(t *testing.T) {
 	})
 }
 
+func TestDeadPortalDoesNotQueuePodsUp(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.takes = func(command string) time.Duration {
+			if strings.Contains(command, "192.0.2.9") && strings.Contains(command, "--discover") {
+				return time.Hour
+			}
+			return 0
+		}
+		r.addSession("192.0.2.1:3260", "default")
+		start := time.Now()
+		var pods sync.WaitGroup
+		for i := range 10 {
+			pods.Go(func() {
+				_, err := r.tryConnect(iscsiVolume(fmt.Sprint(i), func(s *v1.ISCSIVolumeSource) {
+					s.Portals, s.Lun = []string{"192.0.2.9"}, int32(i)
+				}))
+				check.Equal(r, fmt.Sprint("LUN ", i, " is found"), err == nil, i < 2)
+			})
+		}
+		pods.Wait()
+		if waited := time.Since(start); waited > 3*commandTimeout {
+			r.Errorf("the last pod waited for %v", waited)
+		}
+	})
+}
+
+func TestHungLoginHoldsUpNoOtherTarget(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.takes = func(command string) time.Duration {
+			if strings.Contains(command, ":hung") && strings.Contains(command, "--login") {
+				return time.Hour
+			}
+			return 0
+		}
+		var hung sync.WaitGroup
+		defer hung.Wait()
+		hung.Go(func() {
+			_, err := r.tryConnect(iscsiVolume("a", func(s *v1.ISCSIVolumeSource) { s.IQN += ":hung" }))
+			wantError(r, err, "failed to attach disk")
+		})
+		synctest.Wait()
+		start := time.Now()
+		r.mustConnect(iscsiVolume("b", nil), "sd1-0")
+		check.Equal(r, "the wait", time.Since(start), 0)
+	})
+}
+
+func TestDeletionLetsOnlyABriefCommandFinish(t *testing.T) {
+	for duration, finished := range map[time.Duration]int{2 * time.Second: 1, time.Minute: 0} {
+		onRig(t, func(r *rig) {
+			r.takes = func(string) time.Duration { return duration }
+			ctx, cancel := context.WithTimeout(r.Context(), time.Second)
+			defer cancel()
+			_ = r.host.update(ctx, ifaceRecord("a"), setting{"first", "1"}, setting{"second", "2"})
+			check.Equal(r, "finished commands", len(r.takeCommands("")), finished)
+		})
+	}
+}
+
+func TestPortalByName(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.start()
+		spec := iscsiVolume("a", func(s *v1.ISCSIVolumeSource) { s.TargetPortal, s.Portals = portalName, []string{"unknown.example"} })
+		r.mustConnect(spec, "sd1-0")
+		check.Contains(r, "events", fmt.Sprint(r.events), "unknown.example")
+		r.tearDown(spec)
+		check.Equal(r, "deleted", r.deleted(), []string{"sd1-0"})
+		check.Equal(r, "logouts", r.takeCommands("--logout"), []string{logout("192.0.2.1:3260")})
+		r.wantInUse()
+	})
+}
+
 func TestLateMultipathMapIsWaitedFor(t *testing.T) {
 	onRig(t, func(r *rig) {
 		r.put("sys/module/dm_multipath", "")
@@ -158,6 +233,33 @@ func TestInterfaceIsNotSharedBetweenInitiators(t *testing.T) {
 		wantError(r, err, "the LUN is in use with another initiatorName")
 		_, err = as("b", "iqn.2026-01.example:b", 1)
 		wantError(r, err, "interface 192.0.2.1:3260:data is in use with another initiatorName")
+	})
+}
+
+func TestAdoptedDiskIsNotGivenToAnotherInitiator(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.addSession("192.0.2.1:3260", "192.0.2.1:3260:data")
+		r.put(sessionClass+"/session1/initiatorname", "iqn.2026-01.example:a\n")
+		claim := func(pod string) error {
+			spec := iscsiVolume(pod, func(s *v1.ISCSIVolumeSource) { s.InitiatorName = new("iqn.2026-01.example:" + pod) })
+			_, _, err := r.pluginFor(spec).claimFor(r.argsFor(spec))
+			return err
+		}
+		wantError(r, claim("b"), "in use with another initiatorName")
+		check.Must(r, claim("a"))
+	})
+}
+
+func TestRecordOutlivesACrashDuringRelease(t *testing.T) {
+	onRig(t, func(r *rig) {
+		dir := filepath.Join(r.opts.RootDir, lun0Dir)
+		check.Must(r, os.MkdirAll(dir, 0o750))
+		check.Must(r, os.CopyFS(spareFor(dir), os.DirFS("testdata")))
+		r.addSession("127.0.0.2:3260", "default")
+		r.start()
+		check.Equal(r, "logouts", r.takeCommands("--logout"), []string{logout("127.0.0.2:3260")})
+		left, _ := os.ReadDir(filepath.Dir(dir))
+		check.Equal(r, "what is left", len(left), 0)
 	})
 }
 

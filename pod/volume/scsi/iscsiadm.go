@@ -62,11 +62,8 @@ func unlessExit(err error, statuses ...int) error {
 	return err
 }
 
-// logIn may return an error that quotes the credentials.
+// logIn follows [host.discover]. Either may return an error that quotes the credentials.
 func (h *host) logIn(ctx context.Context, a *iscsiAddress, portal string, credentials chap) error {
-	if err := h.discover(ctx, discoveryRecord(a, portal), credentials.discovery); err != nil {
-		return fmt.Errorf("iscsi: failed to sendtargets to portal %s: %w", portal, err)
-	}
 	node := nodeRecord(a, portal)
 	// After a reboot, the disk may be another node's.
 	if err := h.update(ctx, node, append([]setting{{"node.startup", "manual"}}, credentials.session...)...); err != nil {
@@ -99,7 +96,8 @@ func (h *host) logOut(ctx context.Context, a *iscsiAddress, portal string) error
 			return fmt.Errorf("iscsi: failed to detach disk at portal %s: %w", portal, err)
 		}
 	}
-	if err := unlessAbsent(h.iscsiadm(ctx, node, "-o", "delete")); err != nil {
+	// A portal's name selects the record of its address, whose session may be needed still.
+	if err := unlessExit(unlessAbsent(h.iscsiadm(ctx, node, "-o", "delete")), exitSessionExists); err != nil {
 		return fmt.Errorf("iscsi: failed to delete node record of portal %s: %w", portal, err)
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"github.com/go-logr/logr"
@@ -127,7 +128,7 @@ func (m *Manager) load() error {
 			if err != nil {
 				return err
 			}
-			for _, dir := range dirs {
+			for _, dir := range slices.DeleteFunc(dirs, isSpare) {
 				found[dir] = newDisk(t, mode, dir)
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -154,17 +155,51 @@ func (m *Manager) tryRelease(ctx context.Context, d *disk) error {
 // unmount returns errKept if a pod has the file system.
 func (d *disk) unmount() error {
 	own, table, err := findMount(d.dir)
-	if own == nil {
+	if err != nil {
 		return err
 	}
 	inPods := "/volumes/" + strings.ReplaceAll(d.transport.pluginName(), "/", "~") + "/"
-	if slices.ContainsFunc(table, func(other *mountinfo.Info) bool {
+	if own != nil && slices.ContainsFunc(table, func(other *mountinfo.Info) bool {
 		return other.Major == own.Major && other.Minor == own.Minor && strings.Contains(other.Mountpoint, inPods)
 	}) {
 		return errKept
 	}
-	return mounts.UnmountAll(d.dir)
+	if err := mounts.UnmountAll(d.dir); err != nil {
+		return err
+	}
+	return replaceDir(d.dir)
 }
+
+// replaceDir has the kernel drop the mounts that other namespaces have on a directory. A
+// container that mounts the host's root has a copy of each, which would keep its disk in use.
+//
+// Removing the directory would do that too, but it is the disk's record. So another takes its
+// files and then its place. A second call finishes what a crash has cut short.
+func replaceDir(dir string) error {
+	spare := spareFor(dir)
+	if err := exactmode.MkdirAll(spare, 0o750); err != nil {
+		return err
+	}
+	files, err := dirlist.AtDepth(dir, 1)
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		if err := os.Rename(file, filepath.Join(spare, filepath.Base(file))); err != nil {
+			return err
+		}
+	}
+	// os.Rename replaces no directory.
+	if err := syscall.Rename(spare, dir); err != nil {
+		return &os.LinkError{Op: "rename", Old: spare, New: dir, Err: err}
+	}
+	return nil
+}
+
+// spareFor returns the path with a dot before its name. No disk's name begins with one.
+func spareFor(dir string) string { return filepath.Join(filepath.Dir(dir), "."+filepath.Base(dir)) }
+
+func isSpare(dir string) bool { return strings.HasPrefix(filepath.Base(dir), ".") }
 
 // dropStaleHolds removes what a reboot has left of [heldFor]. It returns errKept if a pod
 // has the device.

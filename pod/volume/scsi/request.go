@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -18,6 +19,9 @@ import (
 // validFSType has no slash, because it is part of a program's name, and no dot, because
 // mount(8) would run the program that follows "fuse.".
 var validFSType = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,31}$`)
+
+// maxFileName is Linux's NAME_MAX.
+const maxFileName = 255
 
 // A request is what a pod asks of a disk. Its fields are safe in paths and commands.
 type request struct {
@@ -48,6 +52,9 @@ func newRequest(t transport, spec volume.Spec) (*request, error) {
 	r, err := t.parse(spec)
 	if err != nil {
 		return nil, err
+	}
+	if name := filepath.Base(r.dir); len(spareFor(name)) > maxFileName {
+		return nil, fmt.Errorf("the disk's address %.256q is too long to name a directory", name)
 	}
 	r.pod, r.mode = spec.Pod.UID, v1.PersistentVolumeFilesystem
 	if r.fsType = cmp.Or(r.fsType, "ext4"); !validFSType.MatchString(r.fsType) {

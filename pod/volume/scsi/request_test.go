@@ -2,6 +2,8 @@ package scsi
 
 import (
 	"os"
+	"slices"
+	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -23,6 +25,8 @@ func TestBadFieldsAreRefusedByName(t *testing.T) {
 		`iscsi.iscsiInterface "-o"`:     bad(func(s *v1.ISCSIVolumeSource) { s.ISCSIInterface = "-o" }),
 		`iscsi.iscsiInterface "a/.."`:   bad(func(s *v1.ISCSIVolumeSource) { s.ISCSIInterface = "a/.." }),
 		"iscsi.initiatorName":           bad(func(s *v1.ISCSIVolumeSource) { s.InitiatorName = new(testIQN + "\niface.mtu=1") }),
+		"fit to name an interface":      bad(func(s *v1.ISCSIVolumeSource) { s.InitiatorName, s.TargetPortal = new(testIQN), strings.Repeat("a", 60) }),
+		"too long to name a directory":  fcVolume(v1.FCVolumeSource{WWIDs: slices.Repeat([]string{strings.Repeat("3", 33)}, 8)}),
 		`fsType "fuse.sh"`:              bad(func(s *v1.ISCSIVolumeSource) { s.FSType = "fuse.sh" }),
 		`fsType "a/b"`:                  bad(func(s *v1.ISCSIVolumeSource) { s.FSType = "a/b" }),
 		"fc.targetWWNs[0]":              fcVolume(v1.FCVolumeSource{TargetWWNs: []string{"*"}, Lun: new(int32(0))}),

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,11 +20,16 @@ import (
 	"k8s.io/mount-utils"
 	"k8s.io/utils/exec"
 
+	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/pod/volume"
 	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
-const testIQN = "iqn.2026-01.example:disks"
+const (
+	testIQN = "iqn.2026-01.example:disks"
+	// The rig's DNS has only this name.
+	portalName, portalIP = "san.example", "192.0.2.1"
+)
 
 // rig is a manager on a made-up machine, whose /dev and /sys are plain files. It mounts nothing.
 type rig struct {
@@ -37,7 +43,9 @@ type rig struct {
 	commands []string
 	events   []string
 	// answer, if set, is asked about each command first.
-	answer   func(command string) (output string, err error)
+	answer func(command string) (output string, err error)
+	// takes, if set, says how long each command runs. One that is killed has no effect.
+	takes    func(command string) time.Duration
 	sessions int
 	node     *v1.Node
 }
@@ -46,12 +54,19 @@ type rig struct {
 func onRig(t *testing.T, test func(r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, client: fake.NewClientset(), mounts: mount.NewFakeMounter(nil), node: &v1.Node{}}
-		h := &host{root: t.TempDir(), exec: r, mounter: func() mount.Interface { return r.mounts }}
+		h := &host{root: t.TempDir(), exec: r, mounter: func() mount.Interface { return r.mounts }, lookUp: lookUp}
 		var err error
 		r.Manager, err = newManager(Options{RootDir: t.TempDir(), Node: r, Secrets: r.client.CoreV1(), Recorder: r}, h)
 		check.Must(t, err)
 		test(r)
 	})
+}
+
+func lookUp(_ context.Context, name string) ([]string, error) {
+	if name != portalName {
+		return nil, fmt.Errorf("lookup %s: no such host", name)
+	}
+	return []string{portalIP}, nil
 }
 
 func (r *rig) start() {
@@ -97,16 +112,21 @@ type fakeCommand struct {
 
 func (c fakeCommand) CombinedOutput() ([]byte, error) { return c.run() }
 
-func (r *rig) CommandContext(_ context.Context, name string, args ...string) exec.Cmd {
-	return r.Command(name, args...)
+func (r *rig) Command(name string, args ...string) exec.Cmd {
+	return r.CommandContext(context.Background(), name, args...)
 }
 
-// Command plays iscsiadm for a target whose LUNs 0 and 1 are at every portal.
-func (r *rig) Command(name string, args ...string) exec.Cmd {
+// CommandContext plays iscsiadm for a target whose LUNs 0 and 1 are at every portal.
+func (r *rig) CommandContext(ctx context.Context, name string, args ...string) exec.Cmd {
 	return fakeCommand{run: func() ([]byte, error) {
+		command := strings.ReplaceAll(name+" "+strings.Join(args, " "), r.host.root, "")
+		if r.takes != nil {
+			if err := background.Sleep(ctx, r.takes(command)); err != nil {
+				return nil, err
+			}
+		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		command := strings.ReplaceAll(name+" "+strings.Join(args, " "), r.host.root, "")
 		r.commands = append(r.commands, command)
 		if r.answer != nil {
 			if output, err := r.answer(command); output != "" || err != nil {
@@ -115,7 +135,7 @@ func (r *rig) Command(name string, args ...string) exec.Cmd {
 		}
 		switch args[len(args)-1] {
 		case "--login":
-			r.addSession(args[3], args[7])
+			r.addSession(strings.Replace(args[3], portalName, portalIP, 1), args[7])
 		case "--logout":
 			for _, s := range r.host.sessionsAt(&iscsiAddress{IQN: testIQN, Iface: args[7]}, args[3]) {
 				check.Must(r, os.RemoveAll(r.host.path(sessionClass, string(s))))
