@@ -115,14 +115,29 @@ func createCHAPSecret(t *testing.T, cluster *testbed.Cluster, name, password str
 	})
 }
 
+// flushOrphanedMaps waits for the kubelet's last logout. It flushes no raw disk's map before
+// that, and multipathd keeps one that udev is reading when its last path goes.
+func flushOrphanedMaps(t *testing.T) {
+	t.Helper()
+	testbed.Eventually(t, "the sessions to end, and their maps to be flushed", func(ctx context.Context) error {
+		if sessions, _ := filepath.Glob("/sys/class/iscsi_session/*"); len(sessions) > 0 {
+			return fmt.Errorf("there are %q", sessions)
+		}
+		if maps, _ := filepath.Glob("/sys/block/dm-*"); len(maps) > 0 {
+			output, _ := exec.CommandContext(ctx, "multipath", "-F").CombinedOutput()
+			return fmt.Errorf("there were %q, and multipath said %q", maps, output)
+		}
+		return nil
+	})
+}
+
 // waitForDisks waits until the guest has so many sessions, SCSI disks and multipath maps.
 func waitForDisks(t *testing.T, sessions, disks, maps int) {
 	t.Helper()
 	testbed.Eventually(t, fmt.Sprintf("%d sessions, %d disks and %d maps", sessions, disks, maps), func(context.Context) error {
 		for pattern, want := range map[string]int{"/sys/class/iscsi_session/*": sessions, "/sys/block/sd*": disks, "/sys/block/dm-*": maps} {
 			if got, _ := filepath.Glob(pattern); len(got) != want {
-				records, _ := exec.Command("iscsiadm", "-m", "session").CombinedOutput()
-				return fmt.Errorf("there are %q, and the sessions are:\n%s", got, records)
+				return fmt.Errorf("there are %q", got)
 			}
 		}
 		return nil

@@ -24,8 +24,8 @@ import (
 
 // The names of the test's disks in the Node's status, but for the adapter's.
 const (
-	filesVolume   v1.UniqueVolumeName = "kubernetes.io/iscsi/127.0.0.1:" + openTarget + ":0"
-	rawVolume     v1.UniqueVolumeName = "kubernetes.io/iscsi/127.0.0.1:" + openTarget + ":1"
+	filesVolume   v1.UniqueVolumeName = "kubernetes.io/iscsi/127.0.0.1:3260:" + openTarget + ":0"
+	rawVolume     v1.UniqueVolumeName = "kubernetes.io/iscsi/127.0.0.1:3260:" + openTarget + ":1"
 	inlineVolume  v1.UniqueVolumeName = "kubernetes.io/iscsi/127.0.0.1:3260:" + privateTarget + ":0"
 	unknownVolume v1.UniqueVolumeName = "kubernetes.io/iscsi/127.0.0.1:3260:" + privateTarget + ":1"
 )
@@ -38,7 +38,7 @@ func TestSCSIVolumes(t *testing.T) {
 	node := testbed.SharedCluster(t).AddNode(t, testbed.NodeOptions{})
 	createCHAPSecret(t, node.Cluster, "chap", sessionPassword)
 	createSCSIClaims(t, node.Cluster)
-	all := []v1.UniqueVolumeName{v1.UniqueVolumeName("kubernetes.io/fc/[" + wwid + "]"), inlineVolume, filesVolume, rawVolume}
+	all := []v1.UniqueVolumeName{v1.UniqueVolumeName("kubernetes.io/fc/[" + wwid + "]"), filesVolume, rawVolume, inlineVolume}
 
 	t.Log("The agent waits for the controller, and then sets up blank disks.")
 	first := node.CreatePod(t, podWithAllDisks("first", wwid))
@@ -60,6 +60,7 @@ func TestSCSIVolumes(t *testing.T) {
 	node.StartKubelet(t)
 	first.Delete(t)
 	first.WaitGone(t)
+	flushOrphanedMaps(t)
 	waitForDisks(t, 0, 0, 0)
 	second := node.CreatePod(t, podWithAllDisks("second", wwid))
 	second.WaitReady(t)
@@ -116,8 +117,9 @@ func TestSCSIVolumes(t *testing.T) {
 func createSCSIClaims(t *testing.T, cluster *testbed.Cluster) {
 	for lun, name := range []string{"files", "raw"} {
 		binddriver.Claim(t, cluster, "", name, func(pv *v1.PersistentVolume) {
+			// Without the port, a kubelet that starts takes the mount for another volume's, and races with itself.
 			pv.Spec.CSI, pv.Spec.ISCSI = nil, &v1.ISCSIPersistentVolumeSource{
-				TargetPortal: "127.0.0.1", Portals: []string{"127.0.0.2:3260"}, IQN: openTarget, Lun: int32(lun),
+				TargetPortal: "127.0.0.1:3260", Portals: []string{"127.0.0.2"}, IQN: openTarget, Lun: int32(lun),
 				DiscoveryCHAPAuth: true, SessionCHAPAuth: true, SecretRef: &v1.SecretReference{Namespace: cluster.Namespace(t), Name: "chap"},
 			}
 			if name == "raw" {
