@@ -51,3 +51,9 @@ type PodSnapshot struct {
 	// Revision rises with every change to any pod of the store.
 	Revision uint64
 }
+
+// Recalled reports whether the pod is one of the API server's that the node only remembers,
+// because that server has not answered since the agent started.
+func (s *PodSnapshot) Recalled() bool {
+	return s.Source == SourceAPI && s.APICopy == nil && !s.Removed
+}

@@ -30,6 +30,8 @@ type Store struct {
 	revision    uint64
 	subscribers []*subscriber
 	nextLives   map[types.UID]nextLife
+	// apiHasListed means that it is too late to recall pods.
+	apiHasListed bool
 
 	sources sources
 
@@ -62,13 +64,22 @@ func (s *Store) Put(source nodekit.PodSource, pod *v1.Pod) {
 }
 
 func (s *Store) put(source nodekit.PodSource, pod *v1.Pod) {
+	if old := s.pods[pod.UID]; old != nil && old.Removed {
+		s.nextLives[pod.UID] = nextLife{source, pod}
+		return
+	}
+	next := s.withPod(source, pod)
+	if next.Source == nodekit.SourceAPI {
+		next.APICopy = pod
+	}
+	s.publish(pod.UID, next)
+}
+
+// withPod returns the snapshot that follows a pod's present one, or begins its life.
+func (s *Store) withPod(source nodekit.PodSource, pod *v1.Pod) *nodekit.PodSnapshot {
 	next := nodekit.PodSnapshot{Source: source, Life: s.revision + 1}
 	seen := time.Now().Format(time.RFC3339Nano)
 	if old := s.pods[pod.UID]; old != nil {
-		if old.Removed {
-			s.nextLives[pod.UID] = nextLife{source, pod}
-			return
-		}
 		next, seen = *old, old.Pod.Annotations[nodekit.SeenAnnotation]
 	}
 	// The annotations are always overwritten: a pod can't claim to be static.
@@ -78,10 +89,7 @@ func (s *Store) put(source nodekit.PodSource, pod *v1.Pod) {
 	local.Annotations[nodekit.SourceAnnotation] = string(next.Source)
 	local.Annotations[nodekit.SeenAnnotation] = seen
 	next.Pod = &local
-	if next.Source == nodekit.SourceAPI {
-		next.APICopy = pod
-	}
-	s.publish(pod.UID, &next)
+	return &next
 }
 
 // SetMirror is documented in pod/store.
@@ -110,6 +118,10 @@ func (s *Store) SetStatus(uid types.UID, status *v1.PodStatus) {
 func (s *Store) Remove(uid types.UID) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
+	s.remove(uid)
+}
+
+func (s *Store) remove(uid types.UID) {
 	delete(s.nextLives, uid)
 	if old := s.pods[uid]; old != nil && !old.Removed {
 		next := *old

@@ -85,6 +85,7 @@ func (a *apiSource) Replace(list []any, _ string) error {
 		pods[i] = obj.(*v1.Pod)
 		listed[pods[i].UID] = true
 	}
+	a.store.EndRecall(listed)
 	for name, known := range a.known {
 		if !listed[known.uid] {
 			a.remove(name)

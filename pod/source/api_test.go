@@ -216,3 +216,22 @@ func TestMirrorWaitsPatientlyForItsName(t *testing.T) {
 		}
 	})
 }
+
+func TestFirstListReplacesRecalledPods(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer(t, apiPod("kept", "kept"), apiPod("web", "second"))
+		check.Equal(t, "recalled", s.store.Recall([]*v1.Pod{apiPod("kept", "kept"), apiPod("web", "first")}), true)
+		<-s.store.MayStart(nodekit.SourceAPI)
+		defer s.store.Subscribe(func(_, current *nodekit.PodSnapshot) {
+			if current.Pod.UID == "second" && !s.store.Get("first").Removed {
+				t.Error("a new pod is put while a deleted one has its room")
+			}
+		})()
+		s.run()
+		kept := s.store.Get("kept")
+		check.Equal(t, "the wanted pod is recalled or removed", kept.Recalled() || kept.Removed, false)
+		check.Equal(t, "the deleted pod is removed", s.store.Get("first").Removed, true)
+		check.Equal(t, "recalled after the list", s.store.Recall([]*v1.Pod{apiPod("late", "late")}), false)
+		check.Equal(t, "the late pod", s.store.Get("late"), nil)
+	})
+}

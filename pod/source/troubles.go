@@ -20,11 +20,14 @@ func (s *Source) Troubles() []nodekit.Trouble {
 	return slices.Concat(trouble.Of(&s.apiTrouble), s.fileProblems.list(), s.manifestProblems.list())
 }
 
-// Waits returns a wait if the pod should have a mirror in the API server, and has none.
+// Waits returns a wait if the API server should have the pod or its mirror, and is not known to.
 func (s *Source) Waits(uid types.UID) []nodekit.Wait {
 	snapshot := s.store.Get(uid)
 	if s.opts.Client == nil || snapshot == nil || snapshot.Removed || snapshot.APICopy != nil {
 		return nil
+	}
+	if snapshot.Recalled() {
+		return []nodekit.Wait{{For: "the API server to say whether it still wants the pod"}}
 	}
 	wait := nodekit.Wait{For: "the API server to have its mirror pod"}
 	s.mirrors.mu.Lock()

@@ -29,6 +29,19 @@ func (s *Store) Put(source nodekit.PodSource, pod *v1.Pod) {
 	s.pods.Put(source, pod)
 }
 
+// Recall puts pods that an earlier agent had from the API server, and lets them start while
+// that server is away. Each is [nodekit.PodSnapshot.Recalled] until it is put again, and so
+// has no status written. After [Store.EndRecall] it does nothing, and reports false.
+func (s *Store) Recall(pods []*v1.Pod) bool {
+	return s.pods.Recall(pods)
+}
+
+// EndRecall removes the recalled pods that the API server has not listed. Its source calls
+// it before putting the listed ones, which may need the others' room.
+func (s *Store) EndRecall(listed map[types.UID]bool) {
+	s.pods.EndRecall(listed)
+}
+
 // SetMirror records the mirror of the static pod uid, or with nil that it has
 // none. It does nothing if the pod is unknown.
 func (s *Store) SetMirror(uid types.UID, mirror *v1.Pod) {
