@@ -18,3 +18,14 @@ func (f File[T]) Remove() error {
 	}
 	return failure
 }
+
+// Erase is [File.Remove] for a file that must not come back after a power cut.
+func (f File[T]) Erase() error {
+	if err := f.Remove(); err != nil {
+		return err
+	}
+	if err := syncDir(filepath.Dir(f.Path)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}

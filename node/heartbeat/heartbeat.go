@@ -49,6 +49,8 @@ type Heartbeat struct {
 	declarers    []func(RuntimeStatus) []string
 	// stored is the API server's latest copy, or nil before the first.
 	stored *v1.Node
+	// recalled stands in for stored until then. It may be nil.
+	recalled *v1.Node
 	// confirmed is stored, or nil if that has been deleted or a write may yet change it.
 	confirmed *v1.Node
 	// deleted means that the API server no longer has stored.
@@ -207,7 +209,7 @@ func (h *Heartbeat) desiredLocked(old *view) *v1.Node {
 	if old != nil {
 		known = old.node.Status.Conditions
 	}
-	node := h.stored.DeepCopy()
+	node := cmp.Or(h.stored, h.recalled).DeepCopy()
 	if node == nil {
 		node = newNode(h.name, h.opts)
 	}

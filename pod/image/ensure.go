@@ -48,6 +48,9 @@ func (m *Manager) ensure(ctx context.Context, r *request, written string) (nodek
 	}
 	defer m.usage.want(r.name.full)()
 
+	if skips := m.opts.MaySkipPull; r.policy == v1.PullAlways && skips != nil && skips(r.pod, written) {
+		r.policy = v1.PullIfNotPresent
+	}
 	if r.policy != v1.PullAlways {
 		// An image that the pod may not use counts as absent, so the pod learns nothing of it.
 		image, err := m.claim(ctx, r, r.name.tagged, func(image *runtimeapi.Image) bool { return m.mayUse(ctx, r, image) })

@@ -54,6 +54,10 @@ type Options struct {
 	// ServiceAccounts is needed only by plugins that have tokenAttributes.
 	ServiceAccounts corev1.ServiceAccountsGetter
 
+	// MaySkipPull, if set, reports whether a pod's policy Always counts as IfNotPresent for
+	// now, as on a node that has started without its network. It must not block.
+	MaySkipPull func(pod *v1.Pod, image string) bool
+
 	// Verification says which of the node's images a pod may use without the
 	// credentials for them. The default is [NeverVerifyPreloadedImages].
 	Verification VerificationPolicy

@@ -73,6 +73,9 @@ type Options struct {
 	NetworkReady func() error
 
 	CrashBackOff CrashBackOff
+	// ComesBack, if set, reports whether the next agent is to run a pod that this one fails
+	// for that reason, unless its source shows it as ended by then. It must not block.
+	ComesBack func(pod *v1.Pod, reason string) bool
 
 	// RootDir holds the pods' checkpoints, under nodekit/pods. If it is empty, they
 	// last only as long as the manager.

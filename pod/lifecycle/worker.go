@@ -240,7 +240,11 @@ func (w *worker) updateCheckpoint(f facts, p *plan) {
 		return
 	}
 	if w.progress.stage.holdsResources() {
-		w.checkpoint.set(makeCheckpoint(f, w.progress), needsCheckpoint(f.pod))
+		next := makeCheckpoint(f, w.progress)
+		if end, comesBack := next.Termination, w.m.opts.ComesBack; end != nil && comesBack != nil && comesBack(w.pod, end.Reason) {
+			next.Termination = nil
+		}
+		w.checkpoint.set(next, needsCheckpoint(f.pod))
 	}
 	if w.checkpoint.unsaved() == nil {
 		return

@@ -48,49 +48,12 @@ func (r reference) feed(client Client) feed {
 // result is not nil.
 func referencesOf(pod *v1.Pod) sets.Set[reference] {
 	found := sets.New[reference]()
-	add := func(kind kind, name string) {
-		if name != "" {
-			found.Insert(reference{kind, pod.Namespace, name})
-		}
+	configMapNames, secretNames := podspec.References(pod)
+	for name := range configMapNames {
+		found.Insert(reference{configMaps, pod.Namespace, name})
 	}
-	for _, secret := range pod.Spec.ImagePullSecrets {
-		add(secrets, secret.Name)
-	}
-	for c := range podspec.All(pod) {
-		for _, from := range c.EnvFrom {
-			if from.ConfigMapRef != nil {
-				add(configMaps, from.ConfigMapRef.Name)
-			}
-			if from.SecretRef != nil {
-				add(secrets, from.SecretRef.Name)
-			}
-		}
-		for _, variable := range c.Env {
-			switch from := variable.ValueFrom; {
-			case from == nil:
-			case from.ConfigMapKeyRef != nil:
-				add(configMaps, from.ConfigMapKeyRef.Name)
-			case from.SecretKeyRef != nil:
-				add(secrets, from.SecretKeyRef.Name)
-			}
-		}
-	}
-	for i := range pod.Spec.Volumes {
-		switch volume := &pod.Spec.Volumes[i]; {
-		case volume.ConfigMap != nil:
-			add(configMaps, volume.ConfigMap.Name)
-		case volume.Secret != nil:
-			add(secrets, volume.Secret.SecretName)
-		case volume.Projected != nil:
-			for _, source := range volume.Projected.Sources {
-				if source.ConfigMap != nil {
-					add(configMaps, source.ConfigMap.Name)
-				}
-				if source.Secret != nil {
-					add(secrets, source.Secret.Name)
-				}
-			}
-		}
+	for name := range secretNames {
+		found.Insert(reference{secrets, pod.Namespace, name})
 	}
 	return found
 }
