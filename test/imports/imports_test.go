@@ -22,6 +22,7 @@ var allowed = map[string][]string{
 	"node/stats":     {"prober"},
 	"pod/criruntime": {"criclient", "pod/lifecycle", "pod/logs"},
 	"pod/lifecycle":  {"prober", "status"},
+	"pod/offline":    {"pod/store"},
 	"pod/source":     {"pod/store"},
 }
 
@@ -54,6 +55,7 @@ var neverLinked = map[string][]string{
 	"draplugin":       {prometheus},
 	"pod/env":         {cri, ebpf, grpc},
 	"pod/lifecycle":   {cri, ebpf, otelSDK, prometheus},
+	"pod/offline":     {cri, ebpf, grpc, prometheus},
 
 	"node/metrics": {clientGo, cri, ebpf},
 	"node/server":  {cri, ebpf, otelSDK},

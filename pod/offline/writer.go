@@ -1,0 +1,158 @@
+package offline
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"time"
+
+	"github.com/go-logr/logr"
+
+	"github.com/nodekit/nodekit/internal/background"
+	"github.com/nodekit/nodekit/internal/backoff"
+)
+
+// After a change, the next waits this long, so that others' churn can't keep the disk busy.
+const (
+	writePause = time.Second
+	// A Service is in every file of its namespace.
+	listPause = 30 * time.Second
+)
+
+var retryBackOff = backoff.Policy{Initial: time.Second, Max: 30 * time.Second}
+
+func anyEntry(*entry) bool { return true }
+
+func (c *Cache) keepWriting(ctx context.Context) {
+	repeat(ctx, c.entryChanged, writePause, func() error { return c.flushAll(ctx, anyEntry) })
+}
+
+// keepErasing never pauses, and never waits for other pods' writes. A power cut would bring the pod back.
+func (c *Cache) keepErasing(ctx context.Context) {
+	repeat(ctx, c.entryEnded, 0, func() error { return c.flushAll(ctx, (*entry).isUnwanted) })
+}
+
+func (c *Cache) spreadListChanges(ctx context.Context) {
+	repeat(ctx, c.listChanged, listPause, func() error {
+		c.change(c.touchAll)
+		return nil
+	})
+}
+
+// touchAll follows a change that may concern any pod. The caller holds the lock.
+func (c *Cache) touchAll() {
+	for _, e := range c.entries {
+		c.touch(e)
+	}
+}
+
+// repeat does work after each signal, until it succeeds, and then pauses. It returns when ctx ends.
+func repeat(ctx context.Context, signal <-chan struct{}, pause time.Duration, work func() error) {
+	for {
+		select {
+		case <-signal:
+		case <-ctx.Done():
+			return
+		}
+		for retries := retryBackOff.Retrier(); work() != nil; {
+			if retries.Wait(ctx) != nil {
+				return
+			}
+		}
+		if background.Sleep(ctx, pause) != nil {
+			return
+		}
+	}
+}
+
+// flushAll flushes the chosen entries that have been touched, and returns the first failure.
+func (c *Cache) flushAll(ctx context.Context, chosen func(*entry) bool) (failure error) {
+	var due []*entry
+	c.change(func() {
+		for _, e := range c.entries {
+			if e.touched && chosen(e) {
+				due = append(due, e)
+			}
+		}
+	})
+	for _, e := range due {
+		failure = cmp.Or(failure, c.flush(ctx, e))
+	}
+	return failure
+}
+
+// flush returns nil once a pod's file shows all that was known at the call.
+func (c *Cache) flush(ctx context.Context, e *entry) error {
+	e.writing.Lock()
+	defer e.writing.Unlock()
+	var unwanted bool
+	var r *record
+	c.change(func() {
+		e.touched = false
+		unwanted = e.isUnwanted()
+		// The file of a pod that is not in the store stays as it is, until the API server has spoken.
+		if !unwanted && e.snapshot != nil && e.status != nil {
+			r = c.recordOf(e)
+			c.noticeMissingClaims(e)
+		}
+	})
+
+	var err error
+	if unwanted {
+		err = c.erase(e)
+	} else if r != nil {
+		err = c.write(e, r)
+	}
+	c.change(func() { c.noteResult(ctx, e, err) })
+	return err
+}
+
+func (c *Cache) write(e *entry, r *record) error {
+	content, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	hash := sha256.Sum256(content)
+	if hash == e.written {
+		return nil
+	}
+	// A write that fails may have replaced the file all the same.
+	e.onDisk, e.written = true, [sha256.Size]byte{}
+	if err := c.dir.save(e.uid, content); err != nil {
+		return err
+	}
+	e.written = hash
+	return nil
+}
+
+func (c *Cache) erase(e *entry) error {
+	if !e.onDisk {
+		return nil
+	}
+	e.written = [sha256.Size]byte{}
+	if err := c.dir.fileOf(e.uid).Erase(); err != nil {
+		return err
+	}
+	e.onDisk = false
+	return nil
+}
+
+// noteResult follows a flush. The caller holds both locks.
+func (c *Cache) noteResult(ctx context.Context, e *entry, err error) {
+	if err != nil {
+		if len(c.failing) == 0 {
+			logr.FromContextOrDiscard(ctx).Error(err, "Can't update what is saved for offline recovery; still trying")
+		}
+		c.failing.Insert(e.uid)
+		c.diskTrouble.Fail("Can't update what is saved for offline recovery", err, time.Time{})
+		c.touch(e)
+		return
+	}
+	if c.failing.Delete(e.uid).Len() == 0 {
+		c.diskTrouble.Clear()
+	}
+	if e.snapshot == nil && !e.onDisk && c.entries[e.uid] == e {
+		delete(c.entries, e.uid)
+	}
+}
