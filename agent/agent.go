@@ -15,6 +15,7 @@ import (
 	"github.com/nodekit/nodekit/criclient"
 	"github.com/nodekit/nodekit/node/config"
 	"github.com/nodekit/nodekit/node/server"
+	"github.com/nodekit/nodekit/pod/offline"
 )
 
 // Options configure an [Agent]. The zero value is the reference agent.
@@ -33,6 +34,10 @@ type Options struct {
 
 	// Contention measures with eBPF which containers are starved, and by whom.
 	Contention bool
+	// OfflineRecovery keeps pods and what they use on disk, Secrets too, and runs them after a
+	// reboot without the API server. OfflineCipher, if set, encrypts that. See package pod/offline.
+	OfflineRecovery bool
+	OfflineCipher   offline.Cipher
 	// Unprivileged leaves the host alone: the agent makes no cgroups for pods, mounts
 	// nothing, and changes no kernel setting or firewall. It is for tests without root.
 	Unprivileged bool

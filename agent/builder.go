@@ -28,6 +28,7 @@ import (
 
 // The names of the built-in hooks, in their order. The package guide says what each does.
 const (
+	OfflineHook         = core.OfflineHook
 	TopologyManagerHook = "topologymanager"
 	DevicePluginHook    = "deviceplugin"
 	MemoryManagerHook   = "memorymanager"
@@ -99,6 +100,9 @@ func (b *Builder) assemble(ctx context.Context, cfg *config.Config, api *rest.Co
 		NoLogind:       b.opts.Unprivileged,
 		Name:           b.opts.Name,
 		KubeletVersion: b.opts.KubeletVersion,
+
+		OfflineRecovery: b.opts.OfflineRecovery,
+		OfflineCipher:   b.opts.OfflineCipher,
 	}
 	if !b.opts.Unprivileged {
 		options.Claim = daemon.ClaimOptions{FailSwapOn: *cfg.FailSwapOn, ShareMounts: true}

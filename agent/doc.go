@@ -19,6 +19,7 @@
 //
 // A [nodekit.Hook] takes part in the life of every pod. The built-in ones are, in order:
 //
+//	offline           saves pods for a start without the API server; only with Options.OfflineRecovery
 //	topologymanager   chooses NUMA nodes, from every hook that is a nodekit.NUMAHinter
 //	deviceplugin      device plugins' devices
 //	memorymanager     pinned memory and huge pages
@@ -41,7 +42,7 @@
 // [Options.Hooks] go just before compat. An order that can't work is an error from
 // New, which names both hooks. Add rules for your own with b.RequireOrder and b.RequireHook.
 //
-// Each built-in hook has a constant: [TopologyManagerHook], [DevicePluginHook],
+// Each built-in hook has a constant: [OfflineHook], [TopologyManagerHook], [DevicePluginHook],
 // [MemoryManagerHook], [AllocationHook], [RuntimeHook], [UserNamespacesHook], [ObjectsHook],
 // [ImageHook], [EnvHook], [VolumeHealthHook], [VolumeHook], [CgroupHook], [ClaimsHook],
 // [CPUManagerHook], [MemoryQoSHook], [EvictionHook], [ShutdownHook] and [CompatHook]. What a

@@ -28,6 +28,8 @@ const stopTimeout = 80 * time.Second
 //	--check        say what would keep the agent from starting or make it behave differently, and exit
 //	--contention   see [Options.Contention]
 //
+// It also takes --offline-recovery and --offline-recovery-key-file; see [Options.OfflineRecovery].
+//
 // It logs to standard error, keeps systemd informed, and returns on SIGINT or SIGTERM.
 // After a failure it exits with code 1.
 //
@@ -40,6 +42,7 @@ func Main(opts Options) {
 	flags.Vendor = opts.Vendor
 	checkOnly := pflag.Bool("check", false, "say what would keep the agent from starting or make it behave differently, change nothing, and exit")
 	pflag.BoolVar(&opts.Contention, "contention", opts.Contention, "measure with eBPF which containers are starved, and by whom")
+	readOfflineKey := addOfflineFlags(pflag.CommandLine, &opts)
 	if len(os.Args) > 1 && os.Args[1] == explainCommand {
 		exitOnError(opts.Name, runExplain(opts.Name, pflag.Lookup("root-dir").Value.String(), os.Args[2:]))
 		return
@@ -56,6 +59,7 @@ func Main(opts Options) {
 		printVersion(flags, opts)
 		return
 	}
+	exitOnError(opts.Name, readOfflineKey())
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	if *checkOnly {

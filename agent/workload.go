@@ -66,6 +66,9 @@ func (b *Builder) addImages(context.Context) error {
 	if cfg.Enabled("KubeletEnsureSecretPulledImages") {
 		options.RootDir = cfg.RootDir
 	}
+	if b.Offline != nil {
+		options.MaySkipPull = b.Offline.MaySkipPull
+	}
 	images, err := image.New(cfg.NodeName, b.CRI, options)
 	if err != nil {
 		return err

@@ -39,6 +39,9 @@ func (b *Builder) Build(ctx context.Context) (*Agent, error) {
 		return nil, errors.New("the agent is being built already")
 	}
 	b.built = true
+	if b.Offline != nil {
+		b.insertHook(0, b.Offline)
+	}
 	for _, hook := range b.opts.Hooks {
 		b.AddHook(hook)
 	}
@@ -46,6 +49,9 @@ func (b *Builder) Build(ctx context.Context) (*Agent, error) {
 		if err := b.opts.Setup(ctx, b); err != nil {
 			return nil, err
 		}
+	}
+	if b.Offline != nil && b.Hook(OfflineHook) == nil {
+		b.errs = append(b.errs, fmt.Errorf("hook %q can't be dropped: leave Options.OfflineRecovery unset", OfflineHook))
 	}
 	if err := errors.Join(errors.Join(b.errs...), b.hooks.validate()); err != nil {
 		return nil, err
@@ -68,6 +74,7 @@ func (b *Builder) Build(ctx context.Context) (*Agent, error) {
 		HostIPs:      b.Node.HostIPs,
 		NetworkReady: b.Node.NetworkReady,
 		CrashBackOff: lifecycle.CrashBackOff{Initial: cfg.InitialRestartBackOff, Max: cfg.MaxRestartBackOff},
+		ComesBack:    b.comesBack,
 		RootDir:      cfg.RootDir,
 	})
 	if err != nil {

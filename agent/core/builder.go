@@ -26,6 +26,7 @@ import (
 	"github.com/nodekit/nodekit/pod/env"
 	"github.com/nodekit/nodekit/pod/lifecycle"
 	"github.com/nodekit/nodekit/pod/objects"
+	"github.com/nodekit/nodekit/pod/offline"
 	"github.com/nodekit/nodekit/pod/source"
 	"github.com/nodekit/nodekit/pod/store"
 	"github.com/nodekit/nodekit/pod/token"
@@ -73,6 +74,8 @@ type Builder struct {
 	Certificates volume.Certificates
 	Env          *env.Hook
 	Prober       *prober.Manager
+	// Offline is nil unless [Options.OfflineRecovery] is set and there is an API server.
+	Offline *offline.Cache
 
 	opts       Options
 	runtime    lifecycle.Runtime
@@ -161,7 +164,11 @@ func (b *Builder) joinCluster(api *rest.Config) error {
 		return err
 	}
 	b.apiClient = client
-	if b.API = client.Config(); b.API != nil {
+	b.API = client.Config()
+	if err := b.addOfflineCache(); err != nil {
+		return err
+	}
+	if b.API != nil {
 		core, err := corev1.NewForConfig(b.API)
 		if err != nil {
 			return err
@@ -259,6 +266,9 @@ func (b *Builder) addWorkloadParts() (err error) {
 			return err
 		}
 	}
+	if b.Offline != nil {
+		b.Certificates = b.Offline.Certificates(b.Certificates)
+	}
 	if b.Objects, err = objects.New(b.Client, objects.Options{RuntimeClasses: classes, Wake: b.Control.Wake}); err != nil {
 		return err
 	}
@@ -297,7 +307,7 @@ func (b *Builder) addStatuses() (err error) {
 	if b.opts.NoLocalSockets {
 		return nil
 	}
-	watchers, err := podwatch.New(podwatch.Options{Store: b.Pods, Socket: podwatch.SocketPath(b.Config.RootDir)})
+	watchers, err := podwatch.New(podwatch.Options{Store: b.knownPods(), Socket: podwatch.SocketPath(b.Config.RootDir)})
 	b.components = append(b.components, watchers)
 	return err
 }

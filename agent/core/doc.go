@@ -37,6 +37,8 @@
 //
 //	allocation, the runtime's own, objects, env, volume, shutdown, compat
 //
+// With [Options.OfflineRecovery], the hook offline comes before them all.
+//
 // To the server's health checks it adds store and, for a HealthChecker, runtime. With
 // the tracing setting, it runs a tracer of package node/tracing.
 //

@@ -18,6 +18,9 @@ func (b *Builder) addExplainer() (err error) {
 	b.Explainer.AddTroubles(b.Node.Troubles)
 	b.Explainer.AddTroubles(b.Sources.Troubles)
 	b.Explainer.AddTroubles(b.healthTroubles)
+	if b.Offline != nil {
+		b.Explainer.AddTroubles(b.Offline.Troubles)
+	}
 	b.Observers.Add(b.Explainer)
 	b.components = append(b.components, b.Explainer)
 	return nil

@@ -15,6 +15,8 @@ import (
 
 // The names of the built-in hooks.
 const (
+	// OfflineHook saves pods for a start without the API server. It is there only with [Options.OfflineRecovery].
+	OfflineHook = "offline"
 	// AllocationHook admits pods by the node's resources and labels, and resizes them.
 	AllocationHook = "allocation"
 	// ObjectsHook follows the API objects that a pod refers to.

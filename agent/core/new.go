@@ -14,6 +14,7 @@ import (
 	"github.com/nodekit/nodekit/pod/allocation"
 	"github.com/nodekit/nodekit/pod/compat"
 	"github.com/nodekit/nodekit/pod/lifecycle"
+	"github.com/nodekit/nodekit/pod/offline"
 	"github.com/nodekit/nodekit/pod/volume"
 )
 
@@ -39,6 +40,10 @@ type Options struct {
 
 	// Capacity is laid over what is measured on this host.
 	Capacity v1.ResourceList
+	// OfflineRecovery keeps pods and what they use on disk, Secrets too, and runs them after a
+	// reboot without the API server. OfflineCipher, if set, encrypts that. See package pod/offline.
+	OfflineRecovery bool
+	OfflineCipher   offline.Cipher
 	// NoLocalSockets leaves out the Pods API, and the socket of package explain.
 	NoLocalSockets bool
 	// NoLogind leaves systemd-logind alone, whatever shutdown periods are configured.

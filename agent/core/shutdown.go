@@ -35,7 +35,7 @@ func (a *Agent) finishShutdown(ctx context.Context) {
 // addShutdown has pods stopped before the machine goes down.
 func (b *Builder) addShutdown() (err error) {
 	groups := shutdownGroups(b.Config)
-	b.Shutdown, err = shutdown.New(b.Config.NodeName, b.Pods, b.Control, shutdown.Options{
+	b.Shutdown, err = shutdown.New(b.Config.NodeName, b.knownPods(), b.Control, shutdown.Options{
 		Groups:   groups,
 		Flush:    b.flushStatuses,
 		OnChange: b.Node.Wake,
