@@ -14,7 +14,7 @@ E2E = go test -tags e2e -count=1 -timeout 25m -parallel 8 $(ARGS)
 # Only the packages that have end-to-end tests: those with a test file that the tag adds.
 # The guest needs the machine to itself, and kubeadm is not part of make test.
 TEST_FILES = go list -f '{{.ImportPath}} {{.TestGoFiles}} {{.XTestGoFiles}}'
-E2E_PKGS = $$({ $(TEST_FILES) -tags e2e $(PKGS); $(TEST_FILES) -e $(PKGS); } | sort | uniq -u | cut -d' ' -f1 | uniq | grep -Ev '/test/(vm|kubeadm)$$')
+E2E_PKGS = $$({ $(TEST_FILES) -tags e2e $(PKGS); $(TEST_FILES) -e $(PKGS); } | sort | uniq -u | cut -d' ' -f1 | uniq | grep -Ev '/test/(vm|vm/.*|kubeadm)$$')
 
 # The linter's cache holds absolute paths. If checkouts share it, one gets findings for another's files.
 export GOLANGCI_LINT_CACHE = $(CURDIR)/.tools/lint-cache
@@ -83,7 +83,7 @@ e2e-kubelet: root tools ## Run the end-to-end tests against the stock kubelet.
 	@NODEKIT_AGENT=kubelet $(E2E) $(E2E_PKGS)
 
 vm: root tools ## Run the tests in the guest: cgroup v2, systemd, NUMA.
-	$(E2E) -timeout 45m ./test/vm
+	$(E2E) -timeout 45m ./test/vm/...
 
 kubeadm: root ## Have kubeadm build a cluster with the agent as its kubelet. Not part of make test.
 	@tools/install node control-plane kubeadm

@@ -43,7 +43,7 @@ type node struct {
 	creations sync.WaitGroup
 }
 
-func newNode(t testing.TB, cluster *testbed.Cluster, configure func(*kubeletconfig.KubeletConfiguration)) *node {
+func newNode(t testing.TB, cluster *testbed.Cluster, configure func(*kubeletconfig.KubeletConfiguration), flags ...string) *node {
 	n := &node{
 		t: t, runtime: critest.Start(critest.Options{Images: []string{testbed.BusyboxImage}}),
 		probe: serveProbes(t), pods: cluster.Client.CoreV1().Pods(cluster.Namespace(t)),
@@ -51,7 +51,7 @@ func newNode(t testing.TB, cluster *testbed.Cluster, configure func(*kubeletconf
 	t.Cleanup(n.runtime.Close)
 	critest.After(n.runtime, createLog)
 
-	n.Node = cluster.AddNode(t, testbed.NodeOptions{Stopped: true})
+	n.Node = cluster.AddNode(t, testbed.NodeOptions{Stopped: true, Flags: flags})
 	n.Runtime.Stop(t)
 	endpoint, err := n.runtime.Listen("unix", filepath.Join(filepath.Dir(n.RootDir), "critest.sock"))
 	check.Must(t, err)

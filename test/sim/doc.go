@@ -13,6 +13,9 @@
 // The driver can't mount, so a marker file in a directory stands for a mounted volume. Raw
 // block volumes, and all that reads the kernel's mounts, are left to the end-to-end tests.
 //
+// A third of the seeds have offline recovery, and their agents often start with the link down.
+// Reboots are in scripted tests on the same fakes.
+//
 // A seed chooses the pods, what the driver can do, and the faults. Goroutines race all the
 // same, so a failure may take a few runs of its seed to show again:
 //

@@ -75,6 +75,11 @@ func (c apiConnection) RoundTrip(request *http.Request) (*http.Response, error) 
 		defer cancel()
 	}
 
+	if err := c.crossLink(ctx); err != nil {
+		cancel()
+		return nil, err
+	}
+
 	f := noFault
 	if k.resource != "events" { // Nothing depends on them.
 		f = c.draw(request.Method+" "+request.URL.RequestURI(), failure, failure, nonsense, hang, death, delay, lostAnswer, lateDeath)

@@ -126,7 +126,7 @@ func (w *world) traces() (traces []trace) {
 	for _, sandbox := range w.cri.Sandboxes() {
 		traces = append(traces, trace{"a sandbox", sandbox.Config.Metadata.Name})
 	}
-	for _, dir := range []string{w.config.RootDir + "/pods", w.config.RootDir + "/nodekit/pods", w.config.PodLogsDir} {
+	for _, dir := range []string{w.config.RootDir + "/pods", w.config.RootDir + "/nodekit/pods", w.config.RootDir + "/nodekit/offline", w.config.PodLogsDir} {
 		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {
 			name := entry.Name()

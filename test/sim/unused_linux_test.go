@@ -31,6 +31,7 @@ var unusedFeatures = map[string][]string{
 	"staticPodURL":       {"pod/source/url.go", "pod/source/fetch.go"},
 	"volume health":      {"csi/health.go"},
 	"qosReserved":        {"node/cgroup/qosreserved.go"},
+	"offline recovery":   {"pod/offline/", "agent/core/offline.go"},
 	"quotas":             {"internal/projectquota/"},
 	"credential helpers": {"pod/image/helper.go", "pod/image/plugin.go", "pod/image/command.go"},
 }

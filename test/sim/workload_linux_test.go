@@ -53,10 +53,7 @@ func (w *world) createPod(k kind) {
 		main.ReadinessProbe = &v1.Probe{PeriodSeconds: 30, ProbeHandler: v1.ProbeHandler{Exec: succeed}}
 		main.Lifecycle = &v1.Lifecycle{PostStart: &v1.LifecycleHandler{Sleep: &v1.SleepAction{Seconds: 1}}}
 		main.VolumeMounts = []v1.VolumeMount{{Name: "files", MountPath: "/files"}}
-		spec.Volumes = []v1.Volume{{Name: "files", VolumeSource: v1.VolumeSource{Projected: &v1.ProjectedVolumeSource{Sources: []v1.VolumeProjection{
-			{ConfigMap: &v1.ConfigMapProjection{LocalObjectReference: v1.LocalObjectReference{Name: "settings"}}},
-			{ServiceAccountToken: &v1.ServiceAccountTokenProjection{Path: "token", ExpirationSeconds: new(int64(3600))}},
-		}}}}}
+		spec.Volumes = []v1.Volume{projectedFiles()}
 	case job:
 		spec.RestartPolicy = v1.RestartPolicyOnFailure
 	case payment:
@@ -75,6 +72,13 @@ func (w *world) createPod(k kind) {
 			Status:     v1.PodStatus{Phase: v1.PodPending},
 		}
 	})
+}
+
+func projectedFiles() v1.Volume {
+	return v1.Volume{Name: "files", VolumeSource: v1.VolumeSource{Projected: &v1.ProjectedVolumeSource{Sources: []v1.VolumeProjection{
+		{ConfigMap: &v1.ConfigMapProjection{LocalObjectReference: v1.LocalObjectReference{Name: "settings"}}},
+		{ServiceAccountToken: &v1.ServiceAccountTokenProjection{Path: "token", ExpirationSeconds: new(int64(3600))}},
+	}}}}
 }
 
 // behavior is that of a container's process.

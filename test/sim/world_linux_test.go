@@ -47,6 +47,9 @@ type world struct {
 	faultPercent int
 	// slowMethod, if set, is that of the requests which a dead webhook delays for good.
 	slowMethod string
+	// recovers means that agents have offline recovery. Only then is the link ever down.
+	recovers bool
+	link     atomic.Int32 // a linkState
 	// clockOffset is the sum of the wall clock's jumps.
 	clockOffset atomic.Int64
 
@@ -63,6 +66,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	dir := must(os.MkdirTemp("/dev/shm", "nodekit-sim"))
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	w := &world{T: t, born: time.Now(), dice: rand.New(rand.NewPCG(seed, 0)), pods: map[string]*workload{}}
+	w.recovers = seed%3 == 1
 	w.faultPercent = []int{3, 10, 30, 50}[w.intN(4)]
 	w.slowMethod = []string{"", "", "", http.MethodDelete, http.MethodPatch}[w.intN(5)]
 	w.api = &apiServer{newStorage(), func() time.Time { return time.Now().Add(w.offset()) }}
@@ -133,19 +137,25 @@ type life struct {
 	die       context.CancelFunc
 }
 
-// supervise starts the agent again whenever it ends, as systemd would, until ctx ends.
-func (w *world) supervise(ctx context.Context) {
+// logging returns a context for agents, whose log goes into the history.
+func (w *world) logging(ctx context.Context) context.Context {
 	write := func(_, line string) {
 		w.note("%s", line)
 		w.checkDiscreet(line)
 	}
 	log := funcr.New(write, funcr.Options{Verbosity: *verbosity})
-	ctx = wallclock.WithOffset(logr.NewContext(ctx, log), w.offset)
+	return wallclock.WithOffset(logr.NewContext(ctx, log), w.offset)
+}
+
+// supervise starts the agent again whenever it ends, as systemd would, until ctx ends.
+func (w *world) supervise(ctx context.Context) {
+	ctx = w.logging(ctx)
 	for ctx.Err() == nil {
 		l := &life{}
 		l.connected, l.die = context.WithCancel(ctx)
 		w.life.Store(l)
 		w.note("the agent starts")
+		w.maybeStartOffline()
 		err := w.runAgent(l)
 		if err != nil && l.connected.Err() == nil {
 			w.note("the agent has given up: %v", err)
@@ -179,7 +189,8 @@ func (w *world) runAgent(l *life) error {
 		return nil
 	}
 	api := &rest.Config{Host: "http://api", Transport: apiConnection{w, l}}
-	node, err := agent.New(l.connected, w.config, api, agent.Options{Unprivileged: true, NoLocalSockets: true, Dial: dial, Setup: setup})
+	options := agent.Options{Unprivileged: true, NoLocalSockets: true, OfflineRecovery: w.recovers, Dial: dial, Setup: setup}
+	node, err := agent.New(l.connected, w.config, api, options)
 	if err != nil {
 		return err
 	}

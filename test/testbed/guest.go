@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -66,7 +67,10 @@ func MainInGuest(m interface{ Run() int }) {
 func InGuest() bool { return os.Getenv(guestVar) != "" }
 
 // guestHost is what runs on the host in place of the tests. It is also their TB there.
-type guestHost struct{}
+type guestHost struct {
+	// cutsPower means that the tests may call CutPower.
+	cutsPower bool
+}
 
 func (guestHost) Helper()        {}
 func (guestHost) Name() string   { return "the guest's host" }
@@ -85,7 +89,7 @@ func (t guestHost) Run() int {
 	logDir := filepath.Join(bed.LogDir, "guest")
 	must(t, os.Mkdir(logDir, 0o755))
 	agent := AgentBinary(t)
-	disk := makeGuestDisk(t, agent, handoff{
+	disk := makeGuestDisk(t, agent, t.cutsPower, handoff{
 		// The other flags with a file's name would have the guest write where the host can't see.
 		Args: slices.DeleteFunc(slices.Clone(os.Args), func(arg string) bool {
 			return strings.HasPrefix(arg, "-test.testlogfile") || strings.HasPrefix(arg, "-test.gocoverdir")
@@ -101,6 +105,23 @@ func (t guestHost) Run() int {
 	))
 
 	console := &process{log: filepath.Join(logDir, "console.log")}
+	qemuErr := t.boot(disk, logDir, console)
+	if hasAskedForPowerCut(logDir) {
+		must(t, os.Remove(filepath.Join(logDir, startedFile)))
+		console = &process{log: filepath.Join(logDir, "console-after-power-cut.log")}
+		qemuErr = guestHost{}.boot(disk, logDir, console)
+	}
+	result, err := os.ReadFile(filepath.Join(logDir, resultFile))
+	if err != nil {
+		t.Fatalf("testbed: the guest ended before its tests did (qemu: %v)%s", qemuErr, console.logTail())
+	}
+	code, err := strconv.Atoi(string(result))
+	must(t, err)
+	return code
+}
+
+// boot runs the guest until it ends, and returns how qemu did.
+func (t guestHost) boot(disk, logDir string, console *process) error {
 	qemu := qemuCommand(t, disk, logDir, console.log).cmd()
 	qemu.Stdout, qemu.Stderr = os.Stdout, os.Stderr
 	// At the end of its input, qemu would disconnect the tests' output too.
@@ -115,18 +136,16 @@ func (t guestHost) Run() int {
 			_ = qemu.Process.Kill() // It fails only if qemu has ended already.
 		}
 	}).Stop()
-	qemuErr := qemu.Wait()
-	result, err := os.ReadFile(filepath.Join(logDir, resultFile))
-	if err != nil {
-		t.Fatalf("testbed: the guest ended before its tests did (qemu: %v)%s", qemuErr, console.logTail())
+	if t.cutsPower {
+		ctx, cancel := context.WithCancel(context.Background())
+		defer cancel()
+		go cutPowerOnRequest(ctx, logDir, qemu.Process)
 	}
-	code, err := strconv.Atoi(string(result))
-	must(t, err)
-	return code
+	return qemu.Wait()
 }
 
 // makeGuestDisk returns an image with the programs of this run, and room for the nodes' state.
-func makeGuestDisk(t TB, agent string, h handoff) string {
+func makeGuestDisk(t TB, agent string, hasJournal bool, h handoff) string {
 	t.Helper()
 	self, err := os.Executable()
 	must(t, err)
@@ -166,7 +185,11 @@ func makeGuestDisk(t TB, agent string, h handoff) string {
 	encoded, err := json.Marshal(h)
 	must(t, err)
 	writeFile(t, filepath.Join(content, handoffFile), encoded)
-	_, err = command("mkfs.ext4", "-q", "-O", "^has_journal", "-d", content, image, "8G").output()
+	journal := "^has_journal"
+	if hasJournal {
+		journal = "has_journal"
+	}
+	_, err = command("mkfs.ext4", "-q", "-O", journal, "-d", content, image, "8G").output()
 	must(t, errors.Join(err, os.RemoveAll(content)))
 	return image
 }

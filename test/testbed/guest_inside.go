@@ -56,12 +56,13 @@ func prepareGuest() error {
 	if bed.ca, err = pki.Load(h.CACert, h.CAKey); err != nil {
 		return err
 	}
-	if err := errors.Join(os.Mkdir(bed.Dir, 0o755), os.MkdirAll(bed.LogDir, 0o755)); err != nil {
+	if err := errors.Join(os.MkdirAll(bed.Dir, 0o755), os.MkdirAll(bed.LogDir, 0o755)); err != nil {
 		return err
 	}
 	if err := syscall.Mount("logs", bed.LogDir, "9p", 0, "trans=virtio,version=9p2000.L,msize=262144"); err != nil {
 		return fmt.Errorf("mounting the host's log directory: %w", err)
 	}
+	afterPowerCut = hasAskedForPowerCut(bed.LogDir)
 	if err := cgrouptree.Delegate("/"); err != nil {
 		return err
 	}

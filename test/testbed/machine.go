@@ -45,7 +45,7 @@ func newMachine(t TB, systemd bool) *machine {
 		shared:  isShared(t),
 		systemd: systemd,
 	}
-	must(t, os.Mkdir(m.Dir, 0o755))
+	must(t, os.MkdirAll(m.Dir, 0o755))
 	must(t, m.createCgroup())
 	must(t, ip(
 		"netns add "+name,

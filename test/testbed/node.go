@@ -129,7 +129,7 @@ func newNode(t TB, c *Cluster, options NodeOptions) *Node {
 		machine:         m,
 		umask:           options.Umask,
 	}
-	must(t, os.Mkdir(n.ManifestDir, 0o755))
+	must(t, os.MkdirAll(n.ManifestDir, 0o755))
 	n.config = n.defaultConfig(t)
 	if options.Config != nil {
 		options.Config(n.config)

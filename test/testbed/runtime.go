@@ -126,8 +126,13 @@ func newRuntime(t TB, m *machine, version Containerd, network Network) *Runtime 
 		conn.Close()
 		r.process.Load().finish(t)
 	})
+	if afterPowerCut {
+		must(t, os.RemoveAll(filepath.Join(dir, "state"))) // A real machine has it in /run.
+	}
 	r.Start(t)
-	r.Import(t, standardImages...)
+	if !afterPowerCut {
+		r.Import(t, standardImages...)
+	}
 	return r
 }
 
