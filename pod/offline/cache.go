@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -155,93 +154,18 @@ func (c *Cache) Run(ctx context.Context) error {
 	loops.Go(func() { c.keepErasing(ctx) })
 	loops.Go(func() { c.spreadListChanges(ctx) })
 
-	if c.waitsInVain(ctx) {
+	if c.listIsOverdue(ctx) {
 		c.recall(ctx)
 	}
 	select {
 	case <-c.synced:
-		c.yield(ctx)
+		c.endRecall(ctx)
 		c.fetchMissingClaims(ctx)
 	case <-ctx.Done():
 	}
 	loops.Wait()
 	_ = c.flushAll(ctx, anyEntry) // It has logged the failure.
 	return nil
-}
-
-// waitsInVain reports whether the API server fails to list the pods in its time.
-func (c *Cache) waitsInVain(ctx context.Context) bool {
-	runsOut := func(wait time.Duration) bool {
-		select {
-		case <-c.synced:
-			return false
-		case <-ctx.Done():
-			return false
-		case <-time.After(wait):
-			return true
-		}
-	}
-	if !runsOut(c.opts.Patience) {
-		return false
-	}
-	var hasAnswered bool
-	c.change(func() { hasAnswered = c.link.hasAnswered })
-	return !hasAnswered || runsOut(slowListWait)
-}
-
-// recall has the saved pods run.
-func (c *Cache) recall(ctx context.Context) {
-	var pods []*v1.Pod
-	var node *v1.Node
-	c.change(func() {
-		node = decode[v1.Node](c.cluster.node)
-		for _, e := range c.entries {
-			if e.recallable && e.snapshot == nil {
-				pods = append(pods, e.pod)
-			}
-		}
-	})
-	if node != nil && c.opts.RecallNode != nil {
-		c.opts.RecallNode(node)
-	}
-	c.giveUp()
-	if !c.pods.Recall(pods) {
-		return
-	}
-	logr.FromContextOrDiscard(ctx).Info("The API server has not listed the node's pods; running the saved ones", "pods", len(pods))
-	c.apiTrouble.Fail("The node runs the pods that it saved for offline recovery", errors.New("the API server has not listed them since the start"), time.Time{})
-}
-
-// yield makes way for the API server, which has listed the pods.
-func (c *Cache) yield(ctx context.Context) {
-	c.pods.EndRecall(nil) // in case the source has not
-	var recalled []types.UID
-	var listeners []func(types.UID)
-	c.change(func() {
-		c.syncedAt = time.Now()
-		listeners = slices.Clone(c.listeners)
-		for uid, e := range c.entries {
-			if e.snapshot == nil {
-				e.ended = true
-				c.touch(e)
-			} else if e.recallable {
-				recalled = append(recalled, uid)
-			}
-		}
-	})
-	if c.gaveUp.Err() == nil {
-		return
-	}
-	logr.FromContextOrDiscard(ctx).Info("The API server is back, and its pods replace the saved ones")
-	c.apiTrouble.Clear()
-	if c.opts.Wake != nil {
-		listeners = append(listeners, c.opts.Wake)
-	}
-	for _, uid := range recalled {
-		for _, listener := range listeners {
-			listener(uid)
-		}
-	}
 }
 
 // Troubles says whether the node runs on the cache, and whether that can't be kept current.
@@ -283,16 +207,3 @@ func (c *Cache) change(edit func()) {
 	defer c.mu.Unlock()
 	edit()
 }
-
-// hasSynced reports whether the API server has listed the pods.
-func (c *Cache) hasSynced() bool {
-	select {
-	case <-c.synced:
-		return true
-	default:
-		return false
-	}
-}
-
-// isOffline reports whether the node runs on the saved pods.
-func (c *Cache) isOffline() bool { return c.gaveUp.Err() != nil && !c.hasSynced() }

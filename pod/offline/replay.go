@@ -18,9 +18,9 @@ import (
 // etcd, so no server gives it, and every server's list is newer.
 const replayedVersion = "1"
 
-// vouches reports whether an entry's objects may stand in for the API server's. Those of a pod
+// mayAnswer reports whether an entry's objects may stand in for the API server's. Those of a pod
 // that has gone may not: its claim may have been made anew for another. The caller holds the lock.
-func (c *Cache) vouches(e *entry) bool {
+func (c *Cache) mayAnswer(e *entry) bool {
 	if !e.recallable || e.isUnwanted() {
 		return false
 	}
@@ -32,25 +32,25 @@ func (c *Cache) vouches(e *entry) bool {
 func (c *Cache) canReplay(q query) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.witnessOf(q) != nil
+	return c.entryThatAnswers(q) != nil
 }
 
-// witnessOf returns the entry on whose behalf a query can be answered, or nil. The caller holds the lock.
-func (c *Cache) witnessOf(q query) *entry {
+// entryThatAnswers returns the entry that has the answer to a query, or nil. The caller holds the lock.
+func (c *Cache) entryThatAnswers(q query) *entry {
 	if q.verb == verbToken {
-		if e := c.entries[q.pod]; e != nil && c.vouches(e) && e.tokens[q.token].Token != "" {
+		if e := c.entries[q.pod]; e != nil && c.mayAnswer(e) && e.tokens[q.token].Token != "" {
 			return e
 		}
 		return nil
 	}
 	if q.ref.Name != "" {
-		return c.newestWith(q.ref, c.vouches)
+		return c.newestWith(q.ref, c.mayAnswer)
 	}
 	if q.continues || !c.cluster.listed.Has(q.ref.Resource) {
 		return nil
 	}
 	for _, e := range c.entries {
-		if c.vouches(e) {
+		if c.mayAnswer(e) {
 			return e
 		}
 	}
@@ -61,7 +61,7 @@ func (c *Cache) witnessOf(q query) *entry {
 func (c *Cache) replay(request *http.Request, q query) *http.Response {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	e := c.witnessOf(q)
+	e := c.entryThatAnswers(q)
 	if e == nil {
 		return nil
 	}
