@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/go-logr/logr"
 )
@@ -38,6 +39,15 @@ func Write(path string, data []byte) error {
 		return errors.Join(err, os.Remove(staged))
 	}
 	return syncDir(dir)
+}
+
+// FinalName returns the name of the file that an unfinished [Write] was to replace. It
+// returns any other name as it is.
+func FinalName(name string) string {
+	if staged, ok := strings.CutSuffix(name, ".new"); ok {
+		return strings.TrimPrefix(staged, ".")
+	}
+	return name
 }
 
 // makeDir makes a directory and its parents, so that they outlast a power cut.

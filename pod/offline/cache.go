@@ -116,6 +116,12 @@ func New(nodeName string, pods *store.Store, api *rest.Config, opts Options) (*C
 // Config returns a configuration for the node's clients, which the caller may change.
 func (c *Cache) Config() *rest.Config { return rest.CopyConfig(c.api) }
 
+// CheckStart returns the error that [Cache.Load] would. It changes nothing.
+func (c *Cache) CheckStart(context.Context) error {
+	_, err := c.dir.load(logr.Discard())
+	return err
+}
+
 // Load reads what an earlier agent saved. Call it once, before any client or source runs.
 //
 // It fails, and leaves the files as they are, if they are from a later release or were
@@ -124,7 +130,7 @@ func (c *Cache) Load(ctx context.Context) error {
 	log := logr.FromContextOrDiscard(ctx).WithName("offline")
 	files, err := c.dir.load(log)
 	if err != nil {
-		return fmt.Errorf("offline recovery: %w", err)
+		return err
 	}
 	c.change(func() {
 		for _, f := range files {

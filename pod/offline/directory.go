@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -26,6 +27,7 @@ const (
 )
 
 var (
+	errDamaged   = errors.New("it is damaged, or was never completed")
 	errNoCipher  = errors.New("it is encrypted, and there is no key")
 	errWrongKey  = errors.New("it can't be decrypted with this key")
 	errNotSealed = errors.New("it is not encrypted, so the key can't vouch for it")
@@ -60,7 +62,7 @@ func (e *envelope) checksum() string {
 	return hex.EncodeToString(sum[:])
 }
 
-// UnmarshalJSON fails on a bad checksum, so that the file is set aside as any damaged one is.
+// UnmarshalJSON fails on a bad checksum, so that the file counts as damaged.
 func (e *envelope) UnmarshalJSON(data []byte) error {
 	type fields envelope
 	if err := json.Unmarshal(data, (*fields)(e)); err != nil {
@@ -97,23 +99,24 @@ type file struct {
 	record   *record
 }
 
-// load returns the files, the oldest first.
+// load returns the files, the oldest first. It changes nothing: a damaged file is not set
+// aside, because that copy would keep Secrets which its pod no longer has.
 func (d directory) load(log logr.Logger) ([]file, error) {
 	uids, err := d.list()
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("offline recovery: %w", err)
 	}
 	var files []file
 	var keyErr error
 	keyFits := false
 	for _, uid := range uids {
-		f, err := d.read(log, uid)
+		f, err := d.read(uid)
 		files = append(files, f)
 		switch path := d.fileOf(uid).Path; {
 		case err == nil:
-			keyFits = keyFits || f.record != nil
+			keyFits = true
 		case errors.Is(err, statefile.ErrNewer):
-			return nil, err
+			return nil, fmt.Errorf("offline recovery: %w; remove %s to start afresh", err, d.path)
 		case errors.Is(err, errNoCipher):
 			return nil, d.explainKey(path, err)
 		default:
@@ -131,10 +134,10 @@ func (d directory) load(log logr.Logger) ([]file, error) {
 }
 
 func (d directory) explainKey(path string, err error) error {
-	return fmt.Errorf("%s: %w; give the key that it was written with, or remove %s to start afresh", path, err, d.path)
+	return fmt.Errorf("offline recovery: %s: %w; give the key that it was written with, or remove %s to start afresh", path, err, d.path)
 }
 
-// list also names the pods whose file was set aside, or never completed.
+// list also names the pods whose file was never completed.
 func (d directory) list() ([]types.UID, error) {
 	entries, err := os.ReadDir(d.path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -142,18 +145,18 @@ func (d directory) list() ([]types.UID, error) {
 	}
 	uids := sets.New[types.UID]()
 	for _, entry := range entries {
-		if name, _, ours := strings.Cut(strings.TrimPrefix(entry.Name(), "."), extension); ours {
-			uids.Insert(types.UID(name))
+		if uid, ours := strings.CutSuffix(statefile.FinalName(entry.Name()), extension); ours {
+			uids.Insert(types.UID(uid))
 		}
 	}
 	return sets.List(uids), nil
 }
 
-func (d directory) read(log logr.Logger, uid types.UID) (file, error) {
+func (d directory) read(uid types.UID) (file, error) {
 	useless := file{uid: uid}
-	e, err := d.fileOf(uid).Load(log)
+	e := d.fileOf(uid).Peek()
 	if e == nil {
-		return useless, err
+		return useless, cmp.Or(d.fileOf(uid).Check(), errDamaged)
 	}
 	content, err := d.open(e)
 	if err != nil {

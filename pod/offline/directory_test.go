@@ -3,6 +3,7 @@ package offline
 import (
 	"encoding/base64"
 	"flag"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -111,6 +112,34 @@ func TestDamageCostsOnlyItsOwnPod(t *testing.T) {
 	}
 }
 
+func TestDamagedFileLeavesNoCopyOfItsSecrets(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.runOnline(newPod("till"))
+		r.stop()
+		damaged := map[string]string{"till.json": r.files()["till.json"][1:]}
+		check.Must(r, os.WriteFile(r.path("till.json"), []byte(damaged["till.json"]), 0o600))
+		check.Must(r, r.cache.CheckStart(r.Context()))
+		check.Equal(r, "files after a check", r.files(), damaged)
+		r.runOnline(newPod("till"))
+		check.Equal(r, "files", slices.Sorted(maps.Keys(r.files())), []string{"till.json"})
+	})
+}
+
+func TestOddUIDsLeaveNothingBehind(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.runOnline(newPod(".hidden"), newPod("a.json.b"), newPod("../escaped"))
+		check.Equal(r, "the recalled pods", r.rebootOffline(), []string{".hidden", "a.json.b"})
+		r.sync()
+		check.Equal(r, "files", r.files(), map[string]string{})
+		check.Equal(r, "a file is outside", exists(r.path("../escaped.json")), false)
+	})
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
 func TestWrongKeyLosesNothing(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.useKey(sampleKey)
@@ -127,6 +156,7 @@ func TestWrongKeyLosesNothing(t *testing.T) {
 				r.Fatal("the cache was loaded")
 			}
 			check.Contains(r, "the error", err.Error(), r.path("till.json")+": "+why)
+			check.Equal(r, "what a check says", fmt.Sprint(r.cache.CheckStart(r.Context())), err.Error())
 			check.Equal(r, "files", r.files(), before)
 		}
 		r.useKey(anotherKey)
