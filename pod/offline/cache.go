@@ -61,8 +61,11 @@ type Cache struct {
 	unsubscribe func()
 
 	// Each of these wakes a loop of Run.
-	entryChanged, entryEnded, listChanged, claimMissing chan struct{}
-	apiTrouble, diskTrouble                             trouble.Latch
+	entryChanged, entryEnded, flushFailed, listChanged, claimMissing chan struct{}
+
+	apiTrouble, diskTrouble trouble.Latch
+	// slowFlushes are those that hooks have given up waiting for, by UID.
+	slowFlushes background.Stragglers
 
 	// mu guards what follows, and the entries. The store calls the cache under its own lock,
 	// so it is never written to under this one.
@@ -72,8 +75,9 @@ type Cache struct {
 	link    link
 	// replayed has the lists that clients got from the disk, and have not read again since.
 	replayed sets.Set[ref]
-	// failing has the pods whose files could not be updated.
-	failing sets.Set[types.UID]
+	// touched has the entries whose files may be out of date, and failing those whose files
+	// could not be updated.
+	touched, failing sets.Set[*entry]
 	// syncedAt is zero until Run has seen synced.
 	syncedAt time.Time
 	// listeners are told of pods whose certificates may have changed.
@@ -100,13 +104,15 @@ func New(nodeName string, pods *store.Store, api *rest.Config, opts Options) (*C
 
 		entryChanged: make(chan struct{}, 1),
 		entryEnded:   make(chan struct{}, 1),
+		flushFailed:  make(chan struct{}, 1),
 		listChanged:  make(chan struct{}, 1),
 		claimMissing: make(chan struct{}, 1),
 
 		entries:  map[types.UID]*entry{},
 		cluster:  newCluster(),
 		replayed: sets.New[ref](),
-		failing:  sets.New[types.UID](),
+		touched:  sets.New[*entry](),
+		failing:  sets.New[*entry](),
 	}
 	c.gaveUp, c.giveUp = context.WithCancel(context.Background())
 	c.api.Wrap(c.transport)
@@ -158,6 +164,7 @@ func (c *Cache) Run(ctx context.Context) error {
 	var loops sync.WaitGroup
 	loops.Go(func() { c.keepWriting(ctx) })
 	loops.Go(func() { c.keepErasing(ctx) })
+	loops.Go(func() { c.keepRetrying(ctx) })
 	loops.Go(func() { c.spreadListChanges(ctx) })
 
 	if c.listIsOverdue(ctx) {
@@ -170,7 +177,8 @@ func (c *Cache) Run(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 	loops.Wait()
-	_ = c.flushAll(ctx, anyEntry) // It has logged the failure.
+	c.flushTouched(ctx, anyEntry)
+	_ = c.flushFailing(ctx) // It has logged the failure.
 	return nil
 }
 
@@ -199,7 +207,7 @@ func (c *Cache) observe(old, current *nodekit.PodSnapshot) {
 
 // touch has an entry's file brought up to date. The caller holds the lock.
 func (c *Cache) touch(e *entry) {
-	e.touched = true
+	c.touched.Insert(e)
 	if e.isUnwanted() {
 		background.Notify(c.entryEnded)
 	} else {

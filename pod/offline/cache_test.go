@@ -510,3 +510,42 @@ func TestDiskThatFailsHoldsUpNoPod(t *testing.T) {
 		check.Equal(r, "files", slices.Sorted(maps.Keys(r.files())), []string{"other.json", "till.json"})
 	})
 }
+
+func TestFileThatCannotBeErasedDelaysNoOther(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.runOnline(newPod("stuck"), newPod("till"))
+		check.Must(r, os.MkdirAll(r.path(".stuck.json.new/obstacle"), 0o700))
+		r.pods.Remove("stuck")
+		settle()
+		r.pods.Remove("till")
+		synctest.Wait()
+		check.Equal(r, "the other file is there", exists(r.path("till.json")), false)
+	})
+}
+
+// hangingCipher seals nothing until it is closed.
+type hangingCipher chan struct{}
+
+func (c hangingCipher) Seal(plaintext []byte) ([]byte, error) {
+	<-c
+	return plaintext, nil
+}
+
+func (hangingCipher) Open(sealed []byte) ([]byte, error) { return sealed, nil }
+
+func TestWriteThatHangsHoldsUpNoPod(t *testing.T) {
+	withRig(t, func(r *rig) {
+		disk := make(hangingCipher)
+		r.opts.Cipher = disk
+		r.runOnline(newPod("till"), newPod("gone"))
+		check.Equal(r, "troubles", len(r.cache.Troubles()), 1)
+		r.pods.Remove("gone")
+		err := r.cache.CleanUpPod(r.Context(), nodekit.EndArgs{UID: "gone"})
+		check.Equal(r, "the clean-up fails while the file may yet appear", err != nil, true)
+
+		close(disk)
+		settle()
+		check.Equal(r, "troubles", len(r.cache.Troubles()), 0)
+		check.Equal(r, "files", slices.Sorted(maps.Keys(r.files())), []string{"till.json"})
+	})
+}

@@ -57,8 +57,6 @@ type entry struct {
 	status *v1.PodStatus
 	// ended means that the pod will never run again.
 	ended bool
-	// touched means that the file may be out of date.
-	touched bool
 	// recallable means that an earlier agent saved the pod, at savedAt.
 	recallable bool
 	savedAt    time.Time

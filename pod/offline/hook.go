@@ -65,8 +65,8 @@ func (c *Cache) ConfigureSandbox(_ context.Context, args nodekit.SandboxArgs) er
 	return nil
 }
 
-// BeforeContainerStart saves the pod with all that the container was given. A failure does not
-// keep that from starting; see [Cache.Troubles].
+// BeforeContainerStart saves the pod with all that the container was given. That starts all the
+// same after a failure, or after two seconds; see [Cache.Troubles].
 func (c *Cache) BeforeContainerStart(ctx context.Context, args nodekit.StartArgs) error {
 	var e *entry
 	c.change(func() {
@@ -81,7 +81,7 @@ func (c *Cache) BeforeContainerStart(ctx context.Context, args nodekit.StartArgs
 		}
 	})
 	if e != nil {
-		_ = c.flush(ctx, e) // Run tries again.
+		_ = c.flushInTime(ctx, e) // Run tries again.
 	}
 	return nil
 }
@@ -97,7 +97,7 @@ func (c *Cache) CleanUpPod(ctx context.Context, args nodekit.EndArgs) error {
 	if e == nil {
 		return nil
 	}
-	return c.flush(ctx, e)
+	return c.flushInTime(ctx, e)
 }
 
 // MaySkipPull reports whether a pod is recalled, and was started with that image before. Give

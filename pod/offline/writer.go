@@ -5,6 +5,8 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -20,17 +22,31 @@ const (
 	listPause = 30 * time.Second
 )
 
+// hookWait is how long a pod waits for its file.
+const hookWait = 2 * time.Second
+
 var retryBackOff = backoff.Policy{Initial: time.Second, Max: 30 * time.Second}
 
 func anyEntry(*entry) bool { return true }
 
 func (c *Cache) keepWriting(ctx context.Context) {
-	repeat(ctx, c.entryChanged, writePause, func() error { return c.flushAll(ctx, anyEntry) })
+	repeat(ctx, c.entryChanged, writePause, func() error {
+		c.flushTouched(ctx, anyEntry)
+		return nil
+	})
 }
 
 // keepErasing never pauses, and never waits for other pods' writes. A power cut would bring the pod back.
 func (c *Cache) keepErasing(ctx context.Context) {
-	repeat(ctx, c.entryEnded, 0, func() error { return c.flushAll(ctx, (*entry).isUnwanted) })
+	repeat(ctx, c.entryEnded, 0, func() error {
+		c.flushTouched(ctx, (*entry).isUnwanted)
+		return nil
+	})
+}
+
+// keepRetrying is a loop of its own, so that one file's back-off delays no other.
+func (c *Cache) keepRetrying(ctx context.Context) {
+	repeat(ctx, c.flushFailed, writePause, func() error { return c.flushFailing(ctx) })
 }
 
 func (c *Cache) spreadListChanges(ctx context.Context) {
@@ -66,20 +82,41 @@ func repeat(ctx context.Context, signal <-chan struct{}, pause time.Duration, wo
 	}
 }
 
-// flushAll flushes the chosen entries that have been touched, and returns the first failure.
-func (c *Cache) flushAll(ctx context.Context, chosen func(*entry) bool) (failure error) {
+// flushTouched flushes the chosen entries that have been touched.
+func (c *Cache) flushTouched(ctx context.Context, chosen func(*entry) bool) {
 	var due []*entry
 	c.change(func() {
-		for _, e := range c.entries {
-			if e.touched && chosen(e) {
+		for e := range c.touched {
+			if chosen(e) {
 				due = append(due, e)
 			}
 		}
 	})
 	for _, e := range due {
+		_ = c.flush(ctx, e) // keepRetrying takes over.
+	}
+}
+
+// flushFailing flushes the entries whose last flush has failed, and returns the first failure.
+func (c *Cache) flushFailing(ctx context.Context) (failure error) {
+	var due []*entry
+	c.change(func() { due = c.failing.UnsortedList() })
+	for _, e := range due {
 		failure = cmp.Or(failure, c.flush(ctx, e))
 	}
 	return failure
+}
+
+// flushInTime is flush for a hook, whose pod must not wait long for a disk or a cipher that hangs.
+func (c *Cache) flushInTime(ctx context.Context, e *entry) error {
+	_, err := background.Within(&c.slowFlushes, string(e.uid), hookWait, func() (struct{}, error) {
+		return struct{}{}, c.flush(ctx, e)
+	})
+	if errors.Is(err, background.ErrNoAnswer) {
+		err = fmt.Errorf("updating %s: %w", c.dir.fileOf(e.uid).Path, err)
+		c.change(func() { c.noteFailure(ctx, e, err) })
+	}
+	return err
 }
 
 // flush returns nil once a pod's file shows all that was known at the call.
@@ -89,7 +126,7 @@ func (c *Cache) flush(ctx context.Context, e *entry) error {
 	var unwanted bool
 	var r *record
 	c.change(func() {
-		e.touched = false
+		c.touched.Delete(e)
 		unwanted = e.isUnwanted()
 		// The file of a pod that is not in the store stays as it is, until the API server has spoken.
 		if !unwanted && e.snapshot != nil && e.status != nil {
@@ -104,7 +141,13 @@ func (c *Cache) flush(ctx context.Context, e *entry) error {
 	} else if r != nil {
 		err = c.write(e, r)
 	}
-	c.change(func() { c.noteResult(ctx, e, err) })
+	c.change(func() {
+		if err != nil {
+			c.noteFailure(ctx, e, err)
+		} else {
+			c.noteSuccess(e)
+		}
+	})
 	return err
 }
 
@@ -138,18 +181,19 @@ func (c *Cache) erase(e *entry) error {
 	return nil
 }
 
-// noteResult follows a flush. The caller holds both locks.
-func (c *Cache) noteResult(ctx context.Context, e *entry, err error) {
-	if err != nil {
-		if len(c.failing) == 0 {
-			logr.FromContextOrDiscard(ctx).Error(err, "Can't update what is saved for offline recovery; still trying")
-		}
-		c.failing.Insert(e.uid)
-		c.diskTrouble.Fail("Can't update what is saved for offline recovery", err, time.Time{})
-		c.touch(e)
-		return
+// noteFailure has a flush tried again. The caller holds the lock.
+func (c *Cache) noteFailure(ctx context.Context, e *entry, err error) {
+	if len(c.failing) == 0 {
+		logr.FromContextOrDiscard(ctx).Error(err, "Can't update what is saved for offline recovery; still trying")
 	}
-	if c.failing.Delete(e.uid).Len() == 0 {
+	c.failing.Insert(e)
+	c.diskTrouble.Fail("Can't update what is saved for offline recovery", err, time.Time{})
+	background.Notify(c.flushFailed)
+}
+
+// noteSuccess drops an entry of which nothing is left. The caller holds both locks.
+func (c *Cache) noteSuccess(e *entry) {
+	if c.failing.Delete(e).Len() == 0 {
 		c.diskTrouble.Clear()
 	}
 	if e.snapshot == nil && !e.onDisk && c.entries[e.uid] == e {
