@@ -24,7 +24,7 @@ func (f File[T]) Erase() error {
 	if err := f.Remove(); err != nil {
 		return err
 	}
-	if err := syncDir(filepath.Dir(f.Path)); !errors.Is(err, fs.ErrNotExist) {
+	if err := SyncDir(filepath.Dir(f.Path)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil

@@ -38,7 +38,7 @@ func Write(path string, data []byte) error {
 	if err != nil {
 		return errors.Join(err, os.Remove(staged))
 	}
-	return syncDir(dir)
+	return SyncDir(dir)
 }
 
 // FinalName returns the name of the file that an unfinished [Write] was to replace. It
@@ -62,7 +62,7 @@ func makeDir(dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	return syncDir(parent)
+	return SyncDir(parent)
 }
 
 // Read hands the file's content to decode, and reports whether that succeeded.

@@ -7,8 +7,8 @@ import (
 	"os"
 )
 
-// syncDir makes a rename within the directory durable.
-func syncDir(path string) error {
+// SyncDir makes the changes to a directory's entries durable.
+func SyncDir(path string) error {
 	dir, err := os.Open(path)
 	if err != nil {
 		return err

@@ -1,4 +1,4 @@
 package statefile
 
-// syncDir does nothing: Windows can't flush a directory that is open for reading.
-func syncDir(string) error { return nil }
+// SyncDir does nothing: Windows can't flush a directory that is open for reading.
+func SyncDir(string) error { return nil }

@@ -99,7 +99,7 @@ func New(nodeName string, pods *store.Store, api *rest.Config, opts Options) (*C
 		pods:     pods,
 		api:      rest.CopyConfig(api),
 		opts:     opts,
-		dir:      directory{pathBelow(cmp.Or(opts.RootDir, poddir.DefaultRoot)), opts.Cipher},
+		dir:      newDirectory(cmp.Or(opts.RootDir, poddir.DefaultRoot), opts.Cipher),
 		synced:   pods.Synced(nodekit.SourceAPI),
 
 		entryChanged: make(chan struct{}, 1),

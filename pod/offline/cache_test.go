@@ -25,9 +25,11 @@ import (
 	nodeclient "k8s.io/client-go/kubernetes/typed/node/v1"
 	resourceclient "k8s.io/client-go/kubernetes/typed/resource/v1"
 	storageclient "k8s.io/client-go/kubernetes/typed/storage/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/apicall"
+	"github.com/nodekit/nodekit/pod/store"
 	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
@@ -547,5 +549,20 @@ func TestWriteThatHangsHoldsUpNoPod(t *testing.T) {
 		settle()
 		check.Equal(r, "troubles", len(r.cache.Troubles()), 0)
 		check.Equal(r, "files", slices.Sorted(maps.Keys(r.files())), []string{"till.json"})
+	})
+}
+
+// Its checkpoint goes next, and after that only the file's absence keeps it from running again.
+func TestOrphanIsErasedByItsCleanUp(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.runOnline(newPod("job"))
+		r.stop()
+		pods := store.New()
+		cache, err := New(nodeName, pods, new(rest.Config), r.opts)
+		check.Must(r, err)
+		check.Must(r, cache.Load(r.Context()))
+		pods.MarkSynced(nodekit.SourceAPI)
+		check.Must(r, cache.CleanUpPod(r.Context(), nodekit.EndArgs{UID: "job"}))
+		check.Equal(r, "files", r.files(), map[string]string{})
 	})
 }

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/nodekit/nodekit/internal/poddir"
 	"github.com/nodekit/nodekit/internal/statefile"
 )
 
@@ -46,8 +47,31 @@ func pathBelow(rootDir string) string { return filepath.Join(rootDir, "nodekit",
 
 // directory has a file for each pod.
 type directory struct {
-	path   string
-	cipher Cipher // may be nil
+	path string
+	// podsPath holds the pods' own directories, which other parts make and remove.
+	podsPath string
+	cipher   Cipher // may be nil
+}
+
+func newDirectory(rootDir string, cipher Cipher) directory {
+	return directory{pathBelow(rootDir), poddir.Parent(rootDir), cipher}
+}
+
+// syncPodDirectory returns nil if a pod has its own directory, and a power cut can't undo that.
+func (d directory) syncPodDirectory(uid types.UID) error {
+	if _, err := os.Stat(filepath.Join(d.podsPath, string(uid))); err != nil {
+		return err
+	}
+	return statefile.SyncDir(d.podsPath)
+}
+
+// wasEndedByAnother reports whether the directory that a pod was saved with has gone.
+func (d directory) wasEndedByAnother(r *record) bool {
+	if !r.HasDirectory {
+		return false
+	}
+	_, err := os.Stat(filepath.Join(d.podsPath, string(r.Pod.UID)))
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // envelope has a record in one of two forms. Its checksum tells damage from a wrong key.
@@ -111,10 +135,13 @@ func (d directory) load(log logr.Logger) ([]file, error) {
 	keyFits := false
 	for _, uid := range uids {
 		f, err := d.read(uid)
-		files = append(files, f)
 		switch path := d.fileOf(uid).Path; {
 		case err == nil:
 			keyFits = true
+			if d.wasEndedByAnother(f.record) {
+				log.Info("Ignoring a saved pod whose directory has been removed", "file", path)
+				f = file{uid: uid}
+			}
 		case errors.Is(err, statefile.ErrNewer):
 			return nil, fmt.Errorf("offline recovery: %w; remove %s to start afresh", err, d.path)
 		case errors.Is(err, errNoCipher):
@@ -125,6 +152,7 @@ func (d directory) load(log logr.Logger) ([]file, error) {
 				keyErr = d.explainKey(path, err)
 			}
 		}
+		files = append(files, f)
 	}
 	if keyErr != nil && !keyFits {
 		return nil, keyErr

@@ -32,7 +32,8 @@
 // conditions and the annotations of ConfigMaps are not in it. Changes that keep coming are
 // written once a second, and those of Services twice a minute.
 //
-// The file goes when its pod ends, is being deleted, or gets the [Annotation].
+// The file goes when its pod ends, is being deleted, or gets the [Annotation]. It is ignored
+// if another agent has removed the pod's directory, pods/<uid>, meanwhile.
 //
 // # While the API server is away
 //

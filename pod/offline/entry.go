@@ -41,13 +41,15 @@ func optsOut(pod *v1.Pod) bool {
 // has a file. A pod that opts out has one too, since it may opt in again.
 type entry struct {
 	uid types.UID
-	// writing is held while the file is changed, and guards onDisk and written. The cache's
-	// lock guards the rest.
+	// writing is held while the file is changed, and guards the three fields that follow. The
+	// cache's lock guards the rest.
 	writing background.Mutex
 	// onDisk means that there may be files to remove.
 	onDisk bool
 	// written is the hash of the record in the file.
 	written [sha256.Size]byte
+	// hasDirectory means that the pod's own directory has been seen, and outlasts a power cut.
+	hasDirectory bool
 
 	// snapshot is nil while the store lacks the pod.
 	snapshot *nodekit.PodSnapshot

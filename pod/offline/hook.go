@@ -89,15 +89,25 @@ func (c *Cache) BeforeContainerStart(ctx context.Context, args nodekit.StartArgs
 // CleanUpPod returns once the file of a pod that has ended is gone.
 func (c *Cache) CleanUpPod(ctx context.Context, args nodekit.EndArgs) error {
 	var e *entry
+	var unwanted bool
 	c.change(func() {
-		if found := c.entries[args.UID]; found != nil && found.isUnwanted() {
-			e = found
+		if e = c.entries[args.UID]; e == nil {
+			return
 		}
+		// An orphan may be cleaned up before Run has seen the list that lacks it.
+		if e.snapshot == nil && c.hasSynced() {
+			e.ended = true
+		}
+		unwanted = e.isUnwanted()
 	})
 	if e == nil {
 		return nil
 	}
-	return c.flushInTime(ctx, e)
+	// The file of a pod that comes back stays, and says from now on that its directory has gone.
+	if err := c.flushInTime(ctx, e); unwanted {
+		return err
+	}
+	return nil
 }
 
 // MaySkipPull reports whether a pod is recalled, and was started with that image before. Give

@@ -152,6 +152,10 @@ func (c *Cache) flush(ctx context.Context, e *entry) error {
 }
 
 func (c *Cache) write(e *entry, r *record) error {
+	if r.HasDirectory && !e.hasDirectory {
+		e.hasDirectory = c.dir.syncPodDirectory(e.uid) == nil
+		r.HasDirectory = e.hasDirectory
+	}
 	content, err := json.Marshal(r)
 	if err != nil {
 		return err
@@ -170,6 +174,7 @@ func (c *Cache) write(e *entry, r *record) error {
 }
 
 func (c *Cache) erase(e *entry) error {
+	e.hasDirectory = false
 	if !e.onDisk {
 		return nil
 	}

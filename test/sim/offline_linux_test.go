@@ -383,3 +383,68 @@ func TestTurningRecoveryOffRemovesTheSecrets(t *testing.T) {
 		check.Equal(e, "the saved pods", e.savedPods(), nil)
 	})
 }
+
+// keepSavedPods returns a function that puts the cache's files back as they are now.
+func (e *edge) keepSavedPods() (putBack func()) {
+	dir, kept := filepath.Join(e.config.RootDir, "nodekit/offline"), e.TempDir()
+	check.Must(e, os.CopyFS(kept, os.DirFS(dir)))
+	return func() {
+		check.Must(e, os.RemoveAll(dir))
+		check.Must(e, os.CopyFS(dir, os.DirFS(kept)))
+	}
+}
+
+func TestPodsThatAnotherAgentHasEndedDoNotComeBack(t *testing.T) {
+	atTheEdge(t, false, func(e *edge) {
+		e.add("deleted", v1.RestartPolicyAlways)
+		e.add("job", v1.RestartPolicyOnFailure)
+		e.add("web", v1.RestartPolicyAlways)
+		time.Sleep(time.Minute)
+		e.stopAgent()
+		putBack := e.keepSavedPods() // A kubelet leaves them as they are.
+		e.recovers = false
+		e.startAgent()
+		e.finish("job")
+		time.Sleep(time.Minute)
+		e.forceDelete("job")
+		e.forceDelete("deleted")
+		time.Sleep(time.Minute)
+
+		e.cutPower(false)
+		putBack()
+		e.recovers = true
+		e.setLink(linkRefusing)
+		e.startAgent()
+		time.Sleep(time.Minute)
+		check.Equal(e, "all starts", e.allRuns(), map[string]int{"deleted": 1, "job": 1, "web": 2})
+		e.setLink(linkUp)
+		e.expect("online", time.Minute, map[string]int{"web": 2})
+		check.Equal(e, "the saved pods", e.savedPods(), []string{"web"})
+	})
+}
+
+// The power goes before the cache has written anything of the pods' ends.
+func TestEndsOutliveAStaleCache(t *testing.T) {
+	atTheEdge(t, false, func(e *edge) {
+		e.add("evicted", v1.RestartPolicyAlways)
+		e.add("job", v1.RestartPolicyOnFailure)
+		e.add("payment", v1.RestartPolicyNever)
+		time.Sleep(time.Minute)
+		putBack := e.keepSavedPods()
+		e.finish("job")
+		e.finish("payment")
+		e.evict("evicted")
+		time.Sleep(time.Minute)
+
+		e.cutPower(true)
+		putBack()
+		for _, pod := range e.savedPods() { // Nor have their directories been removed.
+			check.Must(e, os.MkdirAll(filepath.Join(e.config.RootDir, "pods", pod), 0o750))
+		}
+		e.setLink(linkRefusing)
+		e.startAgent()
+		time.Sleep(time.Minute)
+		check.Equal(e, "all starts", e.allRuns(), map[string]int{"evicted": 1, "job": 1, "payment": 1})
+		check.Equal(e, "the saved pods", e.savedPods(), nil)
+	})
+}
