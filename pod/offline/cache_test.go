@@ -319,6 +319,23 @@ func TestShortTokenIsSavedAtEachRenewal(t *testing.T) {
 	})
 }
 
+func TestOutageBringsNoOlderTokenBack(t *testing.T) {
+	withRig(t, func(r *rig) {
+		pod := newPod("till")
+		r.set("token", jwt(365*24*time.Hour))
+		r.runOnline(pod)
+		r.set("token", jwt(365*24*time.Hour))
+		r.runOnline(pod)
+
+		r.setFault(refuse)
+		r.currency()
+		time.Sleep(defaultPatience)
+		if token, err := r.token(pod); err == nil {
+			r.Errorf("the pod's token is replaced by %q", token.Status.Token)
+		}
+	})
+}
+
 func TestProxysAnswersAreNotSaved(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.runOnline(newPod("till"))
@@ -326,6 +343,7 @@ func TestProxysAnswersAreNotSaved(t *testing.T) {
 		for _, fault := range []func(*http.Request) (*http.Response, error){
 			proxyAnswer(http.StatusOK, "application/json", "{}"),
 			proxyAnswer(http.StatusOK, "application/json", `{"kind": "ConfigMapList", "apiVersion": "v1"}`),
+			proxyAnswer(http.StatusOK, "application/json", `{"kind": "PodList", "apiVersion": "v1", "metadata": {"resourceVersion": "7"}}`),
 			proxyAnswer(http.StatusNotFound, "text/plain", "no route"),
 			proxyAnswer(http.StatusNotFound, "application/json", `{"kind": "Status", "apiVersion": "v1", "status": "Failure", "reason": "NotFound", "code": 404}`),
 		} {

@@ -68,6 +68,9 @@ type entry struct {
 	objects      map[ref]json.RawMessage
 	tokens       map[tokenKey]savedToken
 	certificates map[string]savedCertificate
+	// renewed has the tokens that the API server has issued to this agent. Their client has
+	// the newest, so the saved one, which may be months older, must not replace it.
+	renewed map[tokenKey]bool
 	// images are those that its containers have been started with, as the spec names them.
 	images sets.Set[string]
 }

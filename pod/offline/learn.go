@@ -23,14 +23,14 @@ import (
 
 // learnAnswer takes in the answer to all but a watch. It ignores what may be a proxy's.
 func (c *Cache) learnAnswer(q query, code int, body []byte) {
-	answer, err := runtime.Decode(scheme.Codecs.UniversalDeserializer(), body)
+	answer, kind, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, nil)
 	if err != nil {
 		return
 	}
 	if status, ok := answer.(*metav1.Status); ok && q.verb == verbGet && apicall.IsAbsent(apierrors.FromObject(status)) {
 		c.learn(q.ref, nil)
 	}
-	if code >= http.StatusMultipleChoices {
+	if code >= http.StatusMultipleChoices || kind.Kind != q.answerKind() {
 		return
 	}
 	switch answer := answer.(type) {

@@ -50,6 +50,18 @@ type query struct {
 	token tokenKey
 }
 
+// answerKind returns the kind of a successful answer to all but a watch.
+func (q query) answerKind() string {
+	switch q.verb {
+	case verbToken:
+		return "TokenRequest"
+	case verbList:
+		return kinds[q.ref.Resource].Kind + "List"
+	default:
+		return kinds[q.ref.Resource].Kind
+	}
+}
+
 // queryOf reports false for a request that is no concern of the cache.
 func queryOf(request *http.Request) (query, bool) {
 	match := objectPath.FindStringSubmatch(request.URL.Path)

@@ -38,10 +38,14 @@ func (c *Cache) canReplay(q query) bool {
 // entryThatAnswers returns the entry that has the answer to a query, or nil. The caller holds the lock.
 func (c *Cache) entryThatAnswers(q query) *entry {
 	if q.verb == verbToken {
-		if e := c.entries[q.pod]; e != nil && c.mayAnswer(e) && e.tokens[q.token].Token != "" {
-			return e
+		e := c.entries[q.pod]
+		if e == nil || !c.mayAnswer(e) {
+			return nil
 		}
-		return nil
+		if e.tokens[q.token].Token == "" || e.renewed[q.token] {
+			return nil
+		}
+		return e
 	}
 	if q.ref.Name != "" {
 		return c.newestWith(q.ref, c.mayAnswer)
@@ -77,8 +81,7 @@ func (c *Cache) replay(request *http.Request, q query) *http.Response {
 	}
 
 	list := savedList{ListMeta: metav1.ListMeta{ResourceVersion: replayedVersion}}
-	list.APIVersion, list.Kind = kinds[q.ref.Resource].ToAPIVersionAndKind()
-	list.Kind += "List"
+	list.APIVersion, list.Kind = kinds[q.ref.Resource].GroupVersion().String(), q.answerKind()
 	if q.ref.Name == "" {
 		list.Items = c.cluster.all(q.ref.Resource)
 	} else if object != nil {

@@ -67,6 +67,7 @@ func (c *Cache) learnToken(q query, issued authenticationv1.TokenRequestStatus) 
 	if e == nil || issued.Token == "" {
 		return
 	}
+	put(&e.renewed, q.token, true)
 	// The token that nearly every pod has is renewed each hour, but is good for a year.
 	if expiryOf(e.tokens[q.token].Token).After(issued.ExpirationTimestamp.Add(tokenMargin)) {
 		return
