@@ -71,6 +71,8 @@ type Cache struct {
 	// so it is never written to under this one.
 	mu      sync.Mutex
 	entries map[types.UID]*entry
+	// users has the entries that need an object for their own.
+	users   map[ref]sets.Set[*entry]
 	cluster cluster
 	link    link
 	// replayed has the lists that clients got from the disk, and have not read again since.
@@ -109,6 +111,7 @@ func New(nodeName string, pods *store.Store, api *rest.Config, opts Options) (*C
 		claimMissing: make(chan struct{}, 1),
 
 		entries:  map[types.UID]*entry{},
+		users:    map[ref]sets.Set[*entry]{},
 		cluster:  newCluster(),
 		replayed: sets.New[ref](),
 		touched:  sets.New[*entry](),
@@ -145,6 +148,7 @@ func (c *Cache) Load(ctx context.Context) error {
 			// The disk may be a copy of another node's.
 			if f.record != nil && f.record.Pod.Spec.NodeName == c.nodeName {
 				e.restore(f)
+				c.setNeeds(e, needsOf(e.pod, e.objects))
 				c.cluster.restore(f.record)
 			}
 		}

@@ -167,7 +167,7 @@ func TestFileGoesAtOnce(t *testing.T) {
 
 				r.pods.Forget("till")
 				settle()
-				check.Equal(r, "entries", len(r.cache.entries), 0)
+				check.Equal(r, "what is remembered", len(r.cache.entries)+len(r.cache.users)+len(r.cache.touched), 0)
 			})
 		})
 	}

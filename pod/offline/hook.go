@@ -56,13 +56,11 @@ func (c *Cache) ConfigureSandbox(_ context.Context, args nodekit.SandboxArgs) er
 	if !c.syncedAt.IsZero() && time.Since(c.syncedAt) > relistWait {
 		return nil
 	}
-	for r := range c.replayed {
-		if r.Resource == services || e.needs.own.Has(r) {
-			err := errors.New("the node has yet to read again the objects that it saved for offline recovery")
-			return &nodekit.WaitError{Reason: "FailedCreatePodSandBox", Err: err, RetryAfter: relistPoll, Quiet: true}
-		}
+	if !c.replayed.Has(ref{Resource: services}) && !c.replayed.HasAny(e.needs.own.UnsortedList()...) {
+		return nil
 	}
-	return nil
+	err := errors.New("the node has yet to read again the objects that it saved for offline recovery")
+	return &nodekit.WaitError{Reason: "FailedCreatePodSandBox", Err: err, RetryAfter: relistPoll, Quiet: true}
 }
 
 // BeforeContainerStart saves the pod with all that the container was given. That starts all the

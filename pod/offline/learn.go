@@ -104,7 +104,7 @@ func (c *Cache) learn(r ref, essence json.RawMessage) {
 			c.touchAll()
 		}
 	default:
-		for _, e := range c.entries {
+		for e := range c.users[r] {
 			c.learnFor(e, r, essence)
 		}
 	}
@@ -112,13 +112,11 @@ func (c *Cache) learn(r ref, essence json.RawMessage) {
 
 // learnFor gives an object to an entry that needs it. The caller holds the lock.
 func (c *Cache) learnFor(e *entry, r ref, essence json.RawMessage) {
-	if !e.needs.own.Has(r) {
+	old, known := e.objects[r]
+	put(&e.objects, r, essence) // Entries then share one copy, where each file had its own.
+	if known && bytes.Equal(old, essence) {
 		return
 	}
-	if old, known := e.objects[r]; known && bytes.Equal(old, essence) {
-		return
-	}
-	put(&e.objects, r, essence)
 	if r.Resource == volumeClaims || r.Resource == persistentVolumes {
 		c.updateNeeds(e)
 	}

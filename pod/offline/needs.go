@@ -153,7 +153,7 @@ func boundTo(claim ref, read map[ref]json.RawMessage) ref {
 // updateNeeds follows a change of a pod or of its claims. The caller holds the lock.
 func (c *Cache) updateNeeds(e *entry) {
 	before := e.needs
-	e.needs = needsOf(e.pod, e.objects)
+	c.setNeeds(e, needsOf(e.pod, e.objects))
 	maps.DeleteFunc(e.objects, func(r ref, _ json.RawMessage) bool { return !e.needs.own.Has(r) })
 
 	// A claim is never taken from another pod: it may have been made anew under its name.
@@ -161,24 +161,30 @@ func (c *Cache) updateNeeds(e *entry) {
 		if !r.Resource.isWatched() {
 			continue
 		}
-		if other := c.newestWith(r, anyEntry); other != nil {
-			put(&e.objects, r, other.objects[r])
+		// Any copy will do. They differ only until the object is read, which replaces them all.
+		for other := range c.users[r] {
+			if object, has := other.objects[r]; has {
+				put(&e.objects, r, object)
+				break
+			}
 		}
 	}
 }
 
-// newestWith returns the chosen entry that has the latest copy of an object, or nil. Copies
-// differ only if a power cut came between two files. The caller holds the lock.
-func (c *Cache) newestWith(r ref, chosen func(*entry) bool) (newest *entry) {
-	for _, e := range c.entries {
-		if _, has := e.objects[r]; !has || !chosen(e) {
-			continue
-		}
-		if newest == nil || e.savedAt.After(newest.savedAt) {
-			newest = e
+// setNeeds keeps [Cache.users] true. The caller holds the lock.
+func (c *Cache) setNeeds(e *entry, n needs) {
+	for r := range e.needs.own.Difference(n.own) {
+		if c.users[r].Delete(e).Len() == 0 {
+			delete(c.users, r)
 		}
 	}
-	return newest
+	for r := range n.own.Difference(e.needs.own) {
+		if c.users[r] == nil {
+			c.users[r] = sets.New[*entry]()
+		}
+		c.users[r].Insert(e)
+	}
+	e.needs = n
 }
 
 // attachedVolume returns the name of a volume of the pod that a controller attaches, or "".

@@ -65,5 +65,4 @@ func (e *entry) restore(f file) {
 	for _, token := range r.Tokens {
 		put(&e.tokens, token.tokenKey, token)
 	}
-	e.needs = needsOf(e.pod, e.objects)
 }

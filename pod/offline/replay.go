@@ -48,7 +48,7 @@ func (c *Cache) entryThatAnswers(q query) *entry {
 		return e
 	}
 	if q.ref.Name != "" {
-		return c.newestWith(q.ref, c.mayAnswer)
+		return c.newestWith(q.ref)
 	}
 	if q.continues || !c.cluster.listed.Has(q.ref.Resource) {
 		return nil
@@ -59,6 +59,20 @@ func (c *Cache) entryThatAnswers(q query) *entry {
 		}
 	}
 	return nil
+}
+
+// newestWith returns the entry with the latest copy of an object, or nil. Copies differ only if
+// a power cut came between two files. The caller holds the lock.
+func (c *Cache) newestWith(r ref) (newest *entry) {
+	for e := range c.users[r] {
+		if _, has := e.objects[r]; !has || !c.mayAnswer(e) {
+			continue
+		}
+		if newest == nil || e.savedAt.After(newest.savedAt) {
+			newest = e
+		}
+	}
+	return newest
 }
 
 // replay returns the saved answer to a query, or nil.

@@ -202,6 +202,7 @@ func (c *Cache) noteSuccess(e *entry) {
 		c.diskTrouble.Clear()
 	}
 	if e.snapshot == nil && !e.onDisk && c.entries[e.uid] == e {
+		c.setNeeds(e, needs{})
 		delete(c.entries, e.uid)
 	}
 }
