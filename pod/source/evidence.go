@@ -39,6 +39,8 @@ func (a *adoption) compare(o *origin, m *manifest, p *staticPod, old *predecesso
 		return finding{same, "its UID is its manifest's hash"}, nil
 	case p.setsUID() && old.uid != p.ownUID:
 		return finding{changed, "its manifest sets another UID"}, nil
+	case a.isOutdated(p, old):
+		return finding{changed, "the last agent had begun to replace it"}, nil
 	case !p.setsUID() && a.wasInForce(old):
 		return finding{changed, "its manifest is not the one that was saved"}, nil
 	}
@@ -63,8 +65,10 @@ func (a *adoption) compare(o *origin, m *manifest, p *staticPod, old *predecesso
 		return finding{same, "its file is older than the pod"}, nil
 	case age == touched && !mirrorEquals(p.pod, mirror, old.started):
 		return finding{changed, "its manifest differs from its mirror pod"}, nil
-	case !mirrorCovers(p.pod, mirror, old.started):
+	case age == neighboursChanged && !mirrorCovers(p.pod, mirror, old.started):
 		return finding{changed, "its manifest has what its mirror pod lacks"}, nil
+	case age == neighboursChanged && hasLost(p.pod, mirror, old.started):
+		return finding{changed, "its manifest lacks what its mirror pod and the runtime have"}, nil
 	default:
 		return finding{same, "its manifest agrees with its mirror pod"}, nil
 	}
@@ -124,7 +128,7 @@ func (a *adoption) hasRival(p *staticPod, old *predecessor) bool {
 }
 
 // contradiction names something in which a pod differs from what was started, or returns "".
-// That proves nothing, because a runtime keeps only a part of the spec.
+// The latter proves nothing, because a runtime keeps only a part of the spec.
 func contradiction(pod *v1.Pod, source nodekit.PodSource, started *nodekit.StartedPod) string {
 	if started == nil {
 		return ""

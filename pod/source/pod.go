@@ -36,6 +36,14 @@ type staticPod struct {
 // setsUID reports whether the manifest has a metadata.uid, which outlasts its edits.
 func (p *staticPod) setsUID() bool { return p.ownUID != types.UID(p.hash) }
 
+// adoptedUID returns "" if the pod has its own.
+func (p *staticPod) adoptedUID() types.UID {
+	if p.pod.UID == p.ownUID {
+		return ""
+	}
+	return p.pod.UID
+}
+
 // parsePod makes a static pod of a Pod's data, which is yet to be validated. It also
 // names the fields that a Pod doesn't have.
 func parsePod(tree map[string]any, nodeName string, source nodekit.PodSource) (p *staticPod, unknown []error, err error) {

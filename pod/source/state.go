@@ -26,6 +26,8 @@ type savedManifest struct {
 	Withheld []string `json:"withheld,omitempty"`
 	// Adopted has, by namespace/name, the UIDs that its pods got from another agent.
 	Adopted map[string]types.UID `json:"adopted,omitempty"`
+	// Outdated is [tracker.outdated] for its pods, by namespace/name.
+	Outdated map[string]string `json:"outdated,omitempty"`
 	// Stray and Lenient mean that the file's name, or its content, is accepted only
 	// because a kubelet ran its pod.
 	Stray   bool `json:"stray,omitempty"`
@@ -74,7 +76,8 @@ func (t *tracker) state() []savedManifest {
 			continue
 		}
 		saved.Content = o.inForce.content
-		saved.Adopted = adoptedUIDs(o.inForce)
+		saved.Adopted = byName(o.inForce, (*staticPod).adoptedUID)
+		saved.Outdated = byName(o.inForce, func(p *staticPod) string { return t.outdated[p.hash] })
 		saved.Stray, saved.Lenient = o.stray, o.inForce.lenient
 		for _, p := range o.withheld() {
 			saved.Withheld = append(saved.Withheld, nameOf(p.pod).String())
@@ -84,18 +87,18 @@ func (t *tracker) state() []savedManifest {
 	return state
 }
 
-// adoptedUIDs returns nil if all the pods have their own.
-func adoptedUIDs(m *manifest) map[string]types.UID {
-	adopted := map[string]types.UID{}
+// byName returns the pods' values that are not empty, by namespace/name, or nil if there are none.
+func byName[T ~string](m *manifest, valueOf func(*staticPod) T) map[string]T {
+	values := map[string]T{}
 	for _, p := range m.pods {
-		if p.pod.UID != p.ownUID {
-			adopted[nameOf(p.pod).String()] = p.pod.UID
+		if value := valueOf(p); value != "" {
+			values[nameOf(p.pod).String()] = value
 		}
 	}
-	if len(adopted) == 0 {
+	if len(values) == 0 {
 		return nil
 	}
-	return adopted
+	return values
 }
 
 // restoreAll puts in force what an earlier agent had in force, of the sources that are in use.
@@ -132,9 +135,11 @@ func (t *tracker) restore(saved savedManifest) error {
 		return slices.Contains(saved.Withheld, nameOf(p.pod).String())
 	})
 	for _, p := range o.granted {
-		if uid := saved.Adopted[nameOf(p.pod).String()]; adoptableUID.MatchString(string(uid)) {
+		name := nameOf(p.pod).String()
+		if uid := saved.Adopted[name]; adoptableUID.MatchString(string(uid)) {
 			t.adopt(p.hash, uid)
 		}
+		t.outdated[p.hash] = saved.Outdated[name]
 		t.earlier[p.pod.UID] = p.hash
 	}
 	return nil

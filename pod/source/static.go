@@ -88,7 +88,11 @@ func newStaticPods(ctx context.Context, source *Source) (*staticPods, error) {
 // If it returns false, it did nothing, and should be called again after takeoverRetry.
 func (s *staticPods) publish(ctx context.Context, source nodekit.PodSource, restart sets.Set[*origin]) bool {
 	s.progress[source] = max(s.progress[source], sourceRead)
-	if err := s.takeOver(ctx); err != nil {
+	err := s.takeOver(ctx)
+	if err == nil {
+		err = s.findOutdated(ctx)
+	}
+	if err != nil {
 		if ctx.Err() == nil {
 			s.problems.report(s.log, err, "Can't tell whether a static pod may be replaced; will keep trying")
 		}
@@ -136,6 +140,26 @@ func (s *staticPods) takeOver(ctx context.Context) error {
 		}
 	}
 	s.takeoverBegan = time.Time{}
+	return nil
+}
+
+// findOutdated looks for sandboxes whose manifests have just changed, and kept their UIDs.
+func (s *staticPods) findOutdated(ctx context.Context) error {
+	if s.opts.Takeover == nil || s.opts.Takeover.Inspect == nil {
+		return nil
+	}
+	for _, o := range s.tracker.all() {
+		for _, p := range o.granted {
+			if !p.setsUID() || s.isPublished(p) || s.store.Get(p.ownUID) == nil {
+				continue
+			}
+			started, err := s.opts.Takeover.Inspect(ctx, p.ownUID)
+			if err != nil {
+				return fmt.Errorf("%s: %w", o.name, err)
+			}
+			s.tracker.markOutdated(p, started)
+		}
+	}
 	return nil
 }
 

@@ -125,14 +125,26 @@ func (a *adoption) findPredecessor(ctx context.Context, p *staticPod) (*predeces
 	if err != nil || !adoptableUID.MatchString(string(uid)) {
 		return nil, err
 	}
-	if uid == p.pod.UID && a.tracker.earlier[uid] == p.hash {
+	isSaved := uid == p.pod.UID && a.tracker.earlier[uid] == p.hash
+	if isSaved && a.tracker.outdated[p.hash] == "" {
 		return nil, nil
 	}
 	old := &predecessor{uid: uid}
 	if a.opts.Takeover.Inspect != nil && uid != types.UID(p.hash) {
-		old.started, err = a.opts.Takeover.Inspect(ctx, uid)
+		if old.started, err = a.opts.Takeover.Inspect(ctx, uid); err != nil {
+			return nil, err
+		}
 	}
-	return old, err
+	if isSaved && !a.isOutdated(p, old) {
+		return nil, nil
+	}
+	return old, nil
+}
+
+// isOutdated reports whether the last agent stopped before it had replaced this very sandbox.
+func (a *adoption) isOutdated(p *staticPod, old *predecessor) bool {
+	seen := a.tracker.outdated[p.hash]
+	return seen != "" && old.started != nil && old.started.Annotations[nodekit.SeenAnnotation] == seen
 }
 
 // seen returns when the pod's agent read its manifest, or the zero time.
@@ -160,6 +172,9 @@ func (a *adoption) adoptOrReplace(ctx context.Context, o *origin, p *staticPod) 
 		}
 	}
 	p.renew = !keep && old.uid == p.ownUID
+	if p.renew {
+		a.tracker.markOutdated(p, old.started)
+	}
 	log := a.log.WithValues("pod", nameOf(p.pod), "uid", old.uid, "manifest", o.name, "reason", found.reason)
 	if keep {
 		log.V(2).Info("Adopting a static pod")

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -25,7 +26,8 @@ import (
 const kubeletsUID types.UID = "kubelets"
 
 var (
-	webText = podText("web\n  labels: {app: web}", "one") + "    command: [serve, $(PORT)]\n    env: [{name: PORT, value: '80'}]\n"
+	webText = podText("web\n  labels: {app: web}", "one") +
+		"    imagePullPolicy: IfNotPresent\n    command: [serve, $(PORT)]\n    env: [{name: PORT, value: '80'}]\n"
 	// quietEdit differs in nothing that a runtime keeps.
 	quietEdit = webText + "  restartPolicy: OnFailure\n"
 )
@@ -153,6 +155,12 @@ func TestTakeoverTellsWhetherAManifestHasChanged(t *testing.T) {
 	edits := func(old, edited string) step {
 		return writes("manifests/web.yaml", strings.Replace(webText, old, edited, 1))
 	}
+	without := func(value string) string { return strings.Replace(webText, value, "null", 1) }
+	movesInAndAdds := func(h *handover) {
+		h.move("manifests", "gone")
+		h.move("old", "manifests")
+		h.write("manifests/.other", "")
+	}
 	// The first step is the last before the kubelet starts, and the second comes after its end.
 	for name, c := range map[string]struct {
 		before, after     step
@@ -210,6 +218,20 @@ func TestTakeoverTellsWhetherAManifestHasChanged(t *testing.T) {
 			main := &h.mirror.Spec.Containers[0]
 			main.Image, main.Env = "proxy/one", append(main.Env, v1.EnvVar{Name: "HTTP_PROXY"})
 		}, kept, kept},
+		"mirror that admission has put things in front of": {nil, func(h *handover) {
+			h.write("manifests/.other", "")
+			spec := &h.mirror.Spec
+			spec.Containers[0].Env = slices.Insert(spec.Containers[0].Env, 0, v1.EnvVar{Name: "KUBERNETES_PORT", Value: "443"})
+			spec.Containers = slices.Insert(spec.Containers, 0, v1.Container{Name: "proxy"})
+			spec.Tolerations = append(spec.Tolerations, v1.Toleration{Operator: v1.TolerationOpEqual, Value: "first"})
+		}, kept, kept},
+		"mirror under AlwaysPullImages": {nil, func(h *handover) {
+			h.write("manifests/.other", "")
+			h.mirror.Spec.Containers[0].ImagePullPolicy = v1.PullAlways
+		}, kept, kept},
+		// A new file hides the move.
+		"older directory with a label less":    {writes("old/web.yaml", without("{app: web}")), movesInAndAdds, kept, replaced},
+		"older directory with a variable less": {writes("old/web.yaml", without("[{name: PORT, value: '80'}]")), movesInAndAdds, kept, replaced},
 
 		// The file is older than the pod, as after a change of staticPodPath.
 		"other image":      {edits("one", "two"), nil, replaced, replaced},
@@ -279,9 +301,12 @@ func TestLaterKubeletsUIDTakesThePlaceOfTheAdoptedOne(t *testing.T) {
 	check.Equal(t, "outcome", h.outcome(), kept)
 }
 
+func withUID(text string) string {
+	return strings.Replace(text, "  labels", "  uid: kubelets\n  labels", 1)
+}
+
 func TestPodThatSetsItsUID(t *testing.T) {
 	t.Parallel()
-	withUID := func(text string) string { return strings.Replace(text, "  labels", "  uid: kubelets\n  labels", 1) }
 	h := newHandover(t)
 	h.runKubelet(withUID(webText))
 	h.write("manifests/web.yaml", withUID(webText))
@@ -295,6 +320,37 @@ func TestPodThatSetsItsUID(t *testing.T) {
 	r.expect("+web one", "-web one", "+zz") // The last is the marker of expectNothing.
 	r.store.Forget(kubeletsUID)
 	r.expect("+web one")
+}
+
+// The state file has the new content before the old pod has stopped, and both have one UID.
+func TestNextAgentFinishesTheReplacementOfAPodThatSetsItsUID(t *testing.T) {
+	t.Parallel()
+	for _, editedUnderAgent := range []bool{false, true} {
+		h := newHandover(t)
+		h.write("manifests/web.yaml", withUID(webText))
+		h.runKubelet(withUID(webText))
+		r := h.start()
+		r.expect("+web one")
+		if editedUnderAgent {
+			h.write("manifests/web.yaml", withUID(quietEdit))
+		} else {
+			r.stop()
+			h.write("manifests/web.yaml", withUID(quietEdit))
+			r = h.start()
+			r.expect("+web one")
+		}
+		r.expect("-web one")
+		r.stop()
+
+		isReplaced := func() bool {
+			r := h.start()
+			defer r.stop()
+			return r.store.Get(kubeletsUID).Removed
+		}
+		check.Equal(t, "whether the old sandbox is replaced", isReplaced(), true)
+		h.runKubelet(withUID(quietEdit))
+		check.Equal(t, "whether the new sandbox is replaced", isReplaced(), false)
+	}
 }
 
 func TestKubeletsBackupCountsUntilItIsNotNeeded(t *testing.T) {

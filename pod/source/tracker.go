@@ -38,6 +38,9 @@ type tracker struct {
 	tolerated sets.Set[string]
 	// earlier has the hashes of the pods that the last agent had in force, by their UIDs.
 	earlier map[types.UID]string
+	// outdated has, by the hashes of pods that set their UIDs, the [nodekit.SeenAnnotation] of
+	// a sandbox that other content started. Nothing else tells the next agent that it must go.
+	outdated map[string]string
 }
 
 // origin is where a manifest comes from: a file, or the URL.
@@ -108,7 +111,8 @@ func fingerprintOf(content []byte, err error) fingerprint {
 func newTracker(nodeName string, url *manifestURL) *tracker {
 	t := &tracker{
 		nodeName: nodeName, files: map[string]*origin{},
-		adopted: map[string]types.UID{}, tolerated: sets.New[string](), earlier: map[types.UID]string{},
+		adopted: map[string]types.UID{}, tolerated: sets.New[string](),
+		earlier: map[types.UID]string{}, outdated: map[string]string{},
 	}
 	if url != nil {
 		t.url = &origin{name: url.name, source: nodekit.SourceHTTP, settled: true}
@@ -173,6 +177,13 @@ func (t *tracker) adopt(hash string, uid types.UID) {
 	for _, o := range t.all() {
 		t.setAdoptedUIDs(o.wanted)
 		t.setAdoptedUIDs(o.inForce)
+	}
+}
+
+// markOutdated notes that what runs under a pod's UID, if anything, is not that pod.
+func (t *tracker) markOutdated(p *staticPod, started *nodekit.StartedPod) {
+	if started != nil {
+		t.outdated[p.hash] = started.Annotations[nodekit.SeenAnnotation]
 	}
 }
 
