@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"errors"
 	"fmt"
 	"path/filepath"
 
@@ -102,7 +101,7 @@ func (id *identity) newManager(ctx context.Context, own *rest.Config, files cert
 		},
 		SignerName:              certificates.KubeAPIServerClientKubeletSignerName,
 		GetUsages:               certificate.DefaultKubeletClientGetUsages,
-		CertificateStore:        &store{files, id, log},
+		CertificateStore:        &store{csrclient.IgnoreDamage(log, files), id, log},
 		CertificateRenewFailure: &id.failures,
 		ClientsetFn: func(current *tls.Certificate) (kubernetes.Interface, error) {
 			if current != nil {
@@ -141,23 +140,13 @@ func (id *identity) bootstrapClient() (kubernetes.Interface, error) {
 
 // store tells the identity of each new certificate, which the manager doesn't.
 type store struct {
-	files    certificate.Store
+	certificate.Store
 	identity *identity
 	log      logr.Logger
 }
 
-// Current treats a damaged file as a missing one, so that it gets replaced.
-func (s *store) Current() (*tls.Certificate, error) {
-	cert, err := s.files.Current()
-	if _, missing := errors.AsType[*certificate.NoCertKeyError](err); err != nil && !missing {
-		s.log.Error(err, "Ignoring the stored client certificate")
-		return nil, new(certificate.NoCertKeyError(err.Error()))
-	}
-	return cert, err
-}
-
 func (s *store) Update(certPEM, keyPEM []byte) (*tls.Certificate, error) {
-	cert, err := s.files.Update(certPEM, keyPEM)
+	cert, err := s.Store.Update(certPEM, keyPEM)
 	if err != nil {
 		return nil, err
 	}

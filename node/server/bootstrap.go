@@ -85,7 +85,7 @@ func (c *issuedCertificate) start(ctx context.Context) (func(), error) {
 // replaceManager starts a manager that runs until ctx ends, and stops the last one.
 func (c *issuedCertificate) replaceManager(ctx context.Context, store certificate.FileStore) error {
 	logger := logr.FromContextOrDiscard(ctx)
-	// The manager would refuse to start, and so keep the node's pods from running.
+	// The store would not replace a file that is no link.
 	if _, err := store.Current(); err != nil && os.Rename(store.CurrentPath(), store.CurrentPath()+".damaged") == nil {
 		logger.Error(err, "Set aside a damaged serving certificate", "path", store.CurrentPath())
 	}
@@ -93,7 +93,7 @@ func (c *issuedCertificate) replaceManager(ctx context.Context, store certificat
 		GetTemplate:      func() *x509.CertificateRequest { return servingRequest(c.nodeName, c.opts.Node().Status.Addresses) },
 		SignerName:       certificatesv1.KubeletServingSignerName,
 		GetUsages:        certificate.DefaultKubeletServingGetUsages,
-		CertificateStore: store,
+		CertificateStore: csrclient.IgnoreDamage(logger, store),
 		Ctx:              &ctx,
 
 		CertificateRenewFailure: c.failures,

@@ -110,6 +110,12 @@ func TestIssuedCertificateWithoutAnAPIServer(t *testing.T) {
 	if _, err := os.Stat(current + ".damaged"); err != nil {
 		t.Errorf("the damaged file was not set aside: %v", err)
 	}
+	r.stop()
+
+	// This pair stands in until one is issued, and is not the server's to set aside.
+	config.TLSCertFile, config.TLSPrivateKeyFile = dated, dated
+	r.start()
+	r.expect("", "GET http://"+healthzAddress+"/healthz", http.StatusOK, "ok")
 }
 
 func TestTLSSettings(t *testing.T) {
