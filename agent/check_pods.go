@@ -39,7 +39,8 @@ func (a *Agent) checkPods(ctx context.Context, pods []*v1.Pod) (report preflight
 	return report
 }
 
-// undescribedPods has a finding for each static pod that runs, and would be stopped or recreated.
+// undescribedPods has a finding for each pod that runs, and would be stopped or recreated. It
+// leaves those of the API server to checkCluster, if there is one.
 func (a *Agent) undescribedPods(ctx context.Context, static source.Preview) (findings preflight.Report, err error) {
 	ready := &runtimeapi.PodSandboxStateValue{State: runtimeapi.PodSandboxState_SANDBOX_READY}
 	for sandbox, err := range a.parts.CRI.Sandboxes(ctx, &runtimeapi.PodSandboxFilter{State: ready}) {
@@ -52,6 +53,11 @@ func (a *Agent) undescribedPods(ctx context.Context, static source.Preview) (fin
 			continue
 		}
 		origin := nodekit.PodSource(sandbox.Annotations[nodekit.SourceAnnotation])
+		if origin == nodekit.SourceAPI && a.parts.Client == nil {
+			problem := fmt.Errorf("pod %s/%s: it is the API server's, and there is no --kubeconfig", running.Namespace, running.Name)
+			findings = append(findings, differs(problem, "It is stopped."))
+			continue
+		}
 		describes := func(pod *v1.Pod) bool { return pod.Namespace == running.Namespace && pod.Name == running.Name }
 		if !origin.Static() || slices.ContainsFunc(static.Pods, describes) {
 			continue

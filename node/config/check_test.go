@@ -61,6 +61,28 @@ func TestDefaultsThatTheKubeletWeakensAreNamed(t *testing.T) {
 	equal(t, "fields", named, []string{"authentication.anonymous.enabled", "authorization.mode", "evictionHard"})
 }
 
+func TestAdviceOnSaferDefaultsSettlesThem(t *testing.T) {
+	var kubelets []string
+	_, found := checkArgs(t, Vendor{})
+	for _, finding := range found {
+		_, advice, _ := strings.Cut(finding.Consequence, ", or --")
+		flag, _, _ := strings.Cut(advice, " ")
+		kubelets = append(kubelets, "--"+flag)
+	}
+	cfg, found := checkArgs(t, Vendor{}, kubelets...)
+	if len(found) > 0 {
+		t.Fatal(found)
+	}
+	got := []any{*cfg.Authentication.Anonymous.Enabled, *cfg.Authentication.Webhook.Enabled, cfg.Authorization.Mode, cfg.ReadOnlyPort, len(cfg.EvictionThresholds)}
+	equal(t, "the settings", got, []any{true, false, v1beta1.KubeletAuthorizationModeAlwaysAllow, int32(10255), 0})
+}
+
+func TestNodeWithoutAServerNeedsNoSettingsForIt(t *testing.T) {
+	if _, found := checkArgs(t, Vendor{}, "--enable-server=false", "--read-only-port=0", "--eviction-hard="); len(found) > 0 {
+		t.Error(found)
+	}
+}
+
 func TestVendor(t *testing.T) {
 	vendor := Vendor{
 		Gates:      map[Gate]bool{"Fast": false, "Safe": true},

@@ -16,8 +16,8 @@ import (
 )
 
 // value is a pflag.Value that parses, in the kubelet's syntax, whatever type its
-// target has. Lists and maps are separated by commas, and grow when the flag is
-// repeated.
+// target has. Lists and maps are separated by commas. All but the taints grow when the
+// flag is repeated.
 type value struct {
 	target    reflect.Value
 	separator string // between a map's keys and values, if not "="
@@ -59,6 +59,9 @@ func (v *value) Set(text string) error {
 	v.text = text
 	if reservations, ok := v.target.Addr().Interface().(*[]v1beta1.MemoryReservation); ok {
 		return addReservations(reservations, text)
+	}
+	if taints, ok := v.target.Addr().Interface().(*[]v1.Taint); ok {
+		*taints = nil
 	}
 	kind := v.target.Kind()
 	if kind != reflect.Slice && kind != reflect.Map {

@@ -212,6 +212,7 @@ func TestFileAsPeopleSaveIt(t *testing.T) {
 func TestParsedValues(t *testing.T) {
 	cfg := mustLoad(t, nil,
 		"--hostname-override= Node-A ", "--node-ip=fd00::1, 10.0.0.1", "--node-labels=a=1,node.kubernetes.io/pool=", "--node-labels=b=2,bare",
+		"--register-with-taints=a=overruled:NoSchedule",
 		"--register-with-taints=a=b:NoSchedule,c:NoExecute", "--cloud-provider=external", "-v", "4", "--register-node=false", "--seccomp-default",
 		"--address=::", "--healthz-port=0", "--cluster-dns=10.0.0.10", "--pod-cidr=10.1.0.0/24,fd01::/64", "--container-log-max-size=1Ki",
 		"--runtime-request-timeout=15m", "--local-storage-capacity-isolation=false")

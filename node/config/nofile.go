@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/kubelet/config/v1beta1"
@@ -9,14 +10,30 @@ import (
 	"github.com/nodekit/nodekit/node/preflight"
 )
 
-// saferDefaults are the fields whose defaults the kubelet weakens if it has no --config.
-// Here they stay as they are with a file.
-var saferDefaults = []struct{ path, kubelet, consequence string }{
-	{"authentication.anonymous.enabled", "true", "Requests without credentials are refused."},
-	{"authentication.webhook.enabled", "false", "Bearer tokens are accepted, after a review by the API server."},
-	{"authorization.mode", "AlwaysAllow", "A client, such as the API server, needs rights on the node's subresources."},
-	{"readOnlyPort", "10255", "The read-only port is closed."},
-	{"evictionHard", "empty", "The default thresholds lower allocatable, and pods are evicted when memory or a disk runs short."},
+// saferDefault is a field whose default the kubelet weakens if it has no --config. Here it
+// stays as it is with a file.
+type saferDefault struct {
+	path string
+	// ours and kubelets are the flags that would give the two defaults.
+	ours, kubelets string
+	consequence    string
+}
+
+var saferDefaults = []saferDefault{
+	{"authentication.anonymous.enabled", "--anonymous-auth=false", "--anonymous-auth=true", "Requests without credentials are refused."},
+	{
+		"authentication.webhook.enabled", "--authentication-token-webhook=true", "--authentication-token-webhook=false",
+		"Bearer tokens are accepted, after a review by the API server.",
+	},
+	{
+		"authorization.mode", "--authorization-mode=Webhook", "--authorization-mode=AlwaysAllow",
+		"A client, such as the API server, needs rights on the node's subresources.",
+	},
+	{"readOnlyPort", "--read-only-port=0", "--read-only-port=10255", "The read-only port is closed."},
+	{
+		"evictionHard", "--eviction-hard with thresholds", "--eviction-hard=",
+		"The default thresholds lower allocatable, and pods are evicted when memory or a disk runs short.",
+	},
 }
 
 // checkSaferDefaults is for a node without --config.
@@ -29,10 +46,13 @@ func checkSaferDefaults(k *v1beta1.KubeletConfiguration, r *report) {
 		if f := (field{path: safer.path}); !equality.Semantic.DeepEqual(f.in(k).Interface(), f.in(defaults).Interface()) {
 			continue // A vendor has edited it.
 		}
+		if strings.HasPrefix(safer.path, "auth") && !*k.EnableServer {
+			continue // It guards only the HTTPS port.
+		}
 		r.warn(preflight.Finding{
 			Outcome:     preflight.BehavesDifferently,
-			Problem:     fmt.Sprintf("%s has its usual default, but is %s in a kubelet without --config", safer.path, safer.kubelet),
-			Consequence: safer.consequence,
+			Problem:     safer.path + " is not set, and its default is safer than that of a kubelet without --config",
+			Consequence: fmt.Sprintf("%s\nPass %s to accept that, or %s to do as the kubelet.", safer.consequence, safer.ours, safer.kubelets),
 		})
 	}
 }

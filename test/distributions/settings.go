@@ -180,7 +180,8 @@ tlsMinVersion: VersionTLS13
 var AKS = Distribution{
 	Flags: `--enable-server --v=2 --container-runtime-endpoint=$RUNTIME --runtime-request-timeout=15m
 		--runtime-cgroups=$CGROUP/runtime --cgroup-driver=systemd --volume-plugin-dir=$DIR/volumeplugins
-		--node-labels=agentpool=nodepool1,kubernetes.azure.com/mode=system --register-with-taints=CriticalAddonsOnly=true:NoSchedule
+		--node-labels=agentpool=nodepool1,kubernetes.azure.com/mode=system --register-with-taints=overruled:NoSchedule
+		--register-with-taints=CriticalAddonsOnly=true:NoSchedule
 		--address=0.0.0.0 --anonymous-auth=false --authentication-token-webhook=true --authorization-mode=Webhook
 		--cgroups-per-qos=true --client-ca-file=$CA --cloud-provider=external --cluster-dns=10.0.0.10 --cluster-domain=cluster.local
 		--container-log-max-size=50M --enforce-node-allocatable=pods --event-qps=0

@@ -114,6 +114,7 @@ func TestThereAndBack(t *testing.T) {
 		t.Errorf("beside the kubelet, the agent says: %s", output)
 	}
 
+	check.Contains(t, "--check", runAgent(t, node, "--check", "--kubeconfig="), "there is no --kubeconfig\n    It is stopped.")
 	if output := runAgent(t, node, "--check"); output != "All that this node uses is supported.\n<nil>" {
 		t.Errorf("beside the kubelet, --check says: %s", output)
 	}
