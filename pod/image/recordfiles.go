@@ -1,6 +1,7 @@
 package image
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -51,6 +52,17 @@ func fileNameOf(subject string) fileName {
 // recordFiles keeps pull records in a root directory. Without one, it keeps nothing.
 // Calls must not overlap.
 type recordFiles struct{ rootDir string }
+
+// CheckStart returns why the records of pulls can't be read, if they can't. It changes nothing.
+func (m *Manager) CheckStart(context.Context) error {
+	f := m.records.files
+	if f.rootDir == "" {
+		return nil
+	}
+	_, recordsErr := f.list(recordsDir)
+	_, intentsErr := f.list(intentsDir)
+	return errors.Join(recordsErr, intentsErr, f.preloadedFile().Check())
+}
 
 // readRecords returns a record without pulls for a file that can't be read. To set
 // that file aside would make its image pass for preloaded.

@@ -13,6 +13,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	configv1alpha1 "k8s.io/kubelet/config/v1alpha1"
@@ -52,6 +53,12 @@ func (r *rig) removeWeb() {
 func TestNewWritesNothing(t *testing.T) {
 	r := newRig(t, privateOptions(t))
 	equal(t, "files", r.files("."), nil)
+}
+
+func TestPreloadedImagesOfVersion1Open(t *testing.T) {
+	preloaded, err := recordFiles{rootDir: "testdata/state/v1"}.readPreloaded(logr.Discard())
+	check.Must(t, err)
+	equal(t, "preloaded", preloaded, map[string][]string{"sha256:web": {"registry.test/team/web"}})
 }
 
 func TestImageIsPrivateFromTheMomentItArrives(t *testing.T) {

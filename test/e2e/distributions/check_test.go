@@ -117,6 +117,7 @@ var settings = []setting{
 	{"later release's manifests", "", file("root/nodekit/manifests.json", newer), fails, "manifests.json"},
 	{"later release's devices", "", file("root/nodekit/devices.json", newer), fails, "devices.json"},
 	{"later release's OOM kills", "", file("root/nodekit/oom.json", newer), fails, "oom.json"},
+	{"later release's images", "--feature-gates=KubeletEnsureSecretPulledImages=true", file("root/nodekit/preloaded-images.json", newer), fails, "preloaded-images.json"},
 	{"later release's checkpoint", "", file("root/nodekit/pods/uid.json", newer), fails, "uid.json"},
 
 	{"missing resolvConf", "--resolv-conf=$DIR/none", nil, differs, "resolvConf"},
