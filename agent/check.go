@@ -182,11 +182,7 @@ func (a *Agent) checkCluster(ctx context.Context) (report preflight.Report) {
 	case err != nil:
 		return preflight.Report{a.cutOff(fmt.Errorf("reading the Node %s: %w", cfg.NodeName, err))}
 	}
-	pods, err := a.boundPods(ctx)
-	if err != nil {
-		return append(report, a.cutOff(fmt.Errorf("listing the node's pods: %w", err)))
-	}
-	return append(report, a.checkPods(ctx, pods)...)
+	return append(report, a.checkBoundPods(ctx)...)
 }
 
 func (a *Agent) cutOff(problem error) preflight.Finding {

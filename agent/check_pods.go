@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodekit/nodekit"
@@ -15,17 +16,19 @@ import (
 	"github.com/nodekit/nodekit/pod/source"
 )
 
+const isStopped = "It is stopped."
+
 // checkStaticPods reads the manifests, and holds them against what runs.
 func (a *Agent) checkStaticPods(ctx context.Context) (report preflight.Report) {
 	static := a.parts.Sources.Preview(ctx)
 	for _, err := range static.Refused {
-		report = append(report, differs(fmt.Errorf("manifest %w", err), "No pod is started from it."))
+		report = append(report, differs(fmt.Errorf("manifest %w", err), "What is refused starts no pod, and changes none."))
 	}
-	undescribed, err := a.undescribedPods(ctx, static)
+	sandboxes, err := a.runningSandboxes(ctx)
 	if err != nil {
-		report = append(report, differs(fmt.Errorf("listing the runtime's pods: %w", err), "Which static pods would be stopped is unknown."))
+		report = append(report, differs(fmt.Errorf("listing the runtime's pods: %w", err), "Which pods would be stopped is unknown."))
 	}
-	return slices.Concat(report, undescribed, a.checkPods(ctx, static.Pods))
+	return slices.Concat(report, a.undescribedPods(sandboxes, static), a.checkPods(ctx, static.Pods))
 }
 
 // checkPods has a finding for each pod that a hook could never provide for.
@@ -39,51 +42,71 @@ func (a *Agent) checkPods(ctx context.Context, pods []*v1.Pod) (report preflight
 	return report
 }
 
-// undescribedPods has a finding for each pod that runs, and would be stopped or recreated. It
-// leaves those of the API server to checkCluster, if there is one.
-func (a *Agent) undescribedPods(ctx context.Context, static source.Preview) (findings preflight.Report, err error) {
+// runningSandboxes lists what a start could stop.
+func (a *Agent) runningSandboxes(ctx context.Context) (sandboxes []*runtimeapi.PodSandbox, err error) {
 	ready := &runtimeapi.PodSandboxStateValue{State: runtimeapi.PodSandboxState_SANDBOX_READY}
 	for sandbox, err := range a.parts.CRI.Sandboxes(ctx, &runtimeapi.PodSandboxFilter{State: ready}) {
 		if err != nil {
 			return nil, err
 		}
-		running := sandbox.Metadata
-		if reason, isReplaced := static.Replaced[types.UID(running.Uid)]; isReplaced {
-			findings = append(findings, differs(fmt.Errorf("pod %s/%s: %s", running.Namespace, running.Name, reason), "It is recreated."))
-			continue
-		}
-		origin := nodekit.PodSource(sandbox.Annotations[nodekit.SourceAnnotation])
-		if origin == nodekit.SourceAPI && a.parts.Client == nil {
-			problem := fmt.Errorf("pod %s/%s: it is the API server's, and there is no --kubeconfig", running.Namespace, running.Name)
-			findings = append(findings, differs(problem, "It is stopped."))
-			continue
-		}
-		describes := func(pod *v1.Pod) bool { return pod.Namespace == running.Namespace && pod.Name == running.Name }
-		if !origin.Static() || slices.ContainsFunc(static.Pods, describes) {
-			continue
-		}
-		problem := fmt.Errorf("pod %s/%s: no manifest that the agent reads describes it", running.Namespace, running.Name)
-		consequence := "It is stopped."
-		if origin == nodekit.SourceHTTP && a.parts.Config.StaticPodURL != "" {
-			consequence = "It is stopped once staticPodURL gives a good answer that lacks it."
-		}
-		findings = append(findings, differs(problem, consequence))
+		sandboxes = append(sandboxes, sandbox)
 	}
-	return findings, nil
+	return sandboxes, nil
 }
 
-// boundPods returns the API server's pods that are on this node and have not ended.
-func (a *Agent) boundPods(ctx context.Context) (pods []*v1.Pod, err error) {
-	list, err := a.parts.Client.Pods("").List(ctx, metav1.ListOptions{
-		FieldSelector: fmt.Sprintf("spec.nodeName=%s,status.phase!=%s,status.phase!=%s", a.parts.Config.NodeName, v1.PodSucceeded, v1.PodFailed),
-	})
-	if err != nil {
-		return nil, err
-	}
-	for _, pod := range list.Items {
-		if !metav1.HasAnnotation(pod.ObjectMeta, v1.MirrorPodAnnotationKey) {
-			pods = append(pods, &pod)
+func sourceOf(sandbox *runtimeapi.PodSandbox) nodekit.PodSource {
+	return nodekit.PodSource(sandbox.Annotations[nodekit.SourceAnnotation])
+}
+
+func aboutSandbox(sandbox *runtimeapi.PodSandbox, problem, consequence string) preflight.Finding {
+	return differs(fmt.Errorf("pod %s/%s: %s", sandbox.Metadata.Namespace, sandbox.Metadata.Name, problem), consequence)
+}
+
+// undescribedPods has a finding for each pod that runs, and would be stopped or recreated. It
+// leaves those of the API server to checkBoundPods, if there is one.
+func (a *Agent) undescribedPods(sandboxes []*runtimeapi.PodSandbox, static source.Preview) (findings preflight.Report) {
+	const undescribed = "no manifest that the agent reads describes it"
+	for _, sandbox := range sandboxes {
+		running, origin := sandbox.Metadata, sourceOf(sandbox)
+		describes := func(pod *v1.Pod) bool { return pod.Namespace == running.Namespace && pod.Name == running.Name }
+		reason, isReplaced := static.Replaced[types.UID(running.Uid)]
+		switch {
+		case isReplaced:
+			findings = append(findings, aboutSandbox(sandbox, reason, "It is recreated."))
+		case origin == nodekit.SourceAPI && a.parts.Client == nil:
+			findings = append(findings, aboutSandbox(sandbox, "it is the API server's, and there is no --kubeconfig", isStopped))
+		case !origin.Static(), slices.ContainsFunc(static.Pods, describes):
+		case origin == nodekit.SourceFile && static.FilesUnknown:
+		case origin == nodekit.SourceHTTP && a.parts.Config.StaticPodURL != "":
+			findings = append(findings, aboutSandbox(sandbox, undescribed, "It is stopped once staticPodURL gives a good answer that lacks it."))
+		default:
+			findings = append(findings, aboutSandbox(sandbox, undescribed, isStopped))
 		}
 	}
-	return pods, nil
+	return findings
+}
+
+// checkBoundPods holds the API server's pods for this node against the hooks, and against what runs.
+func (a *Agent) checkBoundPods(ctx context.Context) (report preflight.Report) {
+	// These come first, so that none is newer than the list. checkStaticPods reports a failure.
+	sandboxes, _ := a.runningSandboxes(ctx)
+	list, err := a.parts.Client.Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + a.parts.Config.NodeName})
+	if err != nil {
+		return preflight.Report{a.cutOff(fmt.Errorf("listing the node's pods: %w", err))}
+	}
+	bound := sets.New[string]()
+	var unended []*v1.Pod
+	for _, pod := range list.Items {
+		bound.Insert(string(pod.UID))
+		hasEnded := pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
+		if !hasEnded && !metav1.HasAnnotation(pod.ObjectMeta, v1.MirrorPodAnnotationKey) {
+			unended = append(unended, &pod)
+		}
+	}
+	for _, sandbox := range sandboxes {
+		if sourceOf(sandbox) == nodekit.SourceAPI && !bound.Has(sandbox.Metadata.Uid) {
+			report = append(report, aboutSandbox(sandbox, "the API server does not have it for the Node "+a.parts.Config.NodeName, isStopped))
+		}
+	}
+	return append(report, a.checkPods(ctx, unended)...)
 }

@@ -108,7 +108,8 @@ func hasLost(pod, mirror *v1.Pod, started *nodekit.StartedPod) bool {
 			if isOwn || strings.HasPrefix(variable.Name, "KUBERNETES_") { // Agents set these, and so do some webhooks.
 				continue
 			}
-			if value, isSet := process.Env[variable.Name]; isSet && mayExpandTo(variable.Value, value) {
+			value, isSet := process.Env[variable.Name]
+			if isSet && (variable.ValueFrom != nil || mayExpandTo(variable.Value, value)) {
 				return true
 			}
 		}

@@ -299,6 +299,11 @@ func TestUnlistableDirectoryFallsBackAfterARestart(t *testing.T) {
 	start(t, dir, state).stop()
 	check.Must(t, os.RemoveAll(dir))
 	check.Must(t, os.Symlink(dir, dir)) // a loop, which not even root can list
+	source, err := New(testNode, store.New(), Options{ManifestPath: dir, RootDir: state})
+	check.Must(t, err)
+	preview := source.Preview(t.Context())
+	check.Equal(t, "whether a preview knows the files", preview.FilesUnknown, true)
+	check.Equal(t, "its pods", len(preview.Pods), 1)
 	start(t, dir, state).expect("+web one")
 }
 

@@ -17,6 +17,8 @@ type Preview struct {
 	// Refused has an error for each manifest that would be refused, in whole or in part,
 	// or about which the [Takeover] has no answer.
 	Refused []error
+	// FilesUnknown means that the directory can't be listed, so that files' pods would stay as they are.
+	FilesUnknown bool
 	// Replaced says, by their UIDs, why pods in the runtime would give way to others of their names.
 	Replaced map[types.UID]string
 }
@@ -32,9 +34,10 @@ func (s *Source) Preview(ctx context.Context) Preview {
 	if s.opts.ManifestPath != "" {
 		paths, err := listFiles(s.opts.ManifestPath, t.isManifest)
 		if err != nil {
-			preview.Refused = append(preview.Refused, err)
+			preview.Refused, preview.FilesUnknown = append(preview.Refused, err), true
+		} else {
+			t.settleAtOnce(paths, readManifest)
 		}
-		t.settleAtOnce(paths, readManifest)
 	}
 	if s.url != nil {
 		content, err := s.url.fetch(ctx)

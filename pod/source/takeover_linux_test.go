@@ -233,6 +233,11 @@ func TestTakeoverTellsWhetherAManifestHasChanged(t *testing.T) {
 		"older directory with a label less":    {writes("old/web.yaml", without("{app: web}")), movesInAndAdds, kept, replaced},
 		"older directory with a variable less": {writes("old/web.yaml", without("[{name: PORT, value: '80'}]")), movesInAndAdds, kept, replaced},
 
+		"older directory with a field less": {writes("old/web.yaml", without("[{name: PORT, value: '80'}]")), func(h *handover) {
+			movesInAndAdds(h)
+			h.mirror.Spec.Containers[0].Env[0] = v1.EnvVar{Name: "PORT", ValueFrom: &v1.EnvVarSource{FieldRef: &v1.ObjectFieldSelector{}}}
+		}, kept, replaced},
+
 		// The file is older than the pod, as after a change of staticPodPath.
 		"other image":      {edits("one", "two"), nil, replaced, replaced},
 		"other command":    {edits("serve", "serve, -v"), nil, replaced, replaced},

@@ -115,6 +115,8 @@ func TestThereAndBack(t *testing.T) {
 	}
 
 	check.Contains(t, "--check", runAgent(t, node, "--check", "--kubeconfig="), "there is no --kubeconfig\n    It is stopped.")
+	check.Contains(t, "--check", runAgent(t, node, "--check", "--hostname-override=other", "--kubeconfig="+node.Cluster.Kubeconfig),
+		"/kept: the API server does not have it for the Node other\n    It is stopped.")
 	if output := runAgent(t, node, "--check"); output != "All that this node uses is supported.\n<nil>" {
 		t.Errorf("beside the kubelet, --check says: %s", output)
 	}
