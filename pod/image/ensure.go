@@ -48,7 +48,7 @@ func (m *Manager) ensure(ctx context.Context, r *request, written string) (nodek
 	}
 	defer m.usage.want(r.name.full)()
 
-	if skips := m.opts.MaySkipPull; r.policy == v1.PullAlways && skips != nil && skips(r.pod, written) {
+	if r.policy == v1.PullAlways && m.maySkipPull(r) {
 		r.policy = v1.PullIfNotPresent
 	}
 	if r.policy != v1.PullAlways {
@@ -109,6 +109,10 @@ func (m *Manager) pullFor(ctx context.Context, events event.Subject, r *request)
 	events.Normalf("Pulled", "Successfully pulled image %q in %v (%v including waiting). Image size: %d bytes.",
 		r.name.written, took.Truncate(time.Millisecond), time.Since(began).Truncate(time.Millisecond), image.GetSize())
 	return runnable(image), nil
+}
+
+func (m *Manager) maySkipPull(r *request) bool {
+	return m.opts.MaySkipPull != nil && m.opts.MaySkipPull(r.pod, r.name.written)
 }
 
 // claim looks an image up and holds it for the pod, if there is one. It returns nil

@@ -55,7 +55,8 @@ type Options struct {
 	ServiceAccounts corev1.ServiceAccountsGetter
 
 	// MaySkipPull, if set, reports whether a pod's policy Always counts as IfNotPresent for
-	// now, as on a node that has started without its network. It must not block.
+	// now, as on a node that has started without its network. The name of the pod's service
+	// account then stands for its UID. It must not block.
 	MaySkipPull func(pod *v1.Pod, image string) bool
 
 	// Verification says which of the node's images a pod may use without the

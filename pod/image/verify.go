@@ -42,7 +42,7 @@ func (m *Manager) mayUse(ctx context.Context, r *request, found *runtimeapi.Imag
 		return true
 	}
 	return slices.ContainsFunc(pulls, func(p recordedPull) bool {
-		return m.hasSecretOf(ctx, r.pod, image.id, p) || m.hasServiceAccountOf(ctx, r.pod, p)
+		return m.hasSecretOf(ctx, r.pod, image.id, p) || m.hasServiceAccountOf(ctx, r, p)
 	})
 }
 
@@ -89,13 +89,16 @@ func secretsMatch(a, b pullSecret) bool {
 
 // hasServiceAccountOf reports whether the pod's service account made a recorded
 // pull, through a plugin that would still be asked on its behalf.
-func (m *Manager) hasServiceAccountOf(ctx context.Context, pod *v1.Pod, pull recordedPull) bool {
-	recorded := pull.credentials.KubernetesServiceAccounts
+func (m *Manager) hasServiceAccountOf(ctx context.Context, r *request, pull recordedPull) bool {
+	pod, recorded := r.pod, pull.credentials.KubernetesServiceAccounts
 	// Only the API server knows the account's UID, and is asked only if the name is right.
 	if !slices.ContainsFunc(recorded, func(account pullServiceAccount) bool {
 		return account.Namespace == pod.Namespace && account.Name == pod.Spec.ServiceAccountName
 	}) {
 		return false
+	}
+	if m.maySkipPull(r) {
+		return true
 	}
 	return slices.ContainsFunc(m.keychain.plugins, func(p *plugin) bool {
 		if !p.matches(pull.name.repository) {

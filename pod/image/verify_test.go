@@ -397,6 +397,10 @@ func TestImageOfAServiceAccount(t *testing.T) {
 		equal(t, "a namesake in another namespace", r.admits(elsewhere, web), false)
 		store.uid = "second"
 		equal(t, "a new account of that name", r.admits(podOf("pod", "alice"), web), false)
+		options.MaySkipPull = func(*v1.Pod, string) bool { return true }
+		r.restart(options)
+		equal(t, "that name, offline", r.admits(podOf("pod", "alice"), web), true)
+		equal(t, "another account, offline", r.admits(podOf("pod", "bob"), web), false)
 		equal(t, "runs of the plugin", len(p.requests()), 1)
 	}
 }

@@ -181,7 +181,8 @@ func (c *Cache) Run(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 	loops.Wait()
-	c.flushTouched(ctx, anyEntry)
+	c.change(c.touchAll) // A list may have changed during its pause.
+	c.flushTouched(ctx)
 	_ = c.flushFailing(ctx) // It has logged the failure.
 	return nil
 }

@@ -117,9 +117,13 @@ func TestReachableServerIsAskedFirst(t *testing.T) {
 		check.Equal(r, "the deleted pod in the store", r.pods.Get("gone"), nil)
 		check.Equal(r, "files", slices.Sorted(maps.Keys(r.files())), []string{"till.json"})
 
+		r.certificates(till, "old")
 		r.setFault(refuse)
 		check.Equal(r, "the currency after one failure", r.currency(), "")
+		check.Equal(r, "the pull may be skipped then", r.cache.MaySkipPull(till, "till:latest"), false)
 		time.Sleep(defaultPatience)
+		check.Equal(r, "the pull may be skipped in an outage", r.cache.MaySkipPull(till, "till:latest"), true)
+		check.Equal(r, "the certificates in an outage", r.certificates(till, ""), "old anchors, old key, old chain")
 		check.Equal(r, "the currency in an outage", r.currency(), "CHF")
 	})
 }
@@ -268,6 +272,11 @@ func TestWritesFollowOnlyChanges(t *testing.T) {
 		_, err := r.token(pod)
 		check.Must(r, err)
 		expect("the renewal of a token that is good for a year", 0)
+		time.Sleep(maxTokenLag)
+		r.set("token", jwt(365*24*time.Hour))
+		_, err = r.token(pod)
+		check.Must(r, err)
+		expect("its renewal a week later", 1)
 
 		node.Labels = map[string]string{"zone": "a"}
 		sendNode(watch.Modified, node)
@@ -567,6 +576,37 @@ func TestWriteThatHangsHoldsUpNoPod(t *testing.T) {
 		settle()
 		check.Equal(r, "troubles", len(r.cache.Troubles()), 0)
 		check.Equal(r, "files", slices.Sorted(maps.Keys(r.files())), []string{"till.json"})
+	})
+}
+
+func TestWriteThatHangsDelaysNoOtherErasureForLong(t *testing.T) {
+	withRig(t, func(r *rig) {
+		disk := make(hangingCipher, 1)
+		disk <- struct{}{}
+		r.opts.Cipher = disk
+		r.runOnline(newPod("saved"), newPod("hung"))
+		defer close(disk)
+		check.Equal(r, "the file is there at first", exists(r.path("saved.json")), true)
+		r.pods.Remove("hung")
+		synctest.Wait()
+		r.pods.Remove("saved")
+		settle()
+		check.Equal(r, "the file is there", exists(r.path("saved.json")), false)
+	})
+}
+
+func TestStopSavesAListThatHasJustChanged(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.runOnline(newPod("till"))
+		r.listServices()
+		send, stop := r.follow(r.client.Services("").Watch, "")
+		for _, ip := range []string{"10.0.1.1", "10.0.1.2"} {
+			send(watch.Modified, service(namespace, "stock", ip))
+			time.Sleep(2 * writePause)
+		}
+		stop()
+		r.stop()
+		check.Contains(r, "the file", r.files()["till.json"], "10.0.1.2")
 	})
 }
 

@@ -56,17 +56,21 @@ func (c certificates) OnChange(listener func(pod types.UID)) {
 
 func (c certificates) provide(pod types.UID, name string, ask func() (savedCertificate, error)) (savedCertificate, error) {
 	var saved savedCertificate
-	var recalled bool
+	var standsIn, recalled bool
 	c.cache.change(func() {
-		if e := c.cache.entries[pod]; e != nil && e.isRecalled() {
-			saved, recalled = e.certificates[name]
+		if e := c.cache.entries[pod]; e != nil && c.cache.isCutOff(e) {
+			saved, standsIn = e.certificates[name]
+			recalled = e.isRecalled()
 		}
 	})
-	if recalled {
+	if standsIn && recalled {
 		return saved, nil
 	}
 
 	fresh, err := ask()
+	if err != nil && standsIn {
+		return saved, nil
+	}
 	if err != nil {
 		return savedCertificate{}, err
 	}

@@ -108,11 +108,11 @@ func (c *Cache) CleanUpPod(ctx context.Context, args nodekit.EndArgs) error {
 	return nil
 }
 
-// MaySkipPull reports whether a pod is recalled, and was started with that image before. Give
-// the method to package pod/image, or a pod with the policy Always waits for its registry.
+// MaySkipPull reports whether a saved pod lacks the API server, and was started with that image before.
+// Give the method to package pod/image, or a pod with the policy Always waits for its registry.
 func (c *Cache) MaySkipPull(pod *v1.Pod, image string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e := c.entries[pod.UID]
-	return e != nil && e.isRecalled() && e.images.Has(image)
+	return e != nil && c.isCutOff(e) && e.images.Has(image)
 }

@@ -27,6 +27,12 @@ func (c *Cache) mayAnswer(e *entry) bool {
 	return e.snapshot != nil || !c.hasSynced()
 }
 
+// isCutOff reports whether a pod has only what an earlier agent saved: it is recalled, or the link
+// has failed again since it was listed. The caller holds the lock.
+func (c *Cache) isCutOff(e *entry) bool {
+	return e.isRecalled() || c.mayAnswer(e) && c.link.hasFailedFor(c.opts.Patience)
+}
+
 // canReplay reports whether a query is for a pod that an earlier agent saved, and its answer
 // is known. The Node never is: its writer would take that for the API server's word.
 func (c *Cache) canReplay(q query) bool {

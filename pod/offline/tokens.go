@@ -20,6 +20,8 @@ const (
 	replayedTokenSeconds = 30
 	// tokenMargin is how much longer than a new token an old one must last, to be kept in its place.
 	tokenMargin = 30 * 24 * time.Hour
+	// maxTokenLag is how much older it may be. The key that signed it may be retired.
+	maxTokenLag = 7 * 24 * time.Hour
 )
 
 // tokenKey tells apart the tokens of one pod.
@@ -69,7 +71,8 @@ func (c *Cache) learnToken(q query, issued authenticationv1.TokenRequestStatus) 
 	}
 	put(&e.renewed, q.token, true)
 	// The token that nearly every pod has is renewed each hour, but is good for a year.
-	if expiryOf(e.tokens[q.token].Token).After(issued.ExpirationTimestamp.Add(tokenMargin)) {
+	saved := expiryOf(e.tokens[q.token].Token)
+	if saved.After(issued.ExpirationTimestamp.Add(tokenMargin)) && expiryOf(issued.Token).Sub(saved) < maxTokenLag {
 		return
 	}
 	put(&e.tokens, q.token, savedToken{q.token, issued.Token, issued.ExpirationTimestamp})

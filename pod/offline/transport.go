@@ -17,6 +17,10 @@ type link struct {
 	failingSince time.Time
 }
 
+func (l link) hasFailedFor(patience time.Duration) bool {
+	return !l.failingSince.IsZero() && time.Since(l.failingSince) >= patience
+}
+
 // transport learns from the API server's answers, and gives them again while that is away.
 type transport struct {
 	cache *Cache
@@ -74,9 +78,9 @@ func (t transport) askAtStart(request *http.Request, q query) (*http.Response, e
 func (t transport) askDespiteOutage(request *http.Request, q query) (*http.Response, error) {
 	c := t.cache
 	response, err := t.ask(request, q)
-	var failingSince time.Time
-	c.change(func() { failingSince = c.link.failingSince })
-	if !foundNoServer(response, err) || failingSince.IsZero() || time.Since(failingSince) < c.opts.Patience {
+	var isDown bool
+	c.change(func() { isDown = c.link.hasFailedFor(c.opts.Patience) })
+	if !foundNoServer(response, err) || !isDown {
 		return response, err
 	}
 	if saved := c.replay(request, q); saved != nil {

@@ -27,19 +27,19 @@ const hookWait = 2 * time.Second
 
 var retryBackOff = backoff.Policy{Initial: time.Second, Max: 30 * time.Second}
 
-func anyEntry(*entry) bool { return true }
-
 func (c *Cache) keepWriting(ctx context.Context) {
 	repeat(ctx, c.entryChanged, writePause, func() error {
-		c.flushTouched(ctx, anyEntry)
+		c.flushTouched(ctx)
 		return nil
 	})
 }
 
-// keepErasing never pauses, and never waits for other pods' writes. A power cut would bring the pod back.
+// keepErasing never pauses, and gives up on a pod whose write hangs. A power cut would bring the others back.
 func (c *Cache) keepErasing(ctx context.Context) {
 	repeat(ctx, c.entryEnded, 0, func() error {
-		c.flushTouched(ctx, (*entry).isUnwanted)
+		for _, e := range c.touchedEntries((*entry).isUnwanted) {
+			_ = c.flushInTime(ctx, e) // keepRetrying takes over.
+		}
 		return nil
 	})
 }
@@ -82,9 +82,7 @@ func repeat(ctx context.Context, signal <-chan struct{}, pause time.Duration, wo
 	}
 }
 
-// flushTouched flushes the chosen entries that have been touched.
-func (c *Cache) flushTouched(ctx context.Context, chosen func(*entry) bool) {
-	var due []*entry
+func (c *Cache) touchedEntries(chosen func(*entry) bool) (due []*entry) {
 	c.change(func() {
 		for e := range c.touched {
 			if chosen(e) {
@@ -92,7 +90,11 @@ func (c *Cache) flushTouched(ctx context.Context, chosen func(*entry) bool) {
 			}
 		}
 	})
-	for _, e := range due {
+	return due
+}
+
+func (c *Cache) flushTouched(ctx context.Context) {
+	for _, e := range c.touchedEntries(func(*entry) bool { return true }) {
 		_ = c.flush(ctx, e) // keepRetrying takes over.
 	}
 }
@@ -107,7 +109,7 @@ func (c *Cache) flushFailing(ctx context.Context) (failure error) {
 	return failure
 }
 
-// flushInTime is flush for a hook, whose pod must not wait long for a disk or a cipher that hangs.
+// flushInTime is flush for a caller that must not wait long for a disk or a cipher that hangs.
 func (c *Cache) flushInTime(ctx context.Context, e *entry) error {
 	_, err := background.Within(&c.slowFlushes, string(e.uid), hookWait, func() (struct{}, error) {
 		return struct{}{}, c.flush(ctx, e)
