@@ -243,8 +243,9 @@ func TestOutages(t *testing.T) {
 }
 
 func TestDelayOfAWriteIncludesItsRetries(t *testing.T) {
-	delays := make(chan time.Duration, 10)
+	var delays chan time.Duration
 	withRig(t, status.Options{OnWrite: func(delay time.Duration) { delays <- delay }}, func(t *testing.T, r *rig) {
+		delays = make(chan time.Duration, 10) // A wait on one from outside the bubble would stop its clock.
 		r.api.inject(failWith(errDown))
 		r.set(running("app", 0))
 		time.Sleep(30 * time.Second)

@@ -581,11 +581,12 @@ func TestWriteThatHangsHoldsUpNoPod(t *testing.T) {
 
 func TestWriteThatHangsDelaysNoOtherErasureForLong(t *testing.T) {
 	withRig(t, func(r *rig) {
-		disk := make(hangingCipher, 1)
-		disk <- struct{}{}
+		r.opts.Cipher = new(countingCipher)
+		r.runOnline(newPod("saved"))
+		disk := make(hangingCipher)
+		defer close(disk)
 		r.opts.Cipher = disk
 		r.runOnline(newPod("saved"), newPod("hung"))
-		defer close(disk)
 		check.Equal(r, "the file is there at first", exists(r.path("saved.json")), true)
 		r.pods.Remove("hung")
 		synctest.Wait()
