@@ -36,7 +36,7 @@ import (
 var byName = metav1.ListOptions{FieldSelector: "metadata.name=settings"}
 
 func TestRequestsFromBeforeTheRecallAreAnsweredWithIt(t *testing.T) {
-	for name, fault := range map[string]func(*http.Request) (*http.Response, error){
+	for name, fault := range map[string]responder{
 		"refused": refuse, "swallowed": swallow, "bad gateway": proxyAnswer(http.StatusBadGateway, "text/plain", "no upstream"),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -349,7 +349,7 @@ func TestProxysAnswersAreNotSaved(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.runOnline(newPod("till"))
 		before := r.files()
-		for _, fault := range []func(*http.Request) (*http.Response, error){
+		for _, fault := range []responder{
 			proxyAnswer(http.StatusOK, "application/json", "{}"),
 			proxyAnswer(http.StatusOK, "application/json", `{"kind": "ConfigMapList", "apiVersion": "v1"}`),
 			proxyAnswer(http.StatusOK, "application/json", `{"kind": "PodList", "apiVersion": "v1", "metadata": {"resourceVersion": "7"}}`),

@@ -60,7 +60,9 @@ func swallow(request *http.Request) (*http.Response, error) {
 	return nil, request.Context().Err()
 }
 
-func proxyAnswer(code int, contentType, body string) func(*http.Request) (*http.Response, error) {
+type responder func(*http.Request) (*http.Response, error)
+
+func proxyAnswer(code int, contentType, body string) responder {
 	return func(*http.Request) (*http.Response, error) {
 		return &http.Response{StatusCode: code, Header: http.Header{"Content-Type": {contentType}}, Body: io.NopCloser(strings.NewReader(body))}, nil
 	}
