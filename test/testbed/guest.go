@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -122,6 +124,28 @@ func (t guestHost) Run() int {
 
 // boot runs the guest until it ends, and returns how qemu did.
 func (t guestHost) boot(disk, logDir string, console *process) error {
+	// qemu 7.2 now and then crashes as a guest with several CPUs boots.
+	const tries = 3
+	for try := 1; ; try++ {
+		err := t.bootOnce(disk, logDir, console)
+		if !hasCrashed(err) || hasStarted(logDir) || try == tries {
+			return err
+		}
+		t.Logf("testbed: qemu has crashed before the tests began, and starts again")
+	}
+}
+
+func hasCrashed(err error) bool {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	return ok && exit.Sys().(syscall.WaitStatus).Signal() == syscall.SIGSEGV
+}
+
+func hasStarted(logDir string) bool {
+	_, err := os.Stat(filepath.Join(logDir, startedFile))
+	return err == nil
+}
+
+func (t guestHost) bootOnce(disk, logDir string, console *process) error {
 	qemu := qemuCommand(t, disk, logDir, console.log).cmd()
 	qemu.Stdout, qemu.Stderr = os.Stdout, os.Stderr
 	// At the end of its input, qemu would disconnect the tests' output too.
@@ -131,7 +155,7 @@ func (t guestHost) boot(disk, logDir string, console *process) error {
 	must(t, qemu.Start())
 	// Once they have started, the tests have a time limit of their own.
 	defer time.AfterFunc(bootPatience, func() {
-		if _, err := os.Stat(filepath.Join(logDir, startedFile)); err != nil {
+		if !hasStarted(logDir) {
 			t.Logf("testbed: the guest has not booted after %v", bootPatience)
 			_ = qemu.Process.Kill() // It fails only if qemu has ended already.
 		}

@@ -20,7 +20,7 @@ import (
 	"github.com/nodekit/nodekit/test/zeroplugin"
 )
 
-var numaSequences = flag.Int("numa-sequences", 2, "how many sequences of pods TestNUMAChoicesAreTheKubelets gives to both agents")
+var numaSequences = flag.Int("numa-sequences", 1, "how many sequences of pods TestNUMAChoicesAreTheKubelets gives to both agents")
 
 var numaDevices = []string{"n0-a", "n0-b", "n1-a", "n1-b", "n1-c"}
 

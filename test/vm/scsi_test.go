@@ -159,7 +159,7 @@ func createRefusedPods(t *testing.T, node *testbed.Node) (pods []*testbed.Pod) {
 	createCHAPSecret(t, node.Cluster, "wrong", "wrong-sesame")
 	otherSession := func(secret, initiator string) *v1.ISCSIVolumeSource {
 		return &v1.ISCSIVolumeSource{
-			TargetPortal: "127.0.0.1", IQN: openTarget, InitiatorName: new("iqn.2026-01.example:" + initiator),
+			TargetPortal: "127.0.0.1:3260", IQN: openTarget, InitiatorName: new("iqn.2026-01.example:" + initiator),
 			DiscoveryCHAPAuth: true, SessionCHAPAuth: true, SecretRef: &v1.LocalObjectReference{Name: secret},
 		}
 	}
