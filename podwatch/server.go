@@ -26,13 +26,6 @@ const (
 	handshakeTimeout = 3 * time.Second
 )
 
-var wireTypes = map[EventType]podsapi.EventType{
-	Added:    podsapi.EventType_ADDED,
-	Modified: podsapi.EventType_MODIFIED,
-	Deleted:  podsapi.EventType_DELETED,
-	Synced:   podsapi.EventType_INITIAL_SYNC_COMPLETE,
-}
-
 // SocketPath returns where the kubelet serves the API, given its root directory,
 // which is usually /var/lib/kubelet.
 func SocketPath(rootDir string) string {
@@ -57,8 +50,12 @@ func serve(b *Broadcaster) (*server, error) {
 	s := &server{
 		broadcaster: b,
 		reads:       rate.NewLimiter(readsPerSecond, readBurst),
-		grpc:        grpc.NewServer(grpc.WaitForHandlers(true), grpc.ConnectionTimeout(handshakeTimeout)),
-		failed:      make(chan error, 1),
+		grpc: grpc.NewServer(
+			grpc.WaitForHandlers(true),
+			grpc.ConnectionTimeout(handshakeTimeout),
+			grpc.ForceServerCodecV2(newCodec()),
+		),
+		failed: make(chan error, 1),
 	}
 	podsapi.RegisterPodsServer(s.grpc, s)
 	s.serving.Go(func() {
@@ -96,14 +93,14 @@ func (s *server) WatchPods(_ *podsapi.WatchPodsRequest, stream grpc.ServerStream
 		return err
 	}
 	for d := range s.broadcaster.deliveries(stream.Context(), nil) {
-		event := &podsapi.WatchPodsEvent{Type: wireTypes[d.eventType]}
+		event := &wireEvent{eventType: d.eventType}
 		if d.snapshot != nil {
 			var err error
-			if event.Pod, err = d.life.encode(d.snapshot); err != nil {
+			if event.pod, err = d.life.encode(d.snapshot); err != nil {
 				return err
 			}
 		}
-		if err := stream.Send(event); err != nil {
+		if err := stream.SendMsg(event); err != nil {
 			return err
 		}
 	}
