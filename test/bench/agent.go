@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -50,36 +49,17 @@ func newCrowdNode(t *run) *testbed.Node {
 	}})
 }
 
-func measureAgent(t *run, start func(*testbed.Node, testbed.TB), profileDir string) results {
+func measureSingles(t *run, agent contender) results {
 	node := newCrowdNode(t)
-	start(node, t)
+	agent.start(node, t)
 	node.WaitReady(t)
 	c := newClient(t, node)
 
 	r := results{binarySize: executableMebibytes(t, node.AgentPID())}
 	time.Sleep(2 * time.Second)
-	r[idleCPU] = millicores(t, *steadyTime/3, node.AgentPID())[0]
+	r[idleCPU] = millicores(t, max(*steadyTime/3, time.Second), node.AgentPID())[0]
 	r[idleRSS] = residentMebibytes(t, node.AgentPID())
-	c.measureSingles(r)
-	if profileDir != "" {
-		go c.saveProfile(profileDir, "crowd", "profile?seconds=15")
-	}
-	c.measureCrowd(r)
-	if profileDir != "" {
-		c.saveProfile(profileDir, "steady", fmt.Sprint("profile?seconds=", int(steadyTime.Seconds())/3))
-		c.saveProfile(profileDir, "heap", "heap?gc=1")
-		t.must(os.WriteFile(filepath.Join(profileDir, "agent.log"), []byte(node.AgentLog(t)), 0o644))
-	}
-	node.KillAgent(t)
-	r[restartToReady] = milliseconds(timed(func() {
-		c.create(idlePod(*repeats))
-		start(node, t)
-		c.await(idlePod(*repeats).Name, ready)
-	}))
-	return r
-}
 
-func (c client) measureSingles(r results) {
 	var creates, deletes, jobs, exits []time.Duration
 	before := c.apiRequests()
 	for i := range *repeats {
@@ -111,28 +91,7 @@ func (c client) measureSingles(r results) {
 	r[createToReady], r[createToReadyP99] = percentile(50, creates), percentile(99, creates)
 	r[deleteToGone], r[deleteToGoneP99] = percentile(50, deletes), percentile(99, deletes)
 	r[initsAndJob], r[exitToStatus] = percentile(50, jobs), percentile(50, exits)
-}
-
-func (c client) measureCrowd(r results) {
-	agent, runtime := c.node.AgentPID(), c.node.Runtime.PID()
-	agentBefore, runtimeBefore := cpuTime(c.run, agent), cpuTime(c.run, runtime)
-	r[crowdToReady] = milliseconds(timed(c.startCrowd))
-	r[crowdCPU], r[crowdRuntimeCPU] = milliseconds(cpuTime(c.run, agent)-agentBefore), milliseconds(cpuTime(c.run, runtime)-runtimeBefore)
-	time.Sleep(*steadyTime / 4) // for the queued events, and the first probes
-	used := millicores(c.run, *steadyTime, agent, runtime)
-	r[steadyCPU], r[steadyRuntimeCPU], r[steadyRSS] = used[0], used[1], residentMebibytes(c.run, agent)
-}
-
-// startCrowd returns when all its pods are Ready.
-func (c client) startCrowd() {
-	go func() {
-		for i := range *crowdSize {
-			c.create(probedPod(i))
-		}
-	}()
-	for done := map[string]bool{}; len(done) < *crowdSize; {
-		done[c.await("probed-", ready).Name] = true
-	}
+	return r
 }
 
 func ready(_ watch.EventType, pod *v1.Pod) bool { return testbed.IsReady(pod) }

@@ -9,10 +9,10 @@ import (
 )
 
 // measureDevices times pods with and without a device, in turns.
-func measureDevices(t *run, start func(*testbed.Node, testbed.TB)) results {
+func measureDevices(t *run, agent contender) results {
 	t.Cleanup(func() { t.must(os.Remove(zeroplugin.Checkpoint)) })
 	node := testbed.NewCluster(t, testbed.ClusterOptions{}).AddNode(t, testbed.NodeOptions{Stopped: true})
-	start(node, t)
+	agent.start(node, t)
 	node.WaitReady(t)
 	c := newClient(t, node)
 	zeroplugin.Start(t, zeroplugin.Options{IDs: []string{"zero-a", "zero-b"}, PreStart: true})

@@ -23,12 +23,12 @@ type bare struct {
 	runtime *testbed.Runtime
 }
 
-func measureFloor(t *run) results {
+func measureSinglesFloor(t *run) results {
 	b := bare{t, testbed.NewRuntime(t, testbed.Containerd2)}
 	var creates, deletes, jobs []time.Duration
 	for i := range *repeats {
 		var sandbox, container string
-		creates = append(creates, timed(func() { sandbox, container = b.start(idlePod(i)) }))
+		creates = append(creates, timed(func() { sandbox, container = b.start(idlePod(i), nil) }))
 		settle()
 		deletes = append(deletes, timed(func() { b.stop(sandbox, container) }))
 		b.remove(sandbox)
@@ -36,30 +36,41 @@ func measureFloor(t *run) results {
 	for i := range jobRepeats() {
 		var sandbox, container string
 		jobs = append(jobs, timed(func() {
-			sandbox, container = b.start(jobPod(i))
+			sandbox, container = b.start(jobPod(i), nil)
 			b.waitExit(container)
 		}))
 		b.stop(sandbox, container)
 		b.remove(sandbox)
 	}
-	before := cpuTime(t, b.runtime.PID())
-	sandboxes := make([]string, *crowdSize)
-	crowd := timed(func() {
-		var starts sync.WaitGroup
-		for i := range sandboxes {
-			starts.Go(func() { sandboxes[i], _ = b.start(probedPod(i)) })
-		}
-		starts.Wait()
-	})
-	runtimeCPU := cpuTime(t, b.runtime.PID()) - before
-	used := b.measureProbes(sandboxes)
 	return results{
 		createToReady: percentile(50, creates), createToReadyP99: percentile(99, creates),
 		deleteToGone: percentile(50, deletes), deleteToGoneP99: percentile(99, deletes),
-		initsAndJob:  percentile(50, jobs),
-		crowdToReady: milliseconds(crowd), crowdRuntimeCPU: milliseconds(runtimeCPU),
-		steadyCPU: used[0], steadyRuntimeCPU: used[1],
+		initsAndJob: percentile(50, jobs),
 	}
+}
+
+func measureCrowdFloor(t *run) results {
+	b := bare{t, testbed.NewRuntime(t, testbed.Containerd2)}
+	sandboxes, took := make([]string, *crowdSize), make([]time.Duration, *crowdSize)
+	began, runtimeBefore, machineBefore := time.Now(), cpuTime(t, b.runtime.PID()), busyTime(t)
+	var starts sync.WaitGroup
+	for i := range sandboxes {
+		starts.Go(func() {
+			sandboxes[i], _ = b.start(probedPod(i), nil)
+			took[i] = time.Since(began)
+		})
+	}
+	starts.Wait()
+	r := results{
+		crowdToReady: percentile(100, took), crowdMedian: percentile(50, took),
+		crowdRuntimeCPU: milliseconds(cpuTime(t, b.runtime.PID()) - runtimeBefore),
+		crowdMachineCPU: milliseconds(busyTime(t) - machineBefore),
+	}
+	if *steadyTime > 0 {
+		used := b.measureProbes(sandboxes)
+		r[steadyCPU], r[steadyRuntimeCPU] = used[0], used[1]
+	}
+	return r
 }
 
 // measureProbes returns the millicores of this process and of the runtime, while
@@ -113,8 +124,9 @@ func timed(work func()) time.Duration {
 	return time.Since(start)
 }
 
-// start returns once the pod's one app container has started.
-func (b bare) start(pod *v1.Pod) (sandbox, container string) {
+// start returns once the pod's last container has started. Unless pulled is nil, each
+// container waits for a value from it.
+func (b bare) start(pod *v1.Pod, pulled <-chan struct{}) (sandbox, container string) {
 	ctx, cri := context.Background(), b.runtime.CRI
 	config := &runtimeapi.PodSandboxConfig{
 		Metadata: &runtimeapi.PodSandboxMetadata{Name: pod.Name, Namespace: "bench", Uid: pod.Name},
@@ -122,9 +134,12 @@ func (b bare) start(pod *v1.Pod) (sandbox, container string) {
 	}
 	ran, err := cri.RunPodSandbox(ctx, &runtimeapi.RunPodSandboxRequest{Config: config})
 	b.must(err)
-	for _, c := range append(pod.Spec.InitContainers, pod.Spec.Containers[0]) {
-		if container != "" {
+	for i, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		if followsInit := i > 0 && i <= len(pod.Spec.InitContainers); followsInit {
 			b.waitExit(container)
+		}
+		if pulled != nil {
+			<-pulled
 		}
 		created, err := cri.CreateContainer(ctx, &runtimeapi.CreateContainerRequest{PodSandboxId: ran.PodSandboxId, SandboxConfig: config, Config: &runtimeapi.ContainerConfig{
 			Metadata: &runtimeapi.ContainerMetadata{Name: c.Name}, Image: &runtimeapi.ImageSpec{Image: c.Image}, Command: c.Command, Args: c.Args,

@@ -4,7 +4,6 @@
 package main
 
 import (
-	"cmp"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -20,10 +19,10 @@ import (
 var (
 	repeats    = flag.Int("repeats", 100, "how often a single pod is timed; one with a device is timed a fifth as often, and a job or one with a volume a tenth")
 	crowdSize  = flag.Int("pods", 110, "how many pods start at once")
-	steadyTime = flag.Duration("steady", time.Minute, "how long their steady state is measured")
+	steadyTime = flag.Duration("steady", time.Minute, "how long their steady state is measured; with 0, it is not")
 	rounds     = flag.Int("rounds", 1, "how often the contenders take turns; the table has the medians")
 	agentOnly  = flag.Bool("agent-only", false, "measure neither the kubelet nor the floor")
-	parts      = flag.String("parts", "pods,scrapes,volumes,devices", "what to measure")
+	parts      = flag.String("parts", "pods,cold,crowd,scrapes,volumes,devices", "what to measure")
 	scraped    = flag.String("paths", "/metrics,/metrics/cadvisor,/metrics/probes,/metrics/resource,/metrics/slis", "what Prometheus scrapes")
 	profileDir = flag.String("profile", "", "absolute `directory` for the agent's log and profiles, which cost it some speed")
 )
@@ -48,16 +47,19 @@ var (
 	initsAndJob            = measure{"Three init containers and a job", "ms", 0.18}
 	exitToStatus           = measure{"Exit to published status", "ms", 0}
 	requestsPerPod         = measure{"API requests in a pod's life", "", 0}
-	crowdToReady           = measure{"All pods at once", "ms", 0.65}
+	crowdToReady           = measure{"All pods at once, to the last Ready", "ms", 0.68}
+	crowdMedian            = measure{"  to the median Ready", "ms", 0.42}
+	crowdMachineCPU        = measure{"  the whole machine's CPU", "ms", 0}
+	coldStart              = measure{"Cold start, with three images to pull", "ms", 0.58}
 	crowdCPU               = measure{"  the agent's CPU", "ms", 0}
 	crowdRuntimeCPU        = measure{"  containerd's CPU", "ms", 0}
-	steadyCPU              = measure{"Steady CPU, all pods probed", "millicores", 0.25}
-	steadyRuntimeCPU       = measure{"  containerd's", "millicores", 0}
-	steadyRSS              = measure{"RSS then", "MiB", 0.55}
+	steadyCPU              = measure{"Steady CPU, all pods probed", "millicores", 0.08}
+	steadyRuntimeCPU       = measure{"  containerd's", "millicores", 1.05}
+	steadyRSS              = measure{"RSS then", "MiB", 0.50}
 	restartToReady         = measure{"Agent restart to a new pod Ready, then", "ms", 0}
 	scrapedCPU             = measure{"Steady CPU, probed and scraped", "millicores", 0.15}
-	scrapedRuntimeCPU      = measure{"  containerd's, meanwhile", "millicores", 0}
-	scrapedRSS             = measure{"  RSS", "MiB", 0}
+	scrapedRuntimeCPU      = measure{"  containerd's, meanwhile", "millicores", 1.05}
+	scrapedRSS             = measure{"  RSS", "MiB", 0.52}
 	scrapedSeries          = measure{"  series", "", 0}
 	idleCPU                = measure{"Idle CPU", "millicores", 0}
 	idleRSS                = measure{"Idle RSS", "MiB", 0}
@@ -72,7 +74,8 @@ var (
 
 	rows = []measure{
 		createToReady, createToReadyP99, deleteToGone, deleteToGoneP99, initsAndJob, exitToStatus, requestsPerPod,
-		crowdToReady, crowdCPU, crowdRuntimeCPU, steadyCPU, steadyRuntimeCPU, steadyRSS, restartToReady, idleCPU, idleRSS,
+		coldStart, crowdToReady, crowdMedian, crowdCPU, crowdRuntimeCPU, crowdMachineCPU,
+		steadyCPU, steadyRuntimeCPU, steadyRSS, restartToReady, idleCPU, idleRSS,
 		scrapedCPU, scrapedRuntimeCPU, scrapedRSS, scrapedSeries,
 		volumeCreateToReady, volumeDeleteToDetached, idleVolumesCPU, idleVolumesCalls, deviceCreateToReady, deviceCost,
 		binarySize, stolenCPU,
@@ -113,13 +116,22 @@ type bench struct{}
 func (bench) Run() int {
 	var floors, kubelets, agents []results
 	for range *rounds {
-		if !*agentOnly && wants("pods") {
-			floors = append(floors, inTurn("bare CRI calls", measureFloor))
+		for _, part := range allParts {
+			if !slices.Contains(strings.Split(*parts, ","), part.name) {
+				continue
+			}
+			if !*agentOnly && part.floor != nil {
+				floors = append(floors, inTurn(part, "bare CRI calls", part.floor))
+			}
+			if !*agentOnly {
+				kubelets = append(kubelets, inTurn(part, "the kubelet", func(t *run) results {
+					return part.measure(t, contender{start: (*testbed.Node).StartKubelet})
+				}))
+			}
+			agents = append(agents, inTurn(part, "nodeagent", func(t *run) results {
+				return part.measure(t, contender{start: (*testbed.Node).StartAgent, profileDir: *profileDir})
+			}))
 		}
-		if !*agentOnly {
-			kubelets = append(kubelets, measureParts("the kubelet", (*testbed.Node).StartKubelet, "")...)
-		}
-		agents = append(agents, measureParts("nodeagent", (*testbed.Node).StartAgent, *profileDir)...)
 	}
 	floor, kubelet, agent := medians(floors), medians(kubelets), medians(agents)
 
@@ -150,22 +162,30 @@ func (bench) Run() int {
 	return 0
 }
 
-func wants(part string) bool { return slices.Contains(strings.Split(*parts, ","), part) }
+// A part is measured on a node of its own.
+type part struct {
+	name string
+	// headline is shown after each turn.
+	headline measure
+	measure  func(*run, contender) results
+	// floor is nil if there is none.
+	floor func(*run) results
+}
 
-func measureParts(name string, start func(*testbed.Node, testbed.TB), profileDir string) (all []results) {
-	if wants("pods") {
-		all = append(all, inTurn(name, func(t *run) results { return measureAgent(t, start, profileDir) }))
-	}
-	if wants("scrapes") {
-		all = append(all, inTurn(name+" under scrapes", func(t *run) results { return measureScrapes(t, start, profileDir) }))
-	}
-	if wants("volumes") {
-		all = append(all, inTurn(name+" with volumes", func(t *run) results { return measureVolumes(t, start) }))
-	}
-	if wants("devices") {
-		all = append(all, inTurn(name+" with devices", func(t *run) results { return measureDevices(t, start) }))
-	}
-	return all
+var allParts = []part{
+	{"pods", createToReady, measureSingles, measureSinglesFloor},
+	{"cold", coldStart, measureCold, measureColdFloor},
+	{"crowd", crowdToReady, measureCrowd, measureCrowdFloor},
+	{"scrapes", scrapedCPU, measureScrapes, nil},
+	{"volumes", volumeCreateToReady, measureVolumes, nil},
+	{"devices", deviceCreateToReady, measureDevices, nil},
+}
+
+// A contender is the kubelet or the agent.
+type contender struct {
+	start func(*testbed.Node, testbed.TB)
+	// profileDir is empty if no profiles are wanted.
+	profileDir string
 }
 
 func medians(rounds []results) results {
@@ -184,17 +204,12 @@ func medians(rounds []results) results {
 }
 
 // inTurn runs one contender, and removes all of it before the next.
-func inTurn(name string, work func(*run) results) results {
+func inTurn(part part, name string, work func(*run) results) results {
 	t := new(run)
-	t.Logf("measuring %s ...", name)
 	start, stolenBefore := time.Now(), stolenTime(t)
 	r := work(t)
 	r[stolenCPU] = milliseconds(stolenTime(t)-stolenBefore) / time.Since(start).Seconds()
-	if used, ok := r[scrapedCPU]; ok {
-		t.Logf("  %.1f millicores, with %.0f stolen", used, r[stolenCPU])
-	} else {
-		t.Logf("  one pod in %.0f ms, with %.0f millicores stolen", cmp.Or(r[createToReady], r[volumeCreateToReady], r[deviceCreateToReady]), r[stolenCPU])
-	}
+	t.Logf("%s, %s: %.1f %s, with %.0f millicores stolen", part.name, name, r[part.headline], part.headline.unit, r[stolenCPU])
 	for _, cleanup := range slices.Backward(t.cleanups) {
 		cleanup()
 	}

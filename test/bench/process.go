@@ -34,11 +34,26 @@ func millicores(t *run, period time.Duration, pids ...int) []float64 {
 
 // stolenTime is how long this machine's CPUs have waited for their hypervisor.
 func stolenTime(t *run) time.Duration {
+	const steal = 8
+	return machineTime(t, steal)
+}
+
+// busyTime is how long this machine's CPUs have worked.
+func busyTime(t *run) time.Duration {
+	const user, nice, system, irq, softIRQ = 1, 2, 3, 6, 7
+	return machineTime(t, user, nice, system, irq, softIRQ)
+}
+
+// machineTime sums columns of the first line of /proc/stat.
+func machineTime(t *run, columns ...int) (sum time.Duration) {
 	stat, err := os.ReadFile("/proc/stat")
 	t.must(err)
-	hundredths, err := strconv.Atoi(strings.Fields(string(stat))[8])
-	t.must(err)
-	return time.Duration(hundredths) * 10 * time.Millisecond
+	for _, column := range columns {
+		hundredths, err := strconv.Atoi(strings.Fields(string(stat))[column])
+		t.must(err)
+		sum += time.Duration(hundredths) * 10 * time.Millisecond
+	}
+	return sum
 }
 
 const mebibyte = 1 << 20

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/nodekit/nodekit/test/testbed"
 )
 
 const (
@@ -22,11 +20,11 @@ const (
 )
 
 // measureScrapes measures the crowd's steady state while Prometheus and metrics-server watch it.
-func measureScrapes(t *run, start func(*testbed.Node, testbed.TB), profileDir string) results {
+func measureScrapes(t *run, agent contender) results {
 	node := newCrowdNode(t)
 	// Without this, the kubelet's cAdvisor would not know which cgroups are containers.
 	node.Flags = append(node.Flags, "--containerd="+strings.TrimPrefix(node.Runtime.Endpoint, "unix://"))
-	start(node, t)
+	agent.start(node, t)
 	node.WaitReady(t)
 	c := newClient(t, node)
 	c.startCrowd()
@@ -49,8 +47,8 @@ func measureScrapes(t *run, start func(*testbed.Node, testbed.TB), profileDir st
 	period := max(steadyTime.Round(commonPeriod), commonPeriod)
 	used := millicores(t, period, node.AgentPID(), node.Runtime.PID())
 	r := results{scrapedCPU: used[0], scrapedRuntimeCPU: used[1], scrapedRSS: residentMebibytes(t, node.AgentPID())}
-	if profileDir != "" {
-		c.saveProfile(profileDir, "scraped", fmt.Sprint("profile?seconds=", int(period.Seconds())))
+	if agent.profileDir != "" {
+		c.saveProfile(agent.profileDir, "scraped", fmt.Sprint("profile?seconds=", int(period.Seconds())))
 	}
 	for _, path := range paths {
 		for line := range strings.Lines(string(c.scrape(https, path, nil))) {

@@ -21,10 +21,10 @@ const (
 )
 
 // measureVolumes has a cluster of its own, because only it needs the controller manager.
-func measureVolumes(t *run, start func(*testbed.Node, testbed.TB)) results {
+func measureVolumes(t *run, agent contender) results {
 	cluster := testbed.NewCluster(t, testbed.ClusterOptions{Controllers: true})
 	node := cluster.AddNode(t, testbed.NodeOptions{Stopped: true})
-	start(node, t)
+	agent.start(node, t)
 	node.WaitReady(t)
 	c := newClient(t, node)
 
