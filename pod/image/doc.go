@@ -29,6 +29,16 @@
 // CRI-O's RegistryUnavailable and SignatureValidationFailed take the place of
 // ErrImagePull.
 //
+// # Pulling ahead
+//
+// With the manager's [Prefetcher] before it, a new pod's absent images are all pulled
+// from its admission on, in the order of need and within the same limits. A pull that a
+// container waits for goes before those. Events and back-offs come only at a container's
+// turn, as they would without.
+//
+// Under the policy Always, the tag is resolved again at that turn. Only the pod's first
+// container goes on with an early pull that is still under way.
+//
 // # Credentials
 //
 // The credentials that match an image are tried in turn until one works: those in

@@ -36,6 +36,24 @@ type request struct {
 	name      name
 	policy    v1.PullPolicy
 	sandbox   nodekit.SandboxOptions
+	// askedAt is a reading of the puller's clock, after which the policy Always must
+	// resolve the tag. Zero stands for the moment of the pull.
+	askedAt uint64
+
+	// isEarly means that nothing waits for the image yet, and isFirst that the image is
+	// that of the pod's first container.
+	isEarly, isFirst bool
+	// onQueued, if set, is called each time that the request has joined a pull.
+	onQueued func()
+}
+
+// pullOutcome is how a request's pull has ended.
+type pullOutcome struct {
+	image *runtimeapi.Image
+	err   error
+	// took is the runtime's time, and waited includes that for credentials and a turn.
+	took, waited time.Duration
+	endedAt      time.Time
 }
 
 // ensure serves a pod's request for the image of that name.
@@ -47,6 +65,8 @@ func (m *Manager) ensure(ctx context.Context, r *request, written string) (nodek
 		return nodekit.Image{}, waitError("InvalidImageName", pullBackOff.Max, err)
 	}
 	defer m.usage.want(r.name.full)()
+	ahead := m.early.claim(r)
+	r.askedAt = ahead.askedAt
 
 	if r.policy == v1.PullAlways && m.maySkipPull(r) {
 		r.policy = v1.PullIfNotPresent
@@ -57,6 +77,10 @@ func (m *Manager) ensure(ctx context.Context, r *request, written string) (nodek
 		switch {
 		case err != nil:
 			return nodekit.Image{}, inspectError(ctx, events, r, err)
+		case image != nil && ahead.pulled != nil:
+			events.Normalf("Pulling", "Pulling image %q", written)
+			m.reportPulled(events, r, *ahead.pulled)
+			return runnable(image), nil
 		case image != nil:
 			events.Normalf("Pulled", "Container image %q already present on machine", written)
 			return runnable(image), nil
@@ -77,38 +101,50 @@ func (m *Manager) ensure(ctx context.Context, r *request, written string) (nodek
 		backOff.NextTry = time.Now().Add(wait)
 		return nodekit.Image{}, backOff
 	}
-	return m.pullFor(ctx, events, r)
+	events.Normalf("Pulling", "Pulling image %q", written)
+	if ahead.failed != nil {
+		return m.conclude(ctx, events, r, *ahead.failed)
+	}
+	return m.conclude(ctx, events, r, m.timedPull(ctx, r))
 }
 
-func (m *Manager) pullFor(ctx context.Context, events event.Subject, r *request) (nodekit.Image, error) {
-	events.Normalf("Pulling", "Pulling image %q", r.name.written)
+func (m *Manager) timedPull(ctx context.Context, r *request) (o pullOutcome) {
 	began := time.Now()
-	var image *runtimeapi.Image
-	var took time.Duration
 	op := nodekit.Operation{Kind: nodekit.OperationImage, Name: "Pull", Subject: r.name.written}
-	err := observe.Nested(ctx, op, func(ctx context.Context) (err error) {
-		image, took, err = m.pull(ctx, r)
+	o.err = observe.Nested(ctx, op, func(ctx context.Context) (err error) {
+		o.image, o.took, err = m.pull(ctx, r)
 		return err
 	})
+	o.endedAt = time.Now()
+	o.waited = o.endedAt.Sub(began)
+	return o
+}
+
+// conclude records a pull's events and back-off, and returns the answer to its request.
+func (m *Manager) conclude(ctx context.Context, events event.Subject, r *request, o pullOutcome) (nodekit.Image, error) {
 	if ctx.Err() != nil {
 		return nodekit.Image{}, ctx.Err()
 	}
-	if failure, ok := errors.AsType[uninspectableError](err); ok {
+	if failure, ok := errors.AsType[uninspectableError](o.err); ok {
 		return nodekit.Image{}, inspectError(ctx, events, r, failure.cause)
 	}
-	if err != nil {
-		events.Warningf("Failed", "Failed to pull image %q: %v", r.name.written, err)
-		failure := waitError(pullFailureReason(err), failureShown, err)
+	if o.err != nil {
+		events.Warningf("Failed", "Failed to pull image %q: %v", r.name.written, o.err)
+		failure := waitError(pullFailureReason(o.err), failureShown, o.err)
 		failure.NextTry = m.backOffs.failed(r.pod.UID, r.name.full, failure)
 		return nodekit.Image{}, failure
 	}
 	m.backOffs.succeeded(r.pod.UID, r.name.full)
+	m.reportPulled(events, r, o)
+	return runnable(o.image), nil
+}
+
+func (m *Manager) reportPulled(events event.Subject, r *request, o pullOutcome) {
 	if m.opts.OnPull != nil {
-		m.opts.OnPull(image.GetSize(), time.Since(began))
+		m.opts.OnPull(o.image.GetSize(), o.waited)
 	}
 	events.Normalf("Pulled", "Successfully pulled image %q in %v (%v including waiting). Image size: %d bytes.",
-		r.name.written, took.Truncate(time.Millisecond), time.Since(began).Truncate(time.Millisecond), image.GetSize())
-	return runnable(image), nil
+		r.name.written, o.took.Truncate(time.Millisecond), o.waited.Truncate(time.Millisecond), o.image.GetSize())
 }
 
 func (m *Manager) maySkipPull(r *request) bool {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 // Secrets reads the Secrets that pods name in imagePullSecrets.
@@ -98,6 +99,9 @@ type Manager struct {
 	allowlist allowlist
 	usage     *usage
 	sandbox   *sandboxImage // nil if none is named
+	early     earlyPulls
+	// background runs the early pulls.
+	background background.Group
 
 	removedForAge, removedForSpace atomic.Uint64
 	// collecting holds a token during a collection, so that one runs at a time.
@@ -151,8 +155,8 @@ func New(nodeName string, client Runtime, opts Options) (*Manager, error) {
 	return m, nil
 }
 
-// Run collects garbage, keeps the sandbox image present and tidies the records of
-// pulls until ctx ends, and then returns nil. Call it once.
+// Run collects garbage, keeps the sandbox image present, pulls for the [Prefetcher] and
+// tidies the records of pulls until ctx ends, and then returns nil. Call it once.
 func (m *Manager) Run(ctx context.Context) error {
 	var loops sync.WaitGroup
 	if m.sandbox != nil {
@@ -160,6 +164,7 @@ func (m *Manager) Run(ctx context.Context) error {
 	}
 	loops.Go(func() { m.collectPeriodically(ctx) })
 	loops.Go(func() { m.records.run(ctx) })
+	loops.Go(func() { m.background.Run(ctx) })
 	loops.Wait()
 	return nil
 }

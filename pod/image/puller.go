@@ -1,7 +1,9 @@
 package image
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -12,22 +14,29 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/observe"
+	"github.com/nodekit/nodekit/internal/slots"
 )
 
 // overlapTime is how close together two pulls of a tag must end for the runtime
 // to confuse them.
 const overlapTime = time.Second
 
+// A pull that a container waits for goes before those that are begun ahead.
+const (
+	earlyPriority = iota
+	neededPriority
+)
+
 // puller makes the calls to pull images, shared and within limits.
 type puller struct {
 	images runtimeapi.ImageServiceClient
-	slots  chan struct{} // nil if unlimited
+	slots  *slots.Queue
 	rate   *rate.Limiter
 
 	mu sync.Mutex
 	// pulls has those that can be joined, by the image's full name, oldest first.
 	pulls map[string][]*sharedPull
-	// clock counts the beginnings and ends of pulls, to put them in order.
+	// clock counts requests and the beginnings and ends of pulls, to put them in order.
 	clock uint64
 }
 
@@ -44,6 +53,7 @@ type sharedPull struct {
 	fullName string
 	key      pullKey
 	cancel   context.CancelFunc
+	ticket   *slots.Ticket
 
 	// These are guarded by puller.mu until done is closed.
 	waiters int
@@ -65,9 +75,11 @@ type pulled struct {
 }
 
 func newPuller(images runtimeapi.ImageServiceClient, options Options) *puller {
-	p := &puller{images: images, rate: rate.NewLimiter(rate.Inf, 0), pulls: map[string][]*sharedPull{}}
-	if options.MaxParallelPulls > 0 {
-		p.slots = make(chan struct{}, options.MaxParallelPulls)
+	p := &puller{
+		images: images,
+		slots:  slots.NewQueue(cmp.Or(options.MaxParallelPulls, math.MaxInt)),
+		rate:   rate.NewLimiter(rate.Inf, 0),
+		pulls:  map[string][]*sharedPull{},
 	}
 	if options.PullQPS > 0 {
 		p.rate = rate.NewLimiter(rate.Limit(options.PullQPS), max(options.PullBurst, 1))
@@ -75,17 +87,30 @@ func newPuller(images runtimeapi.ImageServiceClient, options Options) *puller {
 	return p
 }
 
+// now returns a reading of the clock, which is never zero.
+func (p *puller) now() uint64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.clock++
+	return p.clock
+}
+
 // pull pulls with one credential. For the policy Always, the tag is resolved after
-// this call began.
+// the request was made.
 func (p *puller) pull(ctx context.Context, r *request, c credential) (pulled, error) {
+	askedAt := cmp.Or(r.askedAt, p.now())
 	var outdated []*sharedPull
 	if r.policy == v1.PullAlways && !r.name.isDigest() {
-		p.mu.Lock()
-		outdated = p.underWay(r.name.full)
-		p.mu.Unlock()
+		outdated = p.begunBefore(r.name.full, askedAt)
 	}
 	for {
-		shared := p.join(ctx, r, c)
+		shared := p.join(ctx, r, c, askedAt)
+		if !r.isEarly {
+			shared.ticket.Raise(neededPriority)
+		}
+		if r.onQueued != nil {
+			r.onQueued()
+		}
 		result, err := p.wait(ctx, shared)
 		if err != nil || !shared.mayHaveImageOf(ctx, outdated) {
 			return result, err
@@ -120,13 +145,17 @@ func (s *sharedPull) endsWithin(ctx context.Context) bool {
 	}
 }
 
-// underWay returns the pulls of a name that have begun. The caller holds p.mu.
-func (p *puller) underWay(fullName string) []*sharedPull {
-	return slices.DeleteFunc(slices.Clone(p.pulls[fullName]), func(s *sharedPull) bool { return s.begunAt == 0 })
+// begunBefore returns the pulls of a name that were under way at a reading of the clock, and still are.
+func (p *puller) begunBefore(fullName string, reading uint64) []*sharedPull {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(p.pulls[fullName]), func(s *sharedPull) bool { return !s.begunBefore(reading) })
 }
 
+func (s *sharedPull) begunBefore(reading uint64) bool { return s.begunAt != 0 && s.begunAt < reading }
+
 // join adds a waiter to a pull that serves the request, starting one if need be.
-func (p *puller) join(ctx context.Context, r *request, c credential) *sharedPull {
+func (p *puller) join(ctx context.Context, r *request, c credential, askedAt uint64) *sharedPull {
 	call := &runtimeapi.PullImageRequest{Image: r.imageSpec(r.name.tagged), SandboxConfig: r.sandboxConfig(), Auth: c.authConfig()}
 	key := pullKey{
 		image:          r.name.tagged,
@@ -137,8 +166,8 @@ func (p *puller) join(ctx context.Context, r *request, c credential) *sharedPull
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, shared := range p.pulls[r.name.full] {
-		// A pull that has begun may have resolved a tag that has moved since.
-		tooOld := r.policy == v1.PullAlways && shared.begunAt != 0
+		// A pull that had begun by then may have resolved a tag that has moved since.
+		tooOld := r.policy == v1.PullAlways && shared.begunBefore(askedAt)
 		if shared.key == key && !tooOld {
 			shared.waiters++
 			return shared
@@ -146,6 +175,7 @@ func (p *puller) join(ctx context.Context, r *request, c credential) *sharedPull
 	}
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	shared := &sharedPull{fullName: r.name.full, key: key, cancel: cancel, waiters: 1, turn: make(chan struct{}), done: make(chan struct{})}
+	shared.ticket = p.slots.Join(earlyPriority)
 	p.pulls[shared.fullName] = append(p.pulls[shared.fullName], shared)
 	go p.run(ctx, shared, call)
 	return shared
@@ -191,11 +221,11 @@ func (p *puller) retire(shared *sharedPull) {
 
 // run makes the call when its turn has come.
 func (p *puller) run(ctx context.Context, shared *sharedPull, call *runtimeapi.PullImageRequest) {
-	release, err := p.awaitTurn(ctx)
+	// The next pull gets its turn only when this one has ended.
+	defer shared.ticket.Leave()
+	err := p.awaitTurn(ctx, shared.ticket)
 	close(shared.turn)
 	if err == nil {
-		// The next pull gets its turn only when this one has ended.
-		defer release()
 		p.mu.Lock()
 		p.clock++
 		shared.begunAt = p.clock
@@ -217,19 +247,11 @@ func (p *puller) run(ctx context.Context, shared *sharedPull, call *runtimeapi.P
 }
 
 // awaitTurn waits until the limits allow one more pull.
-func (p *puller) awaitTurn(ctx context.Context) (release func(), err error) {
-	release = func() {}
-	if p.slots != nil {
-		select {
-		case p.slots <- struct{}{}:
-			release = func() { <-p.slots }
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
+func (p *puller) awaitTurn(ctx context.Context, ticket *slots.Ticket) error {
+	select {
+	case <-ticket.Granted():
+		return p.rate.Wait(ctx)
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-	if err := p.rate.Wait(ctx); err != nil {
-		release()
-		return nil, err
-	}
-	return release, nil
 }
