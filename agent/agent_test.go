@@ -234,7 +234,9 @@ func (j *journal) End(_ context.Context, op nodekit.Operation, result nodekit.Op
 
 func TestObserverSeesStepsHooksAndCalls(t *testing.T) {
 	var j journal
-	node := agenttest.Start(t, agent.Options{Observer: &j, Hooks: []nodekit.Hook{ownedOnly{}}})
+	opts := setUp(func(b *agent.Builder) { b.DropHook(agent.PrefetchHook) }) // Else either hook may make the pull.
+	opts.Observer, opts.Hooks = &j, []nodekit.Hook{ownedOnly{}}
+	node := agenttest.Start(t, opts)
 	stray := newPod("stray")
 	stray.Labels = nil
 	node.Create(t, stray)

@@ -6,6 +6,7 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/rest"
 
+	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/agent/core"
 	"github.com/nodekit/nodekit/cpumanager"
 	"github.com/nodekit/nodekit/criclient"
@@ -22,6 +23,7 @@ import (
 	"github.com/nodekit/nodekit/node/stats"
 	"github.com/nodekit/nodekit/pod/compat"
 	"github.com/nodekit/nodekit/pod/criruntime"
+	"github.com/nodekit/nodekit/pod/image"
 	"github.com/nodekit/nodekit/registration"
 	"github.com/nodekit/nodekit/topologymanager"
 )
@@ -35,6 +37,7 @@ const (
 	RuntimeHook         = "criruntime"
 	UserNamespacesHook  = "userns"
 	ObjectsHook         = core.ObjectsHook
+	PrefetchHook        = "prefetch"
 	ImageHook           = "image"
 	EnvHook             = core.EnvHook
 	VolumeHealthHook    = "volumehealth"
@@ -46,6 +49,7 @@ const (
 	MemoryQoSHook       = "memoryqos"
 	EvictionHook        = "eviction"
 	ShutdownHook        = core.ShutdownHook
+	PacerHook           = "pacer"
 	CompatHook          = core.CompatHook
 )
 
@@ -71,10 +75,13 @@ type Builder struct {
 	host   *host.Manager // nil if unprivileged
 	claims *claims.Manager
 	guard  *compat.Guard
+	images *image.Manager
 	// criObservers see the calls of CRI and the Runtime's relists. Both are made before the core's Observers.
 	criObservers core.Observers
 	// pinsCPUs means that the CPU policy may give containers CPUs of their own.
 	pinsCPUs bool
+	// builtIn are the hooks as they were before the vendor's turn.
+	builtIn []nodekit.Hook
 	// leftOut has what is configured, and this host can't do.
 	leftOut preflight.Report
 }
@@ -122,7 +129,7 @@ func (b *Builder) assemble(ctx context.Context, cfg *config.Config, api *rest.Co
 		b.addRuntime, b.addUserNamespaces, b.addObjects, b.addImages, b.addEnv, b.addCSI, b.addVolumes,
 		// The node's resources.
 		b.addCgroups, b.addClaims, b.addCPUManager, b.addAllocation, b.addMemoryQoS, b.addStats, b.addEviction,
-		b.addShutdown, b.addCompat,
+		b.addShutdown, b.addPacer, b.addCompat,
 		// What shows the pods.
 		b.addLogRotation, b.addOOMEvents, b.addPodResources, b.addContention, b.addMetrics,
 	} {
@@ -140,6 +147,7 @@ func (b *Builder) assemble(ctx context.Context, cfg *config.Config, api *rest.Co
 	b.RequireOrder(CgroupHook, CPUManagerHook, "it sets the quota that exclusive CPUs lift")
 	b.RequireOrder(CgroupHook, CompatHook, "a pod that is held back still needs its limits")
 	b.RequireOrder(ClaimsHook, CompatHook, "a pod that is held back still needs its claims on record")
+	b.builtIn = append(b.Hooks(), b.Offline)
 	return b.Build(ctx)
 }
 
@@ -151,6 +159,7 @@ func (b *Builder) setUp(ctx context.Context, _ *core.Builder) error {
 		}
 	}
 	b.declareFeatures()
+	b.fitPrefetch()
 	if err := b.refuseWhatWasDropped(); err != nil || b.opts.NoLocalSockets {
 		return err
 	}

@@ -26,6 +26,7 @@
 //	criruntime        refuses security settings that the host can't enforce
 //	userns            users and groups for pods with hostUsers: false
 //	objects           follows ConfigMaps, Secrets, Services and RuntimeClasses
+//	prefetch          begins a new pod's pulls at once; dropped if you replace image, or configure containers before it
 //	image             pulls and removes images
 //	env               host names, DNS, variables and command lines
 //	volumehealth      CSI volumes' health in pods' statuses; only with the gate CSIVolumeHealth
@@ -37,6 +38,7 @@
 //	memoryqos         memory protection and throttling
 //	eviction          refuses and ends pods when the node runs short
 //	shutdown          refuses pods while the node is shutting down
+//	pacer             starts a few pods at a time while no CPU is idle
 //	compat            refuses what no other hook provides
 //
 // [Options.Hooks] go just before compat. An order that can't work is an error from
@@ -44,8 +46,8 @@
 //
 // Each built-in hook has a constant: [OfflineHook], [TopologyManagerHook], [DevicePluginHook],
 // [MemoryManagerHook], [AllocationHook], [RuntimeHook], [UserNamespacesHook], [ObjectsHook],
-// [ImageHook], [EnvHook], [VolumeHealthHook], [VolumeHook], [CgroupHook], [ClaimsHook],
-// [CPUManagerHook], [MemoryQoSHook], [EvictionHook], [ShutdownHook] and [CompatHook]. What a
+// [PrefetchHook], [ImageHook], [EnvHook], [VolumeHealthHook], [VolumeHook], [CgroupHook], [ClaimsHook],
+// [CPUManagerHook], [MemoryQoSHook], [EvictionHook], [ShutdownHook], [PacerHook] and [CompatHook]. What a
 // dropped hook did is then yours to do: without cgroup, say, nothing enforces limits.
 //
 // # A distribution's settings

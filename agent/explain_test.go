@@ -130,7 +130,8 @@ func TestAPullThatWaitsForAnotherSaysSo(t *testing.T) {
 		time.Sleep(10 * time.Second)
 		check.Must(t, n.feed.Replace(first, second))
 		time.Sleep(20 * time.Second)
-		check.Contains(t, "the first", n.explain("first"), "Image Pull app:1, 30 s\n    under way:  CRI PullImage, 30 s\n")
+		check.Contains(t, "the first", n.explain("first"), "Image Pull app:1, 30 s\n")
+		check.Equal(t, "the first waits its turn", strings.Contains(n.explain("first"), "under way:  Image AwaitTurn"), false)
 		check.Contains(t, "the second", n.explain("second"), "Image Pull other:1, 20 s\n    under way:  Image AwaitTurn, 20 s\n")
 	})
 }

@@ -61,7 +61,7 @@ type bubbleNode struct {
 }
 
 // newBubbleNode returns a node that does not run yet.
-func newBubbleNode(t *testing.T, vendor hanger) *bubbleNode {
+func newBubbleNode(t *testing.T, vendor hanger, changes ...func(*agent.Builder)) *bubbleNode {
 	n := &bubbleNode{runtime: critest.Start(critest.Options{})}
 	t.Cleanup(n.runtime.Close)
 	dir := t.TempDir()
@@ -80,6 +80,9 @@ func newBubbleNode(t *testing.T, vendor hanger) *bubbleNode {
 		Hooks: []nodekit.Hook{vendor}, Observer: vendor,
 		Setup: func(_ context.Context, b *agent.Builder) (err error) {
 			b.Pods.Subscribe(func(_, _ *nodekit.PodSnapshot) { vendor.hangIn("a subscriber") })
+			for _, change := range changes {
+				change(b)
+			}
 			n.explainer = b.Explainer
 			n.feed, err = b.Sources.NewFeed("test")
 			return err

@@ -11,6 +11,7 @@ import (
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/pod/compat"
 	"github.com/nodekit/nodekit/pod/image"
+	"github.com/nodekit/nodekit/pod/pacer"
 	"github.com/nodekit/nodekit/pod/userns"
 	"github.com/nodekit/nodekit/pod/volume"
 )
@@ -73,7 +74,38 @@ func (b *Builder) addImages(context.Context) error {
 	if err != nil {
 		return err
 	}
+	b.images = images
+	b.AddHook(images.Prefetcher(image.PrefetchOptions{}))
 	b.AddHook(images)
+	return nil
+}
+
+// fitPrefetch keeps early pulls from going round a vendor's hooks. Those may rename or refuse
+// an image before it is pulled, or choose how the runtime pulls it.
+func (b *Builder) fitPrefetch() {
+	if _, ok := b.Hook(PrefetchHook).(*image.Prefetcher); !ok {
+		return
+	}
+	hooks := b.Hooks()
+	place := slices.Index(hooks, nodekit.Hook(b.images))
+	switch {
+	case place < 0, hasVendors[nodekit.ContainerConfigurer](b, hooks[:place]):
+		b.DropHook(PrefetchHook)
+	case hasVendors[nodekit.SandboxConfigurer](b, hooks):
+		b.ReplaceHook(PrefetchHook, b.images.Prefetcher(image.PrefetchOptions{AwaitSandbox: true}))
+	}
+}
+
+// hasVendors reports whether one of the hooks is an I, and not built in.
+func hasVendors[I any](b *Builder, hooks []nodekit.Hook) bool {
+	return slices.ContainsFunc(hooks, func(hook nodekit.Hook) bool {
+		_, ok := hook.(I)
+		return ok && !slices.Contains(b.builtIn, hook)
+	})
+}
+
+func (b *Builder) addPacer(context.Context) error {
+	b.AddHook(pacer.New(pacer.Options{}))
 	return nil
 }
 

@@ -21,7 +21,7 @@ type budget map[string]struct{ least, most int }
 
 var (
 	podStart = budget{
-		"ImageStatus":      {1, 1},
+		"ImageStatus":      {1, 2}, // One is the look ahead, beside the sandbox's start.
 		"RunPodSandbox":    {1, 1},
 		"PodSandboxStatus": {0, 1},
 		"CreateContainer":  {1, 1},
