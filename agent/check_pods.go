@@ -12,6 +12,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/podstatus"
 	"github.com/nodekit/nodekit/node/preflight"
 	"github.com/nodekit/nodekit/pod/source"
 )
@@ -98,8 +99,7 @@ func (a *Agent) checkBoundPods(ctx context.Context) (report preflight.Report) {
 	var unended []*v1.Pod
 	for _, pod := range list.Items {
 		bound.Insert(string(pod.UID))
-		hasEnded := pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
-		if !hasEnded && !metav1.HasAnnotation(pod.ObjectMeta, v1.MirrorPodAnnotationKey) {
+		if !podstatus.Terminal(&pod.Status) && !metav1.HasAnnotation(pod.ObjectMeta, v1.MirrorPodAnnotationKey) {
 			unended = append(unended, &pod)
 		}
 	}

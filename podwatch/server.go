@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	podsapi "k8s.io/kubelet/pkg/apis/pods/v1alpha1"
 
+	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/unixsocket"
 )
 
@@ -72,7 +73,7 @@ func (s *server) stop() {
 }
 
 func (s *server) checkSynced() error {
-	if !closed(s.broadcaster.store.AllSynced()) {
+	if !background.IsClosed(s.broadcaster.store.AllSynced()) {
 		return status.Error(codes.FailedPrecondition, "the node has not yet heard from all its sources of pods")
 	}
 	return nil

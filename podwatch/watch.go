@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 // Watch yields events until the loop is left, ctx ends or Run returns. It first
@@ -46,22 +48,13 @@ func (b *Broadcaster) deliveries(ctx context.Context, filter func(*v1.Pod) bool)
 		}
 		w := b.register(filter)
 		defer b.unregister(w)
-		for ctx.Err() == nil && !closed(b.stopped) {
+		for ctx.Err() == nil && !background.IsClosed(b.stopped) {
 			if d, ok := w.next(); !ok {
 				await(w.wake)
 			} else if !yield(d) {
 				return
 			}
 		}
-	}
-}
-
-func closed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
 	}
 }
 

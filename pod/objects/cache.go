@@ -216,7 +216,7 @@ func (c *Cache) get(ctx context.Context, ref reference) (runtime.Object, error) 
 	switch {
 	case e.object != nil:
 		return e.object, nil
-	case isClosed(e.listed):
+	case background.IsClosed(e.listed):
 		return nil, apierrors.NewNotFound(schema.GroupResource{Resource: string(ref.kind)}, ref.name)
 	case e.failure != nil:
 		e.missed = true
@@ -255,21 +255,12 @@ func (c *Cache) wakeAll() {
 
 // await gives a first list a short while to arrive.
 func await(ctx context.Context, listed <-chan struct{}) {
-	if isClosed(listed) {
+	if background.IsClosed(listed) {
 		return
 	}
 	select {
 	case <-listed:
 	case <-ctx.Done():
 	case <-time.After(nodeauth.MaxLag):
-	}
-}
-
-func isClosed(ch <-chan struct{}) bool {
-	select {
-	case <-ch:
-		return true
-	default:
-		return false
 	}
 }

@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
+
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 // apiObject is a *v1.ConfigMap or a *v1.Secret.
@@ -54,7 +56,7 @@ func (c *Cache) follow(ref reference, replaced *entry) *entry {
 
 // immutable reports whether the watch has ended because it had nothing to add.
 func (e *entry) immutable() bool {
-	if !isClosed(e.listed) {
+	if !background.IsClosed(e.listed) {
 		return false
 	}
 	switch object := e.object.(type) {
@@ -82,7 +84,7 @@ func (e *entry) set(object apiObject) {
 	var changedFor, curedFor []types.UID
 
 	e.cache.mu.Lock()
-	first := !isClosed(e.listed)
+	first := !background.IsClosed(e.listed)
 	mayHaveBeenRead := !first || e.object != nil
 	if e.missed || (mayHaveBeenRead && !sameData(e.object, object)) {
 		changedFor = e.pods.UnsortedList()

@@ -8,13 +8,15 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 // ListServices returns the Services of a namespace that have a cluster IP, in
 // no order and with only their names, addresses and ports. It does not wait:
 // until the first list has arrived it fails, and then every pod is woken.
 func (c *Cache) ListServices(_ context.Context, namespace string) ([]*v1.Service, error) {
-	if c.client != nil && !isClosed(c.services.listed) {
+	if c.client != nil && !background.IsClosed(c.services.listed) {
 		return nil, errors.New("the cluster's Services have not been read yet")
 	}
 	c.mu.Lock()
@@ -84,7 +86,7 @@ func (s *serviceStore) Replace(items []any, _ string) error {
 	s.cache.mu.Lock()
 	s.index = index
 	s.cache.mu.Unlock()
-	if !isClosed(s.listed) {
+	if !background.IsClosed(s.listed) {
 		close(s.listed)
 		s.cache.wakeAll()
 	}

@@ -9,6 +9,8 @@ import (
 	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodekit/nodekit/internal/background"
 )
 
 // listIsOverdue waits for the API server to list the pods, and reports true if its time runs out first.
@@ -87,14 +89,7 @@ func (c *Cache) endRecall(ctx context.Context) {
 }
 
 // hasSynced reports whether the API server has listed the pods.
-func (c *Cache) hasSynced() bool {
-	select {
-	case <-c.synced:
-		return true
-	default:
-		return false
-	}
-}
+func (c *Cache) hasSynced() bool { return background.IsClosed(c.synced) }
 
 // isOffline reports whether the node runs on the saved pods.
 func (c *Cache) isOffline() bool { return c.gaveUp.Err() != nil && !c.hasSynced() }

@@ -28,6 +28,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/slots"
 )
 
@@ -95,7 +96,7 @@ func (p *Pacer) ConfigureSandbox(ctx context.Context, args nodekit.SandboxArgs) 
 	p.giveBack(pod.UID) // An earlier attempt has failed.
 
 	ticket := p.queue.Join(priority(pod))
-	if nodekit.IsCritical(pod) && !isGranted(ticket) {
+	if nodekit.IsCritical(pod) && !background.IsClosed(ticket.Granted()) {
 		p.queue.GrantExtra()
 	}
 	if err := p.await(ctx, ticket); err != nil {
@@ -138,17 +139,8 @@ func priority(pod *v1.Pod) int {
 	return int(ptr.Deref(pod.Spec.Priority, 0))
 }
 
-func isGranted(ticket *slots.Ticket) bool {
-	select {
-	case <-ticket.Granted():
-		return true
-	default:
-		return false
-	}
-}
-
 func (p *Pacer) await(ctx context.Context, ticket *slots.Ticket) error {
-	if isGranted(ticket) {
+	if background.IsClosed(ticket.Granted()) {
 		return nil
 	}
 	p.keepCheckingIdle()
