@@ -12,7 +12,6 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodekit/nodekit"
-	"github.com/nodekit/nodekit/internal/podstatus"
 	"github.com/nodekit/nodekit/node/preflight"
 	"github.com/nodekit/nodekit/pod/source"
 )
@@ -99,7 +98,8 @@ func (a *Agent) checkBoundPods(ctx context.Context) (report preflight.Report) {
 	var unended []*v1.Pod
 	for _, pod := range list.Items {
 		bound.Insert(string(pod.UID))
-		if !podstatus.Terminal(&pod.Status) && !metav1.HasAnnotation(pod.ObjectMeta, v1.MirrorPodAnnotationKey) {
+		ended := pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
+		if !ended && !metav1.HasAnnotation(pod.ObjectMeta, v1.MirrorPodAnnotationKey) {
 			unended = append(unended, &pod)
 		}
 	}

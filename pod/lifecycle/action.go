@@ -115,6 +115,8 @@ type outcome struct {
 	err error
 	// cancelled means that the plan withdrew the action, so err is no fault.
 	cancelled bool
+	// answered means that err is from a call that the plan can't interrupt, so it stands.
+	answered bool
 	// These describe err, as in [nodekit.WaitError].
 	reason     string
 	retryAfter time.Duration

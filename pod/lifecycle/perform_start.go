@@ -49,8 +49,8 @@ func (w *worker) runNewInstance(ctx context.Context, a action, f facts) outcome 
 		w.discardAtShutdown(ctx, id)
 		return outcomeOf(reasonPreStartHookError, err)
 	}
-	if err := w.startInstance(ctx, a, id, f.pod); err != nil {
-		return outcomeOf(reasonRunContainerError, err)
+	if o := w.startInstance(ctx, a, id, f.pod); o.err != nil {
+		return o
 	}
 	events.Normalf("Started", "Started container %s", c.Name)
 	return outcome{started: id}
@@ -112,7 +112,7 @@ func (w *worker) createInstance(ctx context.Context, spec ContainerSpec) (id nod
 	return id, err
 }
 
-func (w *worker) startInstance(ctx context.Context, a action, id nodekit.ContainerID, pod *v1.Pod) error {
+func (w *worker) startInstance(ctx context.Context, a action, id nodekit.ContainerID, pod *v1.Pod) outcome {
 	askedRuntime := false
 	err := w.m.shutdown.start(ctx, func(ctx context.Context) error {
 		if err := w.recordStart(a, id, pod); err != nil {
@@ -124,7 +124,10 @@ func (w *worker) startInstance(ctx context.Context, a action, id nodekit.Contain
 	if !askedRuntime {
 		w.discardAtShutdown(ctx, id)
 	}
-	return err
+	o := outcomeOf(reasonRunContainerError, err)
+	// The worker may see the failed instance first, and end the pod. The error says why it failed.
+	o.answered = askedRuntime && w.m.shutdown.running.Err() == nil
+	return o
 }
 
 // recordStart saves that a container which must not run twice is about to start.

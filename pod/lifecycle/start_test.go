@@ -263,6 +263,23 @@ func TestProgramThatCannotRun(t *testing.T) {
 	}
 }
 
+func TestFailedStartIsReportedThoughItsExitIsSeenFirst(t *testing.T) {
+	withRig(t, func(_ *testing.T, r *rig) {
+		r.programs["a"] = program{startError: true}
+		r.after = func(call string) error {
+			if call == "start" {
+				time.Sleep(time.Second)
+			}
+			return nil
+		}
+		r.start()
+		pod := r.create(newPod("p", never, container("a")))
+		r.advance(time.Minute)
+		r.wantStatus(pod, "Failed a=exit128")
+		r.wantEvent("p spec.containers{a} Failed: Error: no such file")
+	})
+}
+
 // kubernetes#123087
 func TestPassBetweenCreateAndStartMakesNoSecondContainer(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {

@@ -265,7 +265,7 @@ func (w *worker) launch(ctx context.Context, a action, f facts) {
 	w.actions.Go(func() {
 		defer cancel()
 		o := w.perform(ctx, a, f)
-		o.cancelled = ctx.Err() != nil
+		o.cancelled = ctx.Err() != nil && !o.answered
 		w.inbox.addResult(result{a.task, o})
 	})
 }
