@@ -159,7 +159,7 @@ func (b *Builder) setUp(ctx context.Context, _ *core.Builder) error {
 		}
 	}
 	b.declareFeatures()
-	b.fitPrefetch()
+	b.restrictPrefetch()
 	if err := b.refuseWhatWasDropped(); err != nil || b.opts.NoLocalSockets {
 		return err
 	}

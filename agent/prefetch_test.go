@@ -49,7 +49,6 @@ func TestEarlyPullsDoNotGoRoundAVendorsHooks(t *testing.T) {
 				var mu sync.Mutex
 				var pulls []string
 				critest.Before(n.runtime, func(_ context.Context, r *runtimeapi.PullImageRequest) error {
-					time.Sleep(time.Second) // A pull that ends just after a container's look-up is made again.
 					mu.Lock()
 					defer mu.Unlock()
 					pulls = append(pulls, r.Image.UserSpecifiedImage+r.SandboxConfig.GetAnnotations()["vendor"])

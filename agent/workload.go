@@ -80,24 +80,24 @@ func (b *Builder) addImages(context.Context) error {
 	return nil
 }
 
-// fitPrefetch keeps early pulls from going round a vendor's hooks. Those may rename or refuse
-// an image before it is pulled, or choose how the runtime pulls it.
-func (b *Builder) fitPrefetch() {
+// restrictPrefetch keeps early pulls from going round a vendor's hooks. Those may rename or refuse
+// an image before it is pulled, choose how the runtime pulls it, or open the way to its registry.
+func (b *Builder) restrictPrefetch() {
 	if _, ok := b.Hook(PrefetchHook).(*image.Prefetcher); !ok {
 		return
 	}
 	hooks := b.Hooks()
 	place := slices.Index(hooks, nodekit.Hook(b.images))
 	switch {
-	case place < 0, hasVendors[nodekit.ContainerConfigurer](b, hooks[:place]):
+	case place < 0, hasVendorHook[nodekit.ContainerConfigurer](b, hooks[:place]):
 		b.DropHook(PrefetchHook)
-	case hasVendors[nodekit.SandboxConfigurer](b, hooks):
+	case hasVendorHook[nodekit.Preparer](b, hooks), hasVendorHook[nodekit.SandboxConfigurer](b, hooks):
 		b.ReplaceHook(PrefetchHook, b.images.Prefetcher(image.PrefetchOptions{AwaitSandbox: true}))
 	}
 }
 
-// hasVendors reports whether one of the hooks is an I, and not built in.
-func hasVendors[I any](b *Builder, hooks []nodekit.Hook) bool {
+// hasVendorHook reports whether one of the hooks is an I, and not built in.
+func hasVendorHook[I any](b *Builder, hooks []nodekit.Hook) bool {
 	return slices.ContainsFunc(hooks, func(hook nodekit.Hook) bool {
 		_, ok := hook.(I)
 		return ok && !slices.Contains(b.builtIn, hook)

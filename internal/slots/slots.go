@@ -51,6 +51,15 @@ func (q *Queue) Join(priority int) *Ticket {
 	return t
 }
 
+// Take returns a ticket that has a slot at once, beyond the limit if need be.
+func (q *Queue) Take() *Ticket {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	t := &Ticket{queue: q, granted: make(chan struct{})}
+	q.grant(t)
+	return t
+}
+
 // Waiting returns how many tickets have no slot yet.
 func (q *Queue) Waiting() int {
 	q.mu.Lock()
@@ -74,8 +83,9 @@ func (q *Queue) fill() {
 	}
 }
 
-func (q *Queue) grantNext() {
-	t := heap.Pop(&q.waiting).(*Ticket)
+func (q *Queue) grantNext() { q.grant(heap.Pop(&q.waiting).(*Ticket)) }
+
+func (q *Queue) grant(t *Ticket) {
 	t.state = holding
 	q.taken++
 	close(t.granted)

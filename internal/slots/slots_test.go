@@ -47,6 +47,7 @@ func TestSlotsGoByPriorityAndThenByArrival(t *testing.T) {
 				priority := priorities.Draw(t, "priority")
 				all = append(all, &modelled{Ticket: q.Join(priority), priority: priority})
 			},
+			"take": func(*rapid.T) { all = append(all, &modelled{Ticket: q.Take(), granted: true}) },
 			"raise": func(t *rapid.T) {
 				m, priority := pick(t), priorities.Draw(t, "priority")
 				m.Raise(priority)

@@ -15,7 +15,8 @@
 // Pods of one namespace that ask for the same image with the same credentials
 // share one pull, which ends when none of them waits for it any more. Under the
 // policy Always, a pod joins no pull that has begun, because its tag may have moved
-// since. A pull that is over a limit in [Options] waits its turn.
+// since. A pull that is over a limit in [Options] waits its turn, and those of critical
+// pods go first.
 //
 // A failure is a [*nodekit.WaitError] with the kubelet's reason, and the manager
 // records the kubelet's events itself:
@@ -29,14 +30,16 @@
 // CRI-O's RegistryUnavailable and SignatureValidationFailed take the place of
 // ErrImagePull.
 //
-// # Pulling ahead
+// # Early pulls
 //
-// With the manager's [Prefetcher] before it, a new pod's absent images are all pulled
-// from its admission on, in the order of need and within the same limits. A pull that a
-// container waits for goes before those. Events and back-offs come only at a container's
-// turn, as they would without.
+// With the manager's [Prefetcher] before it, a new pod's absent images are pulled from
+// its admission on, in the order of need, within the same limits and at most four at once.
+// That costs one more call to the runtime for each image. If a container has to wait for
+// an early pull's slot, that pull is cancelled and queued again, twice at most.
 //
-// Under the policy Always, the tag is resolved again at that turn. Only the pod's first
+// The rest happens at a container's turn, as it would without: credentials are checked,
+// the image is kept from garbage collection, and the pull's events and back-off are
+// recorded. Under the policy Always, the tag is resolved again. Only the pod's first
 // container goes on with an early pull that is still under way.
 //
 // # Credentials

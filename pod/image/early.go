@@ -2,92 +2,130 @@ package image
 
 import (
 	"context"
+	"errors"
 	"sync"
-	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodekit/nodekit/internal/slots"
 )
 
-// earlyPull is a pull that was begun before anything needed its image. It records no
-// event and no back-off: that is left to the container, when its turn comes.
+type earlyState int
+
+const (
+	// earlyPending is until the image has been found absent.
+	earlyPending earlyState = iota
+	earlyPulling
+	earlyEnded
+)
+
+// earlyPull is a pull that is begun before anything needs its image. It holds no image,
+// and leaves the pull's events and back-off to the container, when its turn comes.
 type earlyPull struct {
 	request *request
-	// unwanted ends when the pod no longer needs the image.
+	// isFirst means that the image is that of the pod's first container.
+	isFirst bool
+	// isTaken means that a container has had its turn. It is guarded by earlyPulls.mu.
+	isTaken bool
+
+	// unwanted ends when the pod has no more use for the pull.
 	unwanted context.Context
 	cancel   context.CancelFunc
+	// needed ends when a container begins to wait for the pull.
+	needed     context.Context
+	markNeeded context.CancelFunc
+	// ended is closed when the state goes from earlyPulling to earlyEnded.
+	ended chan struct{}
 
-	// running is held for as long as the pull runs.
-	running chan struct{}
-
-	mu sync.Mutex
-	// outcome is nil until the pull has ended, and stays so if the image was present.
+	mu    sync.Mutex
+	state earlyState
+	// outcome is nil unless the pull has run to its end.
 	outcome *pullOutcome
-	// claimed means that the image has been asked for since.
-	claimed bool
 }
 
-// newEarlyPull takes a reading of the puller's clock.
-func newEarlyPull(r *request, now uint64) *earlyPull {
-	r.isEarly = true
-	r.askedAt = now
-	e := &earlyPull{request: r, running: make(chan struct{}, 1)}
+func newEarlyPull(r request, isFirst bool) *earlyPull {
+	e := &earlyPull{request: &r, isFirst: isFirst, ended: make(chan struct{})}
 	e.unwanted, e.cancel = context.WithCancel(context.Background())
+	e.needed, e.markNeeded = context.WithCancel(context.Background())
+	e.request.early = e
 	return e
 }
 
-func (e *earlyPull) run(ctx context.Context, pull func(context.Context, *request) *pullOutcome) {
-	e.running <- struct{}{}
-	defer func() { <-e.running }()
-	if e.unwanted.Err() != nil {
-		return
-	}
+// pullEarly pulls the image if it is absent once the ticket has a slot. Under the policy
+// Always too, it is the layers that are worth fetching early.
+func (m *Manager) pullEarly(ctx context.Context, e *earlyPull, ticket *slots.Ticket) {
+	defer ticket.Leave()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(e.unwanted, cancel)()
+	select {
+	case <-ticket.Granted():
+	case <-ctx.Done():
+		return
+	}
 
-	outcome := pull(ctx, e.request)
-	if outcome == nil || ctx.Err() != nil {
+	r := e.request
+	defer m.usage.want(r.name.full)()
+	if !m.needsDownload(ctx, r) || !e.begin() {
+		return
+	}
+	outcome := m.timedPull(ctx, r)
+	if ctx.Err() != nil || errors.Is(outcome.err, errGaveWay) {
+		e.end(nil)
 		return
 	}
 	if outcome.err != nil {
-		logr.FromContextOrDiscard(ctx).V(2).Info("Failed to pull an image ahead", "image", e.request.name.written, "err", outcome.err)
+		logr.FromContextOrDiscard(ctx).V(2).Info("An early pull failed", "image", r.name.written, "err", outcome.err)
 	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.outcome = outcome
+	e.end(&outcome)
 }
 
-// headStart is what a request gains from an early pull of its image.
-type headStart struct {
-	// pulled is the early pull's outcome, if that was a success.
-	pulled *pullOutcome
-	// failed is its outcome if that is a failure which stands for the request's own.
-	failed *pullOutcome
-	// askedAt, unless it is zero, stands for the request's own.
-	askedAt uint64
-}
-
-// claim returns the head start, once. Only the pod's first container takes the early pull
-// for its own. Any other has waited for containers that may have moved the tag, or mended the pull.
-func (e *earlyPull) claim() headStart {
+// begin reports false if the pull is no longer wanted.
+func (e *earlyPull) begin() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.claimed {
-		return headStart{}
+	if e.unwanted.Err() != nil {
+		return false
 	}
-	e.claimed = true
-	switch {
-	case e.outcome != nil && e.outcome.err == nil:
-		return headStart{pulled: e.outcome}
-	case !e.request.isFirst:
-		return headStart{}
-	case e.outcome == nil:
-		return headStart{askedAt: e.request.askedAt}
-	case time.Since(e.outcome.endedAt) < failureShown:
-		return headStart{failed: e.outcome}
-	default:
-		return headStart{}
+	e.state = earlyPulling
+	return true
+}
+
+func (e *earlyPull) end(outcome *pullOutcome) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.state, e.outcome = earlyEnded, outcome
+	close(e.ended)
+}
+
+// progress returns the state, and the outcome if there is one.
+func (e *earlyPull) progress() (earlyState, *pullOutcome) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.state, e.outcome
+}
+
+// cancelIfPending reports whether the pull has not begun, and so never will.
+func (e *earlyPull) cancelIfPending() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.state == earlyPending {
+		e.cancel()
+	}
+	return e.state == earlyPending
+}
+
+// await waits for a pull that has begun, and cancels one that has not.
+func (e *earlyPull) await(ctx context.Context) error {
+	if e.cancelIfPending() {
+		return nil
+	}
+	select {
+	case <-e.ended:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
 
@@ -98,61 +136,60 @@ type earlyPulls struct {
 	pods map[types.UID]map[string]*earlyPull
 }
 
-func (p *earlyPulls) has(pod types.UID) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.pods[pod] != nil
-}
-
-// add reports false if the pod has been added before.
-func (p *earlyPulls) add(pod types.UID, pulls []*earlyPull) bool {
+// addOnce records the pulls that list returns, unless the pod has been added before.
+func (p *earlyPulls) addOnce(pod types.UID, list func() []*earlyPull) []*earlyPull {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.pods[pod] != nil {
-		return false
+		return nil
 	}
 	if p.pods == nil {
 		p.pods = map[types.UID]map[string]*earlyPull{}
 	}
+	pulls := list()
 	p.pods[pod] = map[string]*earlyPull{}
 	for _, early := range pulls {
 		p.pods[pod][early.request.name.written] = early
 	}
-	return true
+	return pulls
 }
 
-func (p *earlyPulls) claim(r *request) headStart {
+// forgo adds a pod that is to have no early pulls.
+func (p *earlyPulls) forgo(pod types.UID) {
+	p.addOnce(pod, func() []*earlyPull { return nil })
+}
+
+// take returns the early pull of a request's image to the first who asks, and else nil.
+func (p *earlyPulls) take(r *request) *earlyPull {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if early := p.pods[r.pod.UID][r.name.written]; early != nil {
-		return early.claim()
+	early := p.pods[r.pod.UID][r.name.written]
+	if early == nil || early.isTaken {
+		return nil
 	}
-	return headStart{}
+	early.isTaken = true
+	return early
 }
 
-func (p *earlyPulls) cancelAllBut(pod types.UID, needed map[string]bool) {
+func (p *earlyPulls) cancelAllBut(pod types.UID, wanted map[string]bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for image, early := range p.pods[pod] {
-		if !needed[image] {
+		if !wanted[image] {
 			early.cancel()
 		}
 	}
 }
 
-// remove returns once none of the pod's pulls runs, so that none takes a hold on an image
-// after the pod's clean-up.
+// remove returns once none of the pod's pulls runs.
 func (p *earlyPulls) remove(ctx context.Context, pod types.UID) error {
 	p.cancelAllBut(pod, nil)
 	p.mu.Lock()
 	pulls := p.pods[pod] // A pod's map does not change once it is filled.
 	p.mu.Unlock()
 	for _, early := range pulls {
-		select {
-		case early.running <- struct{}{}:
-			<-early.running
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := early.await(ctx); err != nil {
+			return err
 		}
 	}
 	p.mu.Lock()

@@ -36,15 +36,8 @@ type request struct {
 	name      name
 	policy    v1.PullPolicy
 	sandbox   nodekit.SandboxOptions
-	// askedAt is a reading of the puller's clock, after which the policy Always must
-	// resolve the tag. Zero stands for the moment of the pull.
-	askedAt uint64
-
-	// isEarly means that nothing waits for the image yet, and isFirst that the image is
-	// that of the pod's first container.
-	isEarly, isFirst bool
-	// onQueued, if set, is called each time that the request has joined a pull.
-	onQueued func()
+	// early is set if the request is that of an early pull.
+	early *earlyPull
 }
 
 // pullOutcome is how a request's pull has ended.
@@ -53,7 +46,6 @@ type pullOutcome struct {
 	err   error
 	// took is the runtime's time, and waited includes that for credentials and a turn.
 	took, waited time.Duration
-	endedAt      time.Time
 }
 
 // ensure serves a pod's request for the image of that name.
@@ -65,24 +57,22 @@ func (m *Manager) ensure(ctx context.Context, r *request, written string) (nodek
 		return nodekit.Image{}, waitError("InvalidImageName", pullBackOff.Max, err)
 	}
 	defer m.usage.want(r.name.full)()
-	ahead := m.early.claim(r)
-	r.askedAt = ahead.askedAt
+	early := m.early.take(r)
+	if early != nil {
+		defer early.cancel()
+	}
 
 	if r.policy == v1.PullAlways && m.maySkipPull(r) {
 		r.policy = v1.PullIfNotPresent
 	}
 	if r.policy != v1.PullAlways {
 		// An image that the pod may not use counts as absent, so the pod learns nothing of it.
-		image, err := m.claim(ctx, r, r.name.tagged, func(image *runtimeapi.Image) bool { return m.mayUse(ctx, r, image) })
+		image, err := m.lookUpAndHold(ctx, r, r.name.tagged, m.mayUse)
 		switch {
 		case err != nil:
 			return nodekit.Image{}, inspectError(ctx, events, r, err)
-		case image != nil && ahead.pulled != nil:
-			events.Normalf("Pulling", "Pulling image %q", written)
-			m.reportPulled(events, r, *ahead.pulled)
-			return runnable(image), nil
 		case image != nil:
-			events.Normalf("Pulled", "Container image %q already present on machine", written)
+			m.reportPresent(events, r, early)
 			return runnable(image), nil
 		case r.policy == v1.PullNever:
 			err := fmt.Errorf("Container image %q is not present with pull policy of Never", written) //nolint:staticcheck // The kubelet's words.
@@ -102,21 +92,52 @@ func (m *Manager) ensure(ctx context.Context, r *request, written string) (nodek
 		return nodekit.Image{}, backOff
 	}
 	events.Normalf("Pulling", "Pulling image %q", written)
-	if ahead.failed != nil {
-		return m.conclude(ctx, events, r, *ahead.failed)
+	if early != nil {
+		return m.conclude(ctx, events, r, m.pullAfter(ctx, r, early))
 	}
 	return m.conclude(ctx, events, r, m.timedPull(ctx, r))
 }
 
+// pullAfter waits for the request's early pull, and then pulls if there is still a need.
+func (m *Manager) pullAfter(ctx context.Context, r *request, early *earlyPull) pullOutcome {
+	// A later container has waited for others, which may have moved the tag or opened the way
+	// to the registry. So only the first takes a pull that is under way for its own.
+	state, _ := early.progress()
+	isOwn := early.isFirst && state == earlyPulling
+
+	early.markNeeded()
+	if err := observe.Nested(ctx, r.pullOperation(), early.await); err != nil {
+		return pullOutcome{err: err}
+	}
+	_, before := early.progress()
+	switch {
+	case before == nil, before.err != nil && !isOwn:
+		return m.timedPull(ctx, r)
+	case before.err != nil:
+		return *before
+	case isOwn || r.policy != v1.PullAlways:
+		if image, _ := m.lookUpAndHold(ctx, r, before.image.GetId(), m.mayUse); image != nil {
+			return *before
+		}
+	}
+	// The download was the early pull's, and is reported with this one.
+	own := m.timedPull(ctx, r)
+	own.took += before.took
+	own.waited += before.waited
+	return own
+}
+
+func (r *request) pullOperation() nodekit.Operation {
+	return nodekit.Operation{Kind: nodekit.OperationImage, Name: "Pull", Subject: r.name.written}
+}
+
 func (m *Manager) timedPull(ctx context.Context, r *request) (o pullOutcome) {
 	began := time.Now()
-	op := nodekit.Operation{Kind: nodekit.OperationImage, Name: "Pull", Subject: r.name.written}
-	o.err = observe.Nested(ctx, op, func(ctx context.Context) (err error) {
+	o.err = observe.Nested(ctx, r.pullOperation(), func(ctx context.Context) (err error) {
 		o.image, o.took, err = m.pull(ctx, r)
 		return err
 	})
-	o.endedAt = time.Now()
-	o.waited = o.endedAt.Sub(began)
+	o.waited = time.Since(began)
 	return o
 }
 
@@ -139,6 +160,18 @@ func (m *Manager) conclude(ctx context.Context, events event.Subject, r *request
 	return runnable(o.image), nil
 }
 
+// reportPresent records the events of an image that was on the node at its container's turn.
+func (m *Manager) reportPresent(events event.Subject, r *request, early *earlyPull) {
+	if early != nil {
+		if _, o := early.progress(); o != nil && o.err == nil {
+			events.Normalf("Pulling", "Pulling image %q", r.name.written)
+			m.reportPulled(events, r, *o)
+			return
+		}
+	}
+	events.Normalf("Pulled", "Container image %q already present on machine", r.name.written)
+}
+
 func (m *Manager) reportPulled(events event.Subject, r *request, o pullOutcome) {
 	if m.opts.OnPull != nil {
 		m.opts.OnPull(o.image.GetSize(), o.waited)
@@ -151,16 +184,19 @@ func (m *Manager) maySkipPull(r *request) bool {
 	return m.opts.MaySkipPull != nil && m.opts.MaySkipPull(r.pod, r.name.written)
 }
 
-// claim looks an image up and holds it for the pod, if there is one. It returns nil
-// if the image is absent, or not allowed.
-func (m *Manager) claim(ctx context.Context, r *request, ref string, allowed func(*runtimeapi.Image) bool) (*runtimeapi.Image, error) {
+// An imageCheck reports whether a request may have an image that is on the node.
+type imageCheck func(context.Context, *request, *runtimeapi.Image) bool
+
+// lookUpAndHold keeps an image from garbage collection, if a pod needs it now. It returns
+// nil if the image is absent, or not allowed.
+func (m *Manager) lookUpAndHold(ctx context.Context, r *request, ref string, allowed imageCheck) (*runtimeapi.Image, error) {
 	for {
 		removals := m.usage.removalCount()
 		image, err := m.lookUp(ctx, r, ref)
-		if err != nil || image == nil || !allowed(image) {
+		if err != nil || image == nil || !allowed(ctx, r, image) {
 			return nil, err
 		}
-		if r.pod == nil {
+		if r.pod == nil || r.early != nil {
 			return image, nil
 		}
 		held, err := m.usage.hold(ctx, r.pod.UID, r.holder(), image.GetId(), removals)
@@ -170,7 +206,7 @@ func (m *Manager) claim(ctx context.Context, r *request, ref string, allowed fun
 	}
 }
 
-func anyImage(*runtimeapi.Image) bool { return true }
+func anyImage(context.Context, *request, *runtimeapi.Image) bool { return true }
 
 // lookUp returns nil if the image is absent.
 func (m *Manager) lookUp(ctx context.Context, r *request, ref string) (*runtimeapi.Image, error) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/nodekit/nodekit"
 	"github.com/nodekit/nodekit/internal/background"
+	"github.com/nodekit/nodekit/internal/slots"
 )
 
 // Secrets reads the Secrets that pods name in imagePullSecrets.
@@ -100,7 +101,8 @@ type Manager struct {
 	usage     *usage
 	sandbox   *sandboxImage // nil if none is named
 	early     earlyPulls
-	// background runs the early pulls.
+	// earlySlots has the early pulls run in the order of need, and background runs them.
+	earlySlots *slots.Queue
 	background background.Group
 
 	removedForAge, removedForSpace atomic.Uint64
@@ -135,12 +137,13 @@ func New(nodeName string, client Runtime, opts Options) (*Manager, error) {
 	}
 	m := &Manager{
 		nodeName: nodeName, client: client, service: client.RuntimeService(), opts: opts,
-		keychain:  keychain{secrets: opts.Secrets, files: opts.DockerConfigFiles, plugins: plugins, recorder: opts.Recorder},
-		puller:    newPuller(client.ImageService(), opts),
-		records:   newPullRecords(client, opts),
-		allowlist: allowlist,
-		usage:     newUsage(),
-		space:     filesystemSpace,
+		keychain:   keychain{secrets: opts.Secrets, files: opts.DockerConfigFiles, plugins: plugins, recorder: opts.Recorder},
+		puller:     newPuller(client.ImageService(), opts),
+		earlySlots: slots.NewQueue(min(cmp.Or(opts.MaxParallelPulls, maxEarlyPulls), maxEarlyPulls)),
+		records:    newPullRecords(client, opts),
+		allowlist:  allowlist,
+		usage:      newUsage(),
+		space:      filesystemSpace,
 
 		collecting: make(chan struct{}, 1),
 		mounted:    map[string][]string{},

@@ -2,13 +2,18 @@ package image
 
 import (
 	"context"
+	"errors"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/criclient/critest"
 	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
@@ -63,7 +68,7 @@ func tagsOf(names ...string) (tags []string) {
 	return tags
 }
 
-func TestAbsentImagesArePulledAheadInTheOrderOfNeed(t *testing.T) {
+func TestAbsentImagesArePulledEarlyInTheOrderOfNeed(t *testing.T) {
 	withPrefetcher(t, Options{MaxParallelPulls: 1}, func(t *testing.T, r *rig, p *Prefetcher) {
 		r.addImage("present", 1)
 		pod := podWith("pod", v1.PullIfNotPresent, "init", "present", "never", "app", "app")
@@ -90,7 +95,7 @@ func TestAbsentImagesArePulledAheadInTheOrderOfNeed(t *testing.T) {
 	})
 }
 
-func TestPullsAheadRunSideBySideIfTheyMay(t *testing.T) {
+func TestEarlyPullsRunSideBySideIfTheyMay(t *testing.T) {
 	withPrefetcher(t, Options{MaxParallelPulls: 2}, func(t *testing.T, r *rig, p *Prefetcher) {
 		r.gatePulls()
 		r.prepare(p, podWith("pod", v1.PullIfNotPresent, "a", "b", "c"))
@@ -98,21 +103,90 @@ func TestPullsAheadRunSideBySideIfTheyMay(t *testing.T) {
 	})
 }
 
-func TestANeededPullGoesBeforeThoseAhead(t *testing.T) {
-	withPrefetcher(t, Options{MaxParallelPulls: 1}, func(t *testing.T, r *rig, p *Prefetcher) {
-		pulls := r.gatePulls()
-		other := podWith("other", v1.PullIfNotPresent, "joined")
-		r.prepare(p, podWith("pod", v1.PullIfNotPresent, "init", "app"))
-		r.prepare(p, other)
-		r.turnOf(other, &other.Spec.InitContainers[0])
-		r.begin(r.ctx, newPod("third"), tagOf("needed"))
-		close(pulls)
-		synctest.Wait()
-		equal(t, "pulls", r.takePulled(), tagsOf("init", "joined", "needed", "app"))
+func TestOnlyAFewEarlyPullsRunWhereThereIsNoLimit(t *testing.T) {
+	withPrefetcher(t, Options{}, func(t *testing.T, r *rig, p *Prefetcher) {
+		defer synctest.Wait()
+		defer close(r.gatePulls())
+		pod := podWith("pod", v1.PullIfNotPresent, "a", "b", "c", "d", "e", "f")
+		r.prepare(p, pod)
+		equal(t, "pulls under way", len(r.takePulls()), 4)
+		r.turnOf(pod, &pod.Spec.Containers[4])
+		equal(t, "pulls at a container's turn", r.takePulled(), tagsOf("f"))
 	})
 }
 
-func TestAlwaysResolvesTheTagAgainAfterAPullAhead(t *testing.T) {
+func TestAnEarlyPullGivesWayToOneThatIsNeeded(t *testing.T) {
+	withPrefetcher(t, Options{MaxParallelPulls: 1}, func(t *testing.T, r *rig, p *Prefetcher) {
+		pulls := r.gatePulls()
+		pod := podWith("pod", v1.PullIfNotPresent, "large")
+		r.prepare(p, pod)
+		for _, name := range []string{"a", "b", "c"} {
+			needed := r.begin(r.ctx, newPod(name), tagOf(name))
+			pulls <- struct{}{}
+			check.Must(t, <-needed)
+			synctest.Wait()
+		}
+		equal(t, "pulls", r.takePulled(), tagsOf("large", "a", "large", "b", "large", "c"))
+
+		close(pulls)
+		contains(t, <-r.turnOf(pod, &pod.Spec.InitContainers[0]), "sha256:")
+		equal(t, "pulls at its container's turn", r.takePulled(), tagsOf("large"))
+	})
+}
+
+func TestAnEarlyPullThatIsNeededKeepsItsSlot(t *testing.T) {
+	withPrefetcher(t, Options{MaxParallelPulls: 1}, func(t *testing.T, r *rig, p *Prefetcher) {
+		pulls := r.gatePulls()
+		pod, critical := podWith("pod", v1.PullIfNotPresent, "init", "app"), newPod("critical")
+		critical.Spec.Priority = new(int32(2_000_000_000))
+		r.prepare(p, pod)
+		r.turnOf(pod, &pod.Spec.InitContainers[0])
+		r.begin(r.ctx, newPod("other"), tagOf("needed"))
+		r.begin(r.ctx, critical, tagOf("critical"))
+		close(pulls)
+		synctest.Wait()
+		equal(t, "pulls", r.takePulled(), tagsOf("init", "critical", "needed", "app"))
+	})
+}
+
+func TestAnEarlyPullThatEndsJustAfterTheLookUpIsNotMadeAgain(t *testing.T) {
+	withPrefetcher(t, Options{}, func(t *testing.T, r *rig, p *Prefetcher) {
+		r.addImage("init", 1)
+		pod := podWith("pod", v1.PullIfNotPresent, "init", "app")
+		pulls, answer := r.gatePulls(), make(gate)
+		r.prepare(p, pod)
+		var seen atomic.Bool
+		critest.After(r.runtime, func(ctx context.Context, _ *runtimeapi.ImageStatusRequest) error {
+			if seen.Swap(true) {
+				return nil
+			}
+			return answer.pass(ctx)
+		})
+		given := r.turnOf(pod, &pod.Spec.Containers[0])
+		close(pulls)
+		synctest.Wait()
+		close(answer)
+		contains(t, <-given, "sha256:")
+		equal(t, "pulls", r.takePulled(), tagsOf("app"))
+		equal(t, "events", r.reasons(), []string{"Pulling", "Pulled"})
+	})
+}
+
+func TestAnImageThatHasComeMeanwhileIsNotPulledEarly(t *testing.T) {
+	withPrefetcher(t, Options{MaxParallelPulls: 1}, func(t *testing.T, r *rig, p *Prefetcher) {
+		pulls := r.gatePulls()
+		for _, name := range []string{"a", "b"} {
+			pod := podWith(name, v1.PullIfNotPresent, "sidecar")
+			pod.Namespace = name
+			r.prepare(p, pod)
+		}
+		close(pulls)
+		synctest.Wait()
+		equal(t, "pulls", r.takePulled(), tagsOf("sidecar"))
+	})
+}
+
+func TestAlwaysResolvesTheTagAgainAfterAnEarlyPull(t *testing.T) {
 	for name, c := range map[string]struct {
 		isFirst, isUnderWay bool
 		pulls               int
@@ -150,7 +224,7 @@ func TestAlwaysResolvesTheTagAgainAfterAPullAhead(t *testing.T) {
 }
 
 // An init container may be what makes the registry reachable.
-func TestAFailedPullAheadCostsALaterContainerNothing(t *testing.T) {
+func TestAFailedEarlyPullCostsALaterContainerNothing(t *testing.T) {
 	withPrefetcher(t, Options{}, func(t *testing.T, r *rig, p *Prefetcher) {
 		r.addImage("init", 1)
 		pod := podWith("pod", v1.PullIfNotPresent, "init", "app")
@@ -162,25 +236,47 @@ func TestAFailedPullAheadCostsALaterContainerNothing(t *testing.T) {
 	})
 }
 
-func TestTheFirstContainerTakesARecentFailureForItsOwn(t *testing.T) {
-	for delay, pulls := range map[time.Duration]int{time.Second: 1, time.Minute: 2} {
+func TestOnlyTheFirstContainerTakesAFailureForItsOwn(t *testing.T) {
+	for name, c := range map[string]struct {
+		isFirst, isUnderWay bool
+		pulls               int
+	}{
+		"the first container, after the pull":  {isFirst: true, pulls: 2},
+		"the first container, during the pull": {isFirst: true, isUnderWay: true, pulls: 1},
+		"a later one, during the pull":         {isUnderWay: true, pulls: 2},
+	} {
 		withPrefetcher(t, Options{}, func(t *testing.T, r *rig, p *Prefetcher) {
-			pod := podWith("pod", v1.PullIfNotPresent, "init")
-			r.failPulls("not found")
+			pod := podWith("pod", v1.PullIfNotPresent, "init", "app")
+			container, present := &pod.Spec.Containers[0], "init"
+			if c.isFirst {
+				container, present = &pod.Spec.InitContainers[0], "app"
+			}
+			r.addImage(present, 1)
+			critest.Before(r.runtime, func(context.Context, *runtimeapi.PullImageRequest) error {
+				time.Sleep(time.Second)
+				return errors.New("not found")
+			})
 			r.prepare(p, pod)
-			time.Sleep(delay)
-			equal(t, "the first answer", <-r.turnOf(pod, &pod.Spec.InitContainers[0]), "ErrImagePull")
-			equal(t, "the second", <-r.turnOf(pod, &pod.Spec.InitContainers[0]), "ImagePullBackOff")
-			equal(t, "pulls after "+delay.String(), len(r.takePulls()), pulls)
-			equal(t, "events", r.reasons(), []string{"Pulling", "Failed", "BackOff"})
+			if !c.isUnderWay {
+				time.Sleep(2 * time.Second)
+			}
+			equal(t, name+": the first answer", <-r.turnOf(pod, container), "ErrImagePull")
+			equal(t, name+": the second", <-r.turnOf(pod, container), "ImagePullBackOff")
+			equal(t, name+": pulls", len(r.takePulls()), c.pulls)
+			equal(t, name+": events", r.reasons(), []string{"Pulling", "Failed", "BackOff"})
 		})
 	}
 }
 
-func TestAPullAheadEndsWithTheNeed(t *testing.T) {
+func TestAnEarlyPullEndsWithTheNeed(t *testing.T) {
 	for name, end := range map[string]func(context.Context, *Prefetcher, *v1.Pod) error{
 		"the pod ends": func(ctx context.Context, p *Prefetcher, pod *v1.Pod) error {
 			return p.ReleasePod(ctx, nodekit.EndArgs{UID: pod.UID})
+		},
+		"it is deleted": func(ctx context.Context, p *Prefetcher, pod *v1.Pod) error {
+			deleted := pod.DeepCopy()
+			deleted.DeletionTimestamp = new(metav1.Now())
+			return p.UpdatePod(ctx, nodekit.PodArgs{Pod: deleted})
 		},
 		"its image changes": func(ctx context.Context, p *Prefetcher, pod *v1.Pod) error {
 			return p.UpdatePod(ctx, nodekit.PodArgs{Pod: podWith(pod.Name, v1.PullIfNotPresent, "mended")})
@@ -194,12 +290,12 @@ func TestAPullAheadEndsWithTheNeed(t *testing.T) {
 			check.Must(t, end(r.ctx, p, pod))
 			synctest.Wait()
 			equal(t, name+": pulls", r.takePulled(), tagsOf("hangs", "next"))
-			equal(t, name+": the pod is remembered", r.early.has(pod.UID), name != "the pod ends")
+			equal(t, name+": the pod is remembered", r.early.pods[pod.UID] != nil, name != "the pod ends")
 		})
 	}
 }
 
-func TestPullsAheadWaitForASandboxThatMayShapeThem(t *testing.T) {
+func TestEarlyPullsWaitForASandboxThatMayShapeThem(t *testing.T) {
 	for _, hasClass := range []bool{false, true} {
 		withPrefetcher(t, Options{}, func(t *testing.T, r *rig, _ *Prefetcher) {
 			p := r.Prefetcher(PrefetchOptions{AwaitSandbox: !hasClass})
@@ -221,7 +317,7 @@ func TestPullsAheadWaitForASandboxThatMayShapeThem(t *testing.T) {
 	}
 }
 
-func TestNothingIsPulledAheadForAnAdoptedPod(t *testing.T) {
+func TestNothingIsPulledEarlyForAnAdoptedPod(t *testing.T) {
 	withPrefetcher(t, Options{}, func(t *testing.T, r *rig, p *Prefetcher) {
 		pod := podWith("pod", v1.PullIfNotPresent, "init", "app")
 		p.RestorePod(r.ctx, nodekit.RestoreArgs{Pod: pod})
@@ -230,7 +326,7 @@ func TestNothingIsPulledAheadForAnAdoptedPod(t *testing.T) {
 	})
 }
 
-func TestAnImageThatWasPulledAheadIsNotForOtherPods(t *testing.T) {
+func TestAnImageThatWasPulledEarlyIsNotForOtherPods(t *testing.T) {
 	options := Options{Secrets: secrets{"own": login("owner")}, RootDir: t.TempDir()}
 	withPrefetcher(t, options, func(t *testing.T, r *rig, p *Prefetcher) {
 		pod := podWith("pod", v1.PullIfNotPresent, "private")
@@ -243,5 +339,17 @@ func TestAnImageThatWasPulledAheadIsNotForOtherPods(t *testing.T) {
 		r.prepare(p, other)
 		equal(t, "the other pod's answer", <-r.turnOf(other, &other.Spec.InitContainers[0]), "ErrImagePull")
 		contains(t, <-r.turnOf(pod, &pod.Spec.InitContainers[0]), "sha256:")
+	})
+}
+
+func TestCredentialsAreCheckedAtTheContainersTurn(t *testing.T) {
+	logins := secrets{"own": login("owner")}
+	withPrefetcher(t, Options{Secrets: logins, RootDir: t.TempDir()}, func(t *testing.T, r *rig, p *Prefetcher) {
+		pod := podWith("pod", v1.PullIfNotPresent, "private")
+		pod.Spec.ImagePullSecrets = []v1.LocalObjectReference{{Name: "own"}}
+		r.prepare(p, pod)
+		delete(logins, "own")
+		r.failPulls("denied")
+		equal(t, "the answer without the Secret", <-r.turnOf(pod, &pod.Spec.InitContainers[0]), "ErrImagePull")
 	})
 }

@@ -25,7 +25,7 @@ func (m *Manager) pull(ctx context.Context, r *request) (*runtimeapi.Image, time
 	var failures []string
 	for c := range m.keychain.credentials(ctx, r.pod, r.name.repository) {
 		image, took, err := m.pullWith(ctx, r, c)
-		if err == nil || ctx.Err() != nil {
+		if err == nil || ctx.Err() != nil || errors.Is(err, errGaveWay) {
 			return image, took, err
 		}
 		if _, ok := errors.AsType[uninspectableError](err); ok {
@@ -64,7 +64,7 @@ func (m *Manager) pullAndRecord(ctx context.Context, r *request, c credential) (
 		return nil, 0, err
 	}
 	// The tag may have moved already, so only the pull's own answer names the image.
-	image, err := m.claim(ctx, r, pulled.ref, anyImage)
+	image, err := m.lookUpAndHold(ctx, r, pulled.ref, anyImage)
 	if err != nil {
 		return nil, 0, uninspectableError{err}
 	}

@@ -3,6 +3,7 @@ package image
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math"
 	"slices"
 	"sync"
@@ -13,6 +14,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/nodekit/nodekit"
+	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/observe"
 	"github.com/nodekit/nodekit/internal/slots"
 )
@@ -21,11 +23,25 @@ import (
 // to confuse them.
 const overlapTime = time.Second
 
-// A pull that a container waits for goes before those that are begun ahead.
+// Pulls get their turns in this order, the last first.
 const (
 	earlyPriority = iota
 	neededPriority
+	criticalPriority
 )
+
+// priority is that of a request's pull once a container waits for it.
+func (r *request) priority() int {
+	if r.pod != nil && nodekit.IsCritical(r.pod) {
+		return criticalPriority
+	}
+	return neededPriority
+}
+
+// maxEarlyTries bounds what is downloaded in vain for a pod that never needs its image.
+const maxEarlyTries = 3
+
+var errGaveWay = errors.New("the early pull gave way to one that is needed now")
 
 // puller makes the calls to pull images, shared and within limits.
 type puller struct {
@@ -57,6 +73,9 @@ type sharedPull struct {
 
 	// These are guarded by puller.mu until done is closed.
 	waiters int
+	// isNeeded means that a container has waited for the pull. Until then it may be made
+	// to give way, which gaveWay records.
+	isNeeded, gaveWay bool
 	// begunAt and endedAt are readings of puller.clock, from just before and just
 	// after the call to the runtime. They are zero until then.
 	begunAt, endedAt uint64
@@ -98,25 +117,44 @@ func (p *puller) now() uint64 {
 // pull pulls with one credential. For the policy Always, the tag is resolved after
 // the request was made.
 func (p *puller) pull(ctx context.Context, r *request, c credential) (pulled, error) {
-	askedAt := cmp.Or(r.askedAt, p.now())
+	askedAt := p.now()
 	var outdated []*sharedPull
 	if r.policy == v1.PullAlways && !r.name.isDigest() {
 		outdated = p.begunBefore(r.name.full, askedAt)
 	}
-	for {
+	for try := 1; ; try++ {
 		shared := p.join(ctx, r, c, askedAt)
-		if !r.isEarly {
-			shared.ticket.Raise(neededPriority)
+		result, err := p.wait(ctx, r, shared)
+		if errors.Is(err, errGaveWay) && try < maxEarlyTries {
+			continue
 		}
-		if r.onQueued != nil {
-			r.onQueued()
-		}
-		result, err := p.wait(ctx, shared)
 		if err != nil || !shared.mayHaveImageOf(ctx, outdated) {
 			return result, err
 		}
 	}
 }
+
+// need has a pull go before the early ones, even if one of those must be cancelled for it.
+// So an early pull never makes a container wait. The caller holds p.mu.
+func (p *puller) need(shared *sharedPull, priority int) {
+	shared.ticket.Raise(priority)
+	wasNeeded := shared.isNeeded
+	shared.isNeeded = true
+	if wasNeeded || shared.hasSlot() {
+		return
+	}
+	for _, pulls := range p.pulls {
+		for _, other := range pulls {
+			if !other.isNeeded && other.hasSlot() {
+				other.gaveWay = true
+				p.retire(other)
+				return
+			}
+		}
+	}
+}
+
+func (s *sharedPull) hasSlot() bool { return background.IsClosed(s.ticket.Granted()) }
 
 // mayHaveImageOf reports whether a pull that is done may have been given the image
 // of one of the others, rather than the one that it resolved. containerd answers
@@ -165,24 +203,45 @@ func (p *puller) join(ctx context.Context, r *request, c credential, askedAt uin
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, shared := range p.pulls[r.name.full] {
+	i := slices.IndexFunc(p.pulls[r.name.full], func(s *sharedPull) bool {
 		// A pull that had begun by then may have resolved a tag that has moved since.
-		tooOld := r.policy == v1.PullAlways && shared.begunBefore(askedAt)
-		if shared.key == key && !tooOld {
-			shared.waiters++
-			return shared
-		}
+		tooOld := r.policy == v1.PullAlways && s.begunBefore(askedAt)
+		return s.key == key && !tooOld
+	})
+	var shared *sharedPull
+	if i >= 0 {
+		shared = p.pulls[r.name.full][i]
+	} else {
+		shared = p.queue(ctx, r.name.full, key, call)
 	}
+	shared.waiters++
+	if r.early == nil {
+		p.need(shared, r.priority())
+	}
+	return shared
+}
+
+// queue adds a pull. The caller holds p.mu.
+func (p *puller) queue(ctx context.Context, fullName string, key pullKey, call *runtimeapi.PullImageRequest) *sharedPull {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	shared := &sharedPull{fullName: r.name.full, key: key, cancel: cancel, waiters: 1, turn: make(chan struct{}), done: make(chan struct{})}
+	shared := &sharedPull{fullName: fullName, key: key, cancel: cancel, turn: make(chan struct{}), done: make(chan struct{})}
 	shared.ticket = p.slots.Join(earlyPriority)
-	p.pulls[shared.fullName] = append(p.pulls[shared.fullName], shared)
+	p.pulls[fullName] = append(p.pulls[fullName], shared)
 	go p.run(ctx, shared, call)
 	return shared
 }
 
 // wait returns the outcome of a pull that was joined. The last to leave cancels it.
-func (p *puller) wait(ctx context.Context, shared *sharedPull) (pulled, error) {
+func (p *puller) wait(ctx context.Context, r *request, shared *sharedPull) (pulled, error) {
+	if r.early != nil {
+		defer context.AfterFunc(r.early.needed, func() {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			if slices.Contains(p.pulls[shared.fullName], shared) {
+				p.need(shared, r.priority())
+			}
+		})()
+	}
 	_ = observe.Nested(ctx, nodekit.Operation{Kind: nodekit.OperationImage, Name: "AwaitTurn"}, func(ctx context.Context) error {
 		select {
 		case <-shared.turn:
@@ -242,6 +301,9 @@ func (p *puller) run(ctx context.Context, shared *sharedPull, call *runtimeapi.P
 	p.clock++
 	shared.endedAt = p.clock
 	shared.err = err
+	if err != nil && shared.gaveWay {
+		shared.err = errGaveWay
+	}
 	p.retire(shared)
 	close(shared.done)
 }
