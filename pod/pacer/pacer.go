@@ -11,15 +11,14 @@
 // Nothing but a lack of CPU time holds a pod back:
 //
 //   - While a CPU is idle, as when pods wait for pulls or for their network, more are let in.
-//   - A pod loses its slot after a second, and goes on without.
+//   - A pod loses its slot after a second, and goes on without. It does after a tenth of one
+//     if its sandbox fails, or if its container has to wait, as for an image.
 //   - A critical pod never waits, and nor does a restart of a container.
 package pacer
 
 import (
 	"cmp"
 	"context"
-	"math"
-	"runtime"
 	"sync"
 	"time"
 
@@ -35,6 +34,8 @@ import (
 const (
 	// maxHold is how long a pod may keep its slot.
 	maxHold = time.Second
+	// maxGap is how long it may keep it between its sandbox and its first container.
+	maxGap = 100 * time.Millisecond
 	// idleCheckPeriod is how often one more pod is let in if a CPU is idle.
 	idleCheckPeriod = 20 * time.Millisecond
 	// slotsPerCPU is more than one, because a start also waits for the disk and the kernel.
@@ -51,7 +52,7 @@ type Options struct {
 }
 
 // A Pacer is a [nodekit.Hook]. It should come after the hooks that may wait in
-// ConfigureSandbox. It needs no Run, and has no timer while no pod is starting.
+// ConfigureSandbox or ConfigureContainer. It needs no Run, and has no timer while no pod is starting.
 type Pacer struct {
 	queue      *slots.Queue
 	hasIdleCPU func() bool
@@ -67,19 +68,24 @@ type Pacer struct {
 
 type holder struct {
 	ticket *slots.Ticket
-	expiry *time.Timer
+	// expiry takes the slot away, at the deadline at the latest.
+	expiry   *time.Timer
+	deadline time.Time
+	// hasContainer means that the pod's first container is being made.
+	hasContainer bool
 }
 
 // New returns a pacer.
 func New(opts Options) *Pacer {
+	cpus := countHostCPUs()
 	p := &Pacer{
-		queue:      slots.NewQueue(cmp.Or(int(opts.Slots), slotsPerCPU*runtime.NumCPU())),
+		queue:      slots.NewQueue(cmp.Or(int(opts.Slots), slotsPerCPU*cpus)),
 		hasIdleCPU: opts.HasIdleCPU,
 		holders:    map[types.UID]*holder{},
 		sandboxed:  map[types.UID]bool{},
 	}
 	if p.hasIdleCPU == nil {
-		p.hasIdleCPU = hostHasIdleCPU
+		p.hasIdleCPU = func() bool { return hostHasIdleCPU(cpus) }
 	}
 	return p
 }
@@ -95,17 +101,35 @@ func (p *Pacer) ConfigureSandbox(ctx context.Context, args nodekit.SandboxArgs) 
 	}
 	p.giveBack(pod.UID) // An earlier attempt has failed.
 
-	ticket := p.queue.Join(priority(pod))
-	if nodekit.IsCritical(pod) && !background.IsClosed(ticket.Granted()) {
-		p.queue.GrantExtra()
-	}
+	ticket := p.join(pod)
 	if err := p.await(ctx, ticket); err != nil {
 		ticket.Leave()
 		return err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.holders[pod.UID] = &holder{ticket: ticket, expiry: time.AfterFunc(maxHold, ticket.Leave)}
+	h := &holder{ticket: ticket, deadline: time.Now().Add(maxHold), expiry: time.AfterFunc(maxHold, ticket.Leave)}
+	p.holders[pod.UID] = h
+	// The context ends with the attempt to make the sandbox, whether that worked or not.
+	context.AfterFunc(ctx, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.holders[pod.UID] == h && !h.hasContainer {
+			h.expiry.Reset(min(maxGap, time.Until(h.deadline)))
+		}
+	})
+	return nil
+}
+
+// ConfigureContainer implements [nodekit.ContainerConfigurer]. It changes nothing, and sees
+// that the pod is not waiting for an image.
+func (p *Pacer) ConfigureContainer(_ context.Context, args nodekit.ContainerArgs) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if h := p.holders[args.Pod.UID]; h != nil {
+		h.hasContainer = true
+		h.expiry.Reset(time.Until(h.deadline))
+	}
 	return nil
 }
 
@@ -132,11 +156,11 @@ func (p *Pacer) ReleasePod(_ context.Context, args nodekit.EndArgs) error {
 	return nil
 }
 
-func priority(pod *v1.Pod) int {
+func (p *Pacer) join(pod *v1.Pod) *slots.Ticket {
 	if nodekit.IsCritical(pod) {
-		return math.MaxInt // A static pod may have no number.
+		return p.queue.Take()
 	}
-	return int(ptr.Deref(pod.Spec.Priority, 0))
+	return p.queue.Join(int(ptr.Deref(pod.Spec.Priority, 0)))
 }
 
 func (p *Pacer) await(ctx context.Context, ticket *slots.Ticket) error {

@@ -119,6 +119,28 @@ func TestAHungPodLosesItsSlot(t *testing.T) {
 	})
 }
 
+func TestAPodThatOnlyWaitsLosesItsSlotSoon(t *testing.T) {
+	for hasContainer, want := range map[bool]string{false: "[b]", true: "[]"} {
+		withRig(t, func(t *testing.T, r *rig) {
+			pod := newPod("a", 0)
+			attempt, end := context.WithCancel(t.Context())
+			check.Must(t, r.ConfigureSandbox(attempt, nodekit.SandboxArgs{Pod: pod}))
+			r.arrive(newPod("b", 0))
+			time.Sleep(300 * time.Millisecond)
+			end()
+			time.Sleep(50 * time.Millisecond)
+			r.wantLetIn("just after the sandbox", "[]")
+			if hasContainer {
+				check.Must(t, r.ConfigureContainer(t.Context(), nodekit.ContainerArgs{Pod: pod}))
+			}
+			time.Sleep(50 * time.Millisecond)
+			r.wantLetIn("a tenth of a second after it", want)
+			time.Sleep(600 * time.Millisecond)
+			r.wantLetIn("after a second", "[b]")
+		})
+	}
+}
+
 func TestNoPodWaitsWhileACPUIsIdle(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.arrive(newPod("a", 0), newPod("b", 0), newPod("c", 0))
