@@ -30,7 +30,9 @@ const (
 	maxMessageLength = 1024
 )
 
-var validReason = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9]{0,255}$`)
+const maxReasonLength = 256
+
+var validReason = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9]*$`)
 
 var healthStatuses = map[csiapi.VolumeHealthErrorType]v1.VolumeHealthStatusType{
 	csiapi.VolumeHealthErrorType_DEGRADED:     v1.VolumeHealthDegraded,
@@ -252,7 +254,7 @@ func firstDistinct[C any](conditions []C, compare func(a, b C) int) []C {
 
 // fitToAPI moves a reason that the API might refuse into the message.
 func fitToAPI(reason, message string) (fitReason, fitMessage string) {
-	if validReason.MatchString(reason) {
+	if len(reason) <= maxReasonLength && validReason.MatchString(reason) {
 		return reason, clip(message)
 	}
 	if reason != "" && message != "" {

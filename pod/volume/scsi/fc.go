@@ -16,9 +16,12 @@ import (
 	"github.com/nodekit/nodekit/pod/volume"
 )
 
+// maxWWIDLength leaves room for a prefix in the name of a link.
+const maxWWIDLength = 250
+
 var (
 	validWWN  = regexp.MustCompile(`^[0-9A-Fa-f]{16}$`)
-	validWWID = regexp.MustCompile(`^[0-9A-Za-z][0-9A-Za-z #+.:=@_-]{0,249}$`) // what udev leaves in a link's name
+	validWWID = regexp.MustCompile(`^[0-9A-Za-z][0-9A-Za-z #+.:=@_-]*$`) // what udev leaves in a link's name
 	// fcDirPattern undoes [fcAddress.dir] for WWNs.
 	fcDirPattern = regexp.MustCompile(`^((?:[0-9A-Fa-f]{16}-)+)lun-(\d+)$`)
 )
@@ -80,7 +83,7 @@ func parseFCAddress(source *v1.FCVolumeSource) (address fcAddress, _ error) {
 		return address, errors.New("fc: no fc disk information found: it needs targetWWNs and a lun, or wwids")
 	}
 	for i, wwid := range source.WWIDs {
-		if !validWWID.MatchString(wwid) || wwid == blockDirName {
+		if !validWWID.MatchString(wwid) || len(wwid) > maxWWIDLength || wwid == blockDirName {
 			return address, invalid(fmt.Sprintf("fc.wwids[%d]", i), wwid, "a WWID")
 		}
 		address.wwids = append(address.wwids, strings.ReplaceAll(wwid, " ", "_"))

@@ -26,11 +26,13 @@ const (
 	defaultPort = "3260"
 	// maxIfaceLength is iscsiadm's limit.
 	maxIfaceLength = 64
+	// maxIQNLength is that of RFC 3720.
+	maxIQNLength = 223
 )
 
 var (
 	// validIQN has no slash or comma, because iscsiadm makes file names of it too.
-	validIQN   = regexp.MustCompile(`^(iqn|eui|naa)[^/\\,\p{Z}\p{C}]{1,220}$`)
+	validIQN   = regexp.MustCompile(`^(iqn|eui|naa)[^/\\,\p{Z}\p{C}]+$`)
 	validIface = regexp.MustCompile(`^[0-9A-Za-z][0-9A-Za-z_.:-]*$`)
 
 	// iscsiDirPattern undoes [iscsiAddress.dir], and iscsiIDPattern a request's id.
@@ -88,7 +90,7 @@ func parseISCSIAddress(source *v1.ISCSIPersistentVolumeSource, name string) (*is
 		a.addPortals(portal)
 	}
 	switch {
-	case !validIQN.MatchString(a.IQN):
+	case !validIQN.MatchString(a.IQN), len(a.IQN) > maxIQNLength:
 		return nil, invalid("iscsi.iqn", a.IQN, "an iSCSI name")
 	case source.Lun < 0:
 		return nil, invalid("iscsi.lun", a.LUN, "0 or more")
@@ -96,7 +98,7 @@ func parseISCSIAddress(source *v1.ISCSIPersistentVolumeSource, name string) (*is
 		return nil, invalid("iscsi.iscsiInterface", a.InitIface, "the name of an interface")
 	case source.InitiatorName == nil:
 		a.Iface = a.InitIface
-	case !validIQN.MatchString(*source.InitiatorName):
+	case !validIQN.MatchString(*source.InitiatorName), len(*source.InitiatorName) > maxIQNLength:
 		return nil, invalid("iscsi.initiatorName", *source.InitiatorName, "an iSCSI name")
 	case !validIface.MatchString(name), len(a.Portals[0]+":"+name) > maxIfaceLength:
 		return nil, invalid("the volume's name", name, fmt.Sprintf("fit to name an interface, which has %d bytes with the portal", maxIfaceLength))

@@ -21,6 +21,8 @@ func TestBadFieldsAreRefusedByName(t *testing.T) {
 		`iscsi.targetPortal "::1%/../"`: bad(func(s *v1.ISCSIVolumeSource) { s.TargetPortal = "::1%/../" }),
 		"iscsi.portals[1]":              bad(func(s *v1.ISCSIVolumeSource) { s.Portals = []string{"a", "a:3260,1"} }),
 		"iscsi.iqn":                     bad(func(s *v1.ISCSIVolumeSource) { s.IQN += "/../.." }),
+		`iscsi.iqn "iqn.aaa`:            bad(func(s *v1.ISCSIVolumeSource) { s.IQN = "iqn." + strings.Repeat("a", 220) }),
+		`fc.wwids[0] "333`:              fcVolume(v1.FCVolumeSource{WWIDs: []string{strings.Repeat("3", 251)}}),
 		"iscsi.lun":                     bad(func(s *v1.ISCSIVolumeSource) { s.Lun = -1 }),
 		`iscsi.iscsiInterface "-o"`:     bad(func(s *v1.ISCSIVolumeSource) { s.ISCSIInterface = "-o" }),
 		`iscsi.iscsiInterface "a/.."`:   bad(func(s *v1.ISCSIVolumeSource) { s.ISCSIInterface = "a/.." }),
