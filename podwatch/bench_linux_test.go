@@ -24,6 +24,7 @@ const (
 	benchWatchers = 1000
 	// Each pod changes once, so no changes merge: a watcher's nth event is the nth change.
 	benchPods = 500
+	podSize   = 3000
 	changeGap = time.Second / 50
 
 	// socketEnv tells a copy of the benchmark to be the clients of that socket.
@@ -35,27 +36,39 @@ const (
 // each, and a process of their own. The work is fixed, so run it with -benchtime 1x.
 func BenchmarkDelivery(b *testing.B) {
 	b.Run("in-process", func(b *testing.B) {
-		pods, _ := startWithPods(b)
+		pods := startWithPods(b, "")
 		ends := watchAll(b, func(ctx context.Context, received func()) {
 			for range pods.Watch(ctx, nil) {
 				received()
 			}
 		})
-		measureDelivery(b, pods, ends)
+		measureDelivery(b, changer(b, pods), ends)
 	})
-	b.Run("bare-clients", func(b *testing.B) { benchmarkClients(b, watchBare) })
-	b.Run("grpc-go-clients", func(b *testing.B) { benchmarkClients(b, watchWithLibrary) })
+	b.Run("floor", func(b *testing.B) { benchmarkClients(b, serveBare, watchBare) })
+	b.Run("bare-clients", func(b *testing.B) { benchmarkClients(b, servePods, watchBare) })
+	b.Run("grpc-go-clients", func(b *testing.B) { benchmarkClients(b, servePods, watchWithLibrary) })
 }
 
-func startWithPods(b *testing.B) (pods *podwatch.Broadcaster, socket string) {
-	socket = newSocket(b)
-	pods, _ = start(b, podwatch.Options{Socket: socket})
+type (
+	// A benchServer returns how to change its nth pod.
+	benchServer func(b *testing.B, socket string) (change func(n int))
+	benchClient func(ctx context.Context, b *testing.B, socket string, received func())
+)
+
+func servePods(b *testing.B, socket string) func(int) { return changer(b, startWithPods(b, socket)) }
+
+func changer(b *testing.B, pods *podwatch.Broadcaster) func(int) {
+	return func(n int) { check.Must(b, pods.SetStatus(types.UID(fmt.Sprint(n)), observed(1))) }
+}
+
+func startWithPods(b *testing.B, socket string) *podwatch.Broadcaster {
+	pods, _ := start(b, podwatch.Options{Socket: socket})
 	for i := range benchPods {
 		pod := newPod(types.UID(fmt.Sprint(i)), 1)
-		pod.Spec.Containers = []v1.Container{{Name: "main", Args: []string{strings.Repeat("x", 3000)}}}
+		pod.Spec.Containers = []v1.Container{{Name: "main", Args: []string{strings.Repeat("x", podSize)}}}
 		check.Must(b, pods.Put(pod))
 	}
-	return pods, socket
+	return pods
 }
 
 // deliveries is what the watchers have seen.
@@ -98,7 +111,7 @@ func watchAll(b *testing.B, watch func(ctx context.Context, received func())) (e
 }
 
 // benchmarkClients runs the watchers in a copy of this process, which reports on its third file.
-func benchmarkClients(b *testing.B, watch func(ctx context.Context, b *testing.B, socket string, received func())) {
+func benchmarkClients(b *testing.B, serve benchServer, watch benchClient) {
 	if socket := os.Getenv(socketEnv); socket != "" {
 		reports := gob.NewEncoder(os.NewFile(3, "reports"))
 		ends := watchAll(b, func(ctx context.Context, received func()) { watch(ctx, b, socket, received) })
@@ -106,7 +119,8 @@ func benchmarkClients(b *testing.B, watch func(ctx context.Context, b *testing.B
 		check.Must(b, reports.Encode(ends()))
 		return
 	}
-	pods, socket := startWithPods(b)
+	socket := newSocket(b)
+	change := serve(b, socket)
 	reader, writer, err := os.Pipe()
 	check.Must(b, err)
 	defer reader.Close()
@@ -120,12 +134,12 @@ func benchmarkClients(b *testing.B, watch func(ctx context.Context, b *testing.B
 		return report
 	}
 	next()
-	seen := measureDelivery(b, pods, next)
+	seen := measureDelivery(b, change, next)
 	b.ReportMetric(seen.CPU.Seconds()*1000/(benchPods*changeGap).Seconds(), "clients-millicores")
 	check.Must(b, clients.Wait())
 }
 
-func measureDelivery(b *testing.B, pods *podwatch.Broadcaster, ends func() deliveries) deliveries {
+func measureDelivery(b *testing.B, change func(n int), ends func() deliveries) deliveries {
 	var sent []int64
 	ticks := time.NewTicker(changeGap)
 	defer ticks.Stop()
@@ -133,7 +147,7 @@ func measureDelivery(b *testing.B, pods *podwatch.Broadcaster, ends func() deliv
 	for i := range benchPods {
 		<-ticks.C
 		sent = append(sent, time.Now().UnixNano())
-		check.Must(b, pods.SetStatus(types.UID(fmt.Sprint(i)), observed(1)))
+		change(i)
 	}
 	b.ReportMetric(benchPods/time.Since(began).Seconds(), "changes/s")
 	b.ReportMetric((cpuTime(b)-before).Seconds()*1000/time.Since(began).Seconds(), "millicores")

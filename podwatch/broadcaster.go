@@ -47,6 +47,7 @@ type Broadcaster struct {
 
 	mu       sync.Mutex
 	lives    map[types.UID]*life
+	newest   serial
 	pending  []*life    // changed, and not yet in the watchers' queues
 	watchers []*watcher // elements are never overwritten, so it can be read unlocked
 }
@@ -119,7 +120,8 @@ func (b *Broadcaster) observe(old, current *nodekit.PodSnapshot) {
 	l, watched := b.lives[uid], len(b.watchers) > 0
 	switch {
 	case old == nil:
-		l = &life{uid: uid, id: current.Life}
+		b.newest++
+		l = &life{uid: uid, id: current.Life, serial: b.newest}
 		l.changed.Store(current.Revision)
 		b.lives[uid] = l
 	case current == nil:

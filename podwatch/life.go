@@ -14,8 +14,9 @@ import (
 // life stands for one life of a pod in the watchers' queues. After its end only
 // they refer to it, so its tombstone is freed once the last of them is served.
 type life struct {
-	uid types.UID
-	id  uint64 // the snapshots' Life
+	uid    types.UID
+	id     uint64 // the snapshots' Life
+	serial serial
 
 	changed   atomic.Uint64 // the revision of the last change that is worth an event
 	tombstone atomic.Pointer[nodekit.PodSnapshot]
@@ -25,6 +26,9 @@ type life struct {
 	encoded         []byte
 	encodedRevision uint64
 }
+
+// serial tells a broadcaster's lives apart, without keeping one in memory.
+type serial uint64
 
 // current returns the life's snapshot, or nil once the store has forgotten it.
 func (l *life) current(store Store) *nodekit.PodSnapshot {

@@ -59,7 +59,7 @@ func (b *Broadcaster) deliveries(ctx context.Context, filter func(*v1.Pod) bool)
 }
 
 func (b *Broadcaster) register(filter func(*v1.Pod) bool) *watcher {
-	w := &watcher{store: b.store, filter: filter, wake: make(chan struct{}, 1), entries: map[*life]*entry{}}
+	w := newWatcher(b.store, filter)
 	// Holding the watcher's lock keeps changes out until its queue is filled,
 	// without making the store wait for that.
 	w.mu.Lock()

@@ -2,6 +2,7 @@ package podwatch
 
 import (
 	"container/list"
+	"maps"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
@@ -17,18 +18,23 @@ type watcher struct {
 	filter func(*v1.Pod) bool
 	wake   chan struct{}
 
-	mu      sync.Mutex
-	entries map[*life]*entry // the lives that are queued or claimed
-	queue   list.List        // of *entry; one without a life stands for Synced
+	mu     sync.Mutex
+	queue  list.List // of *life; a nil one stands for Synced
+	queued map[*life]*list.Element
+	// claimed has the lives that the reader knows of, with the revision that it has, and with
+	// 0 the one that it may be about to. There is an entry for each watcher and pod, so they
+	// hold no pointers for the garbage collector to follow.
+	claimed map[serial]uint64
 }
 
-type entry struct {
-	life   *life
-	queued *list.Element
-	// claimed means that the reader knows of the life, or may be about to.
-	claimed bool
-	// sent is the revision that the reader has, or 0. Only its goroutine uses it.
-	sent uint64
+func newWatcher(store Store, filter func(*v1.Pod) bool) *watcher {
+	return &watcher{
+		store:   store,
+		filter:  filter,
+		wake:    make(chan struct{}, 1),
+		queued:  map[*life]*list.Element{},
+		claimed: map[serial]uint64{},
+	}
 }
 
 // delivery is an event before it is given the form that its reader wants.
@@ -43,7 +49,7 @@ func (w *watcher) begin(lives []*life) {
 	for _, l := range lives {
 		w.push(l)
 	}
-	w.queue.PushBack(&entry{})
+	w.queue.PushBack((*life)(nil))
 }
 
 func (w *watcher) enqueue(lives []*life) {
@@ -56,84 +62,91 @@ func (w *watcher) enqueue(lives []*life) {
 }
 
 func (w *watcher) push(l *life) {
-	e := w.entries[l]
-	if l.tombstone.Load() != nil && (e == nil || !e.claimed) {
-		// Dropping the lives that passed unseen is what bounds the queue.
-		if e != nil {
-			w.queue.Remove(e.queued)
-			delete(w.entries, l)
-		}
-		return
-	}
-	if e == nil {
-		e = &entry{life: l}
-		w.entries[l] = e
-	}
-	if e.queued == nil {
-		e.queued = w.queue.PushBack(e)
+	place, isQueued := w.queued[l]
+	_, isClaimed := w.claimed[l.serial]
+	passedUnseen := !isClaimed && l.tombstone.Load() != nil
+	switch {
+	case passedUnseen && isQueued:
+		// This is what bounds the queue.
+		w.queue.Remove(place)
+		delete(w.queued, l)
+	case !passedUnseen && !isQueued:
+		w.queued[l] = w.queue.PushBack(l)
 	}
 }
 
 // next returns the next event, or false if there is none for now.
 func (w *watcher) next() (delivery, bool) {
-	for e := w.claim(); e != nil; e = w.claim() {
-		if e.life == nil {
+	for {
+		l, sent, ok := w.claim()
+		if !ok {
+			return delivery{}, false
+		}
+		if l == nil {
 			return delivery{eventType: Synced}, true
 		}
-		d, ok := w.decide(e)
-		if e.sent == 0 {
-			w.release(e)
-		}
-		if ok {
+		d, sent := w.decide(l, sent)
+		w.record(l, sent)
+		if d.eventType != "" {
 			return d, true
 		}
 	}
-	return delivery{}, false
 }
 
-func (w *watcher) claim() *entry {
+// claim takes the next life from the queue, and returns the revision that the reader has of it.
+func (w *watcher) claim() (l *life, sent uint64, ok bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.queue.Len() == 0 {
-		return nil
+		return nil, 0, false
 	}
-	e := w.queue.Remove(w.queue.Front()).(*entry)
-	e.queued, e.claimed = nil, true
-	return e
+	l = w.queue.Remove(w.queue.Front()).(*life)
+	if l == nil {
+		w.queued = maps.Collect(maps.All(w.queued)) // The old map has room for the whole replay.
+		return nil, 0, true
+	}
+	delete(w.queued, l)
+	sent = w.claimed[l.serial]
+	w.claimed[l.serial] = sent
+	return l, sent, true
 }
 
-func (w *watcher) release(e *entry) {
+// record notes the revision that the reader has. With 0, it does not know of the life.
+func (w *watcher) record(l *life, sent uint64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	e.claimed = false
-	if e.queued == nil {
-		delete(w.entries, e.life)
+	if sent == 0 {
+		delete(w.claimed, l.serial)
+	} else {
+		w.claimed[l.serial] = sent
 	}
 }
 
-// decide works out what the reader must be told of a life, and records it as sent.
-func (w *watcher) decide(e *entry) (delivery, bool) {
+// decide works out what a reader who has that revision must be told of a life, if anything,
+// and which revision it then has.
+func (w *watcher) decide(l *life, sent uint64) (delivery, uint64) {
 	// Read before the snapshot, changed can only be older than it.
-	known, changed := e.sent != 0, e.life.changed.Load()
-	snapshot := e.life.current(w.store)
+	known, changed := sent != 0, l.changed.Load()
+	snapshot := l.current(w.store)
 	if snapshot == nil {
 		// If the tombstone is not yet set, the life is about to be queued again.
-		last := e.life.tombstone.Load()
-		if last != nil {
-			e.sent = 0
+		if last := l.tombstone.Load(); known && last != nil {
+			return delivery{Deleted, l, last}, 0
 		}
-		return delivery{Deleted, e.life, last}, known && last != nil
+		return delivery{}, sent
 	}
-	if known && changed <= e.sent {
-		return delivery{}, false
+	if known && changed <= sent {
+		return delivery{}, sent
 	}
-	if w.filter != nil && !w.filter(view(snapshot)) {
-		e.sent = 0
-		return delivery{Deleted, e.life, snapshot}, known
+	matches := w.filter == nil || w.filter(view(snapshot))
+	switch {
+	case matches && known:
+		return delivery{Modified, l, snapshot}, snapshot.Revision
+	case matches:
+		return delivery{Added, l, snapshot}, snapshot.Revision
+	case known:
+		return delivery{Deleted, l, snapshot}, 0
+	default:
+		return delivery{}, 0
 	}
-	e.sent = snapshot.Revision
-	if known {
-		return delivery{Modified, e.life, snapshot}, true
-	}
-	return delivery{Added, e.life, snapshot}, true
 }
