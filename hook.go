@@ -76,6 +76,7 @@ type PodArgs struct {
 type SandboxConfigurer interface {
 	// ConfigureSandbox edits args.Options. After an agent restart or a resize it is
 	// also called for a sandbox that exists, and only the resources should differ.
+	// For a new one, its context lasts until the runtime has made it, or failed to.
 	ConfigureSandbox(ctx context.Context, args SandboxArgs) error
 }
 

@@ -21,9 +21,9 @@ type watcher struct {
 	mu     sync.Mutex
 	queue  list.List // of *life; a nil one stands for Synced
 	queued map[*life]*list.Element
-	// claimed has the lives that the reader knows of, with the revision that it has, and with
-	// 0 the one that it may be about to. There is an entry for each watcher and pod, so they
-	// hold no pointers for the garbage collector to follow.
+	// claimed has the revision that the reader has of each life. A life that is being offered
+	// to it for the first time has 0. There is an entry for each watcher and pod, so they hold
+	// no pointers for the garbage collector to follow.
 	claimed map[serial]uint64
 }
 
@@ -107,7 +107,7 @@ func (w *watcher) claim() (l *life, sent uint64, ok bool) {
 	}
 	delete(w.queued, l)
 	sent = w.claimed[l.serial]
-	w.claimed[l.serial] = sent
+	w.claimed[l.serial] = sent // With the key in place, push keeps the end of a new life too.
 	return l, sent, true
 }
 

@@ -72,6 +72,28 @@ func TestStartIsTimedWithAndWithoutPullsAndInitContainers(t *testing.T) {
 	})
 }
 
+// pullsEarly stands for the image.Prefetcher, and for a volume that takes a minute.
+type pullsEarly struct{}
+
+func (pullsEarly) HookName() string { return "prefetch" }
+
+func (pullsEarly) PreparePod(ctx context.Context, _ nodekit.PodArgs) error {
+	return observe.Nested(ctx, nodekit.Operation{Kind: nodekit.OperationImage, Name: "Pull"}, func(ctx context.Context) error {
+		return background.Sleep(ctx, time.Minute)
+	})
+}
+
+func TestAnEarlyPullExcusesNoDelay(t *testing.T) {
+	withRig(t, critest.Options{}, func(r *rig) {
+		r.start(nil, pullsEarly{})
+		pod := newPod("web")
+		r.pods.Put(nodekit.SourceAPI, pod)
+		advance(time.Minute)
+		r.showOnWatch(pod)
+		r.expect(map[string]float64{"kubelet_pod_start_sli_duration_seconds sum": 60})
+	})
+}
+
 func TestFailuresAreCounted(t *testing.T) {
 	withRig(t, withImage, func(r *rig) {
 		critest.Before(r.cri, func(_ context.Context, request *runtimeapi.RunPodSandboxRequest) error {

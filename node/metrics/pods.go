@@ -156,7 +156,8 @@ func (m *podMetrics) endHook(e ended) {
 func (m *podMetrics) endImageOperation(e ended) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if p := m.pods[e.Pod.UID]; p != nil && e.Name == "Pull" {
+	// The pod does not wait for an early pull. If it comes to, that is an operation of its own.
+	if p := m.pods[e.Pod.UID]; p != nil && e.Name == "Pull" && e.Hook != "prefetch" {
 		p.notePull(e.Duration)
 	}
 }

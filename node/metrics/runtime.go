@@ -93,6 +93,11 @@ func (m *Metrics) EventArrived(delay time.Duration) {
 	m.runtime.eventDelay.WithLabelValues().Observe(delay.Seconds())
 }
 
+// isWithdrawnPull reports whether the node has cancelled a pull, as it does for a more urgent one.
+func isWithdrawnPull(e ended) bool {
+	return e.Name == "PullImage" && status.Code(e.Err) == codes.Canceled
+}
+
 func (m *runtimeMetrics) end(e ended) {
 	operation, isKnown := runtimeOperations[e.Name]
 	if !isKnown || isFeatureCheck(e) {
@@ -101,7 +106,7 @@ func (m *runtimeMetrics) end(e ended) {
 	m.calls.WithLabelValues(operation).Inc()
 	m.duration.WithLabelValues(operation).Observe(e.seconds())
 	// A call that ran out of time has a context that has ended, and is an error all the same.
-	if e.Err != nil {
+	if e.Err != nil && !isWithdrawnPull(e) {
 		m.errors.WithLabelValues(operation).Inc()
 	}
 

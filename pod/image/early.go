@@ -4,12 +4,18 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/slots"
 )
+
+// maxEarlyTries bounds what is downloaded in vain for a pod that never needs its image.
+const maxEarlyTries = 3
 
 type earlyState int
 
@@ -29,25 +35,28 @@ type earlyPull struct {
 	// isTaken means that a container has had its turn. It is guarded by earlyPulls.mu.
 	isTaken bool
 
-	// unwanted ends when the pod has no more use for the pull.
-	unwanted context.Context
-	cancel   context.CancelFunc
-	// needed ends when a container begins to wait for the pull.
-	needed     context.Context
-	markNeeded context.CancelFunc
+	// whileWanted ends when the pod has no more use for the pull.
+	whileWanted context.Context
+	cancel      context.CancelFunc
+	// untilNeeded ends when a container begins to wait for the pull.
+	untilNeeded context.Context
+	markNeeded  context.CancelFunc
 	// ended is closed when the state goes from earlyPulling to earlyEnded.
 	ended chan struct{}
 
-	mu    sync.Mutex
-	state earlyState
+	mu      sync.Mutex
+	state   earlyState
+	begunAt time.Time
+	// turn is closed while the limits do not hold the pull back.
+	turn chan struct{}
 	// outcome is nil unless the pull has run to its end.
 	outcome *pullOutcome
 }
 
 func newEarlyPull(r request, isFirst bool) *earlyPull {
-	e := &earlyPull{request: &r, isFirst: isFirst, ended: make(chan struct{})}
-	e.unwanted, e.cancel = context.WithCancel(context.Background())
-	e.needed, e.markNeeded = context.WithCancel(context.Background())
+	e := &earlyPull{request: &r, isFirst: isFirst, ended: make(chan struct{}), turn: make(chan struct{})}
+	e.whileWanted, e.cancel = context.WithCancel(context.Background())
+	e.untilNeeded, e.markNeeded = context.WithCancel(context.Background())
 	e.request.early = e
 	return e
 }
@@ -58,7 +67,7 @@ func (m *Manager) pullEarly(ctx context.Context, e *earlyPull, ticket *slots.Tic
 	defer ticket.Leave()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(e.unwanted, cancel)()
+	defer context.AfterFunc(e.whileWanted, cancel)()
 	select {
 	case <-ticket.Granted():
 	case <-ctx.Done():
@@ -70,33 +79,74 @@ func (m *Manager) pullEarly(ctx context.Context, e *earlyPull, ticket *slots.Tic
 	if !m.needsDownload(ctx, r) || !e.begin() {
 		return
 	}
-	outcome := m.timedPull(ctx, r)
-	if ctx.Err() != nil || errors.Is(outcome.err, errGaveWay) {
-		e.end(nil)
-		return
+	e.end(m.pullGivingWay(ctx, r))
+}
+
+// pullGivingWay returns nil unless a try has run to its end. Each try is a pull of its own
+// for the records, since the runtime may still finish one that was cancelled.
+func (m *Manager) pullGivingWay(ctx context.Context, r *request) *pullOutcome {
+	for try := 1; ; try++ {
+		outcome := m.timedPull(ctx, r)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if outcome.err != nil {
+			logr.FromContextOrDiscard(ctx).V(2).Info("An early pull failed", "image", r.name.written, "err", outcome.err)
+		}
+		if !errors.Is(outcome.err, errGaveWay) {
+			return &outcome
+		}
+		if try == maxEarlyTries || !m.needsDownload(ctx, r) {
+			return nil
+		}
+		r.early.setHasTurn(false)
 	}
-	if outcome.err != nil {
-		logr.FromContextOrDiscard(ctx).V(2).Info("An early pull failed", "image", r.name.written, "err", outcome.err)
-	}
-	e.end(&outcome)
 }
 
 // begin reports false if the pull is no longer wanted.
 func (e *earlyPull) begin() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.unwanted.Err() != nil {
+	if e.whileWanted.Err() != nil {
 		return false
 	}
-	e.state = earlyPulling
+	e.state, e.begunAt = earlyPulling, time.Now()
 	return true
 }
 
 func (e *earlyPull) end(outcome *pullOutcome) {
+	e.setHasTurn(true) // It may have failed before it asked for one.
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.state, e.outcome = earlyEnded, outcome
 	close(e.ended)
+}
+
+func (e *earlyPull) setHasTurn(hasTurn bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch hadTurn := background.IsClosed(e.turn); {
+	case hasTurn && !hadTurn:
+		close(e.turn)
+	case hadTurn && !hasTurn:
+		e.turn = make(chan struct{})
+	}
+}
+
+// outcomeWith returns the outcome to report for an image that is present, or nil if that
+// is not this pull's doing. The runtime shows the image a moment before the pull has ended.
+func (e *earlyPull) outcomeWith(image *runtimeapi.Image) *pullOutcome {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch {
+	case e.state == earlyPulling:
+		took := time.Since(e.begunAt)
+		return &pullOutcome{image: image, took: took, waited: took}
+	case e.outcome != nil && e.outcome.err == nil:
+		return e.outcome
+	default:
+		return nil
+	}
 }
 
 // progress returns the state, and the outcome if there is one.
@@ -116,11 +166,15 @@ func (e *earlyPull) cancelIfPending() bool {
 	return e.state == earlyPending
 }
 
-// await waits for a pull that has begun, and cancels one that has not.
-func (e *earlyPull) await(ctx context.Context) error {
+// awaitOrCancel waits for a pull that has begun, and cancels one that has not.
+func (e *earlyPull) awaitOrCancel(ctx context.Context) error {
 	if e.cancelIfPending() {
 		return nil
 	}
+	e.mu.Lock()
+	turn := e.turn
+	e.mu.Unlock()
+	observeTurn(ctx, turn)
 	select {
 	case <-e.ended:
 		return nil
@@ -188,7 +242,7 @@ func (p *earlyPulls) remove(ctx context.Context, pod types.UID) error {
 	pulls := p.pods[pod] // A pod's map does not change once it is filled.
 	p.mu.Unlock()
 	for _, early := range pulls {
-		if err := early.await(ctx); err != nil {
+		if err := early.awaitOrCancel(ctx); err != nil {
 			return err
 		}
 	}

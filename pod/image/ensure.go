@@ -72,7 +72,7 @@ func (m *Manager) ensure(ctx context.Context, r *request, written string) (nodek
 		case err != nil:
 			return nodekit.Image{}, inspectError(ctx, events, r, err)
 		case image != nil:
-			m.reportPresent(events, r, early)
+			m.reportPresent(events, r, image, early)
 			return runnable(image), nil
 		case r.policy == v1.PullNever:
 			err := fmt.Errorf("Container image %q is not present with pull policy of Never", written) //nolint:staticcheck // The kubelet's words.
@@ -101,30 +101,34 @@ func (m *Manager) ensure(ctx context.Context, r *request, written string) (nodek
 // pullAfter waits for the request's early pull, and then pulls if there is still a need.
 func (m *Manager) pullAfter(ctx context.Context, r *request, early *earlyPull) pullOutcome {
 	// A later container has waited for others, which may have moved the tag or opened the way
-	// to the registry. So only the first takes a pull that is under way for its own.
+	// to the registry. So only the first adopts a pull that is under way, whatever comes of it.
 	state, _ := early.progress()
-	isOwn := early.isFirst && state == earlyPulling
+	isAdopted := early.isFirst && state == earlyPulling
 
 	early.markNeeded()
-	if err := observe.Nested(ctx, r.pullOperation(), early.await); err != nil {
+	if err := observe.Nested(ctx, r.pullOperation(), early.awaitOrCancel); err != nil {
 		return pullOutcome{err: err}
 	}
-	_, before := early.progress()
-	switch {
-	case before == nil, before.err != nil && !isOwn:
+	_, earlier := early.progress()
+	if earlier == nil {
 		return m.timedPull(ctx, r)
-	case before.err != nil:
-		return *before
-	case isOwn || r.policy != v1.PullAlways:
-		if image, _ := m.lookUpAndHold(ctx, r, before.image.GetId(), m.mayUse); image != nil {
-			return *before
+	}
+	if earlier.err != nil {
+		if isAdopted {
+			return *earlier
+		}
+		return m.timedPull(ctx, r)
+	}
+	if isAdopted || r.policy != v1.PullAlways {
+		if image, _ := m.lookUpAndHold(ctx, r, earlier.image.GetId(), m.mayUse); image != nil {
+			return *earlier
 		}
 	}
 	// The download was the early pull's, and is reported with this one.
-	own := m.timedPull(ctx, r)
-	own.took += before.took
-	own.waited += before.waited
-	return own
+	outcome := m.timedPull(ctx, r)
+	outcome.took += earlier.took
+	outcome.waited += earlier.waited
+	return outcome
 }
 
 func (r *request) pullOperation() nodekit.Operation {
@@ -161,9 +165,9 @@ func (m *Manager) conclude(ctx context.Context, events event.Subject, r *request
 }
 
 // reportPresent records the events of an image that was on the node at its container's turn.
-func (m *Manager) reportPresent(events event.Subject, r *request, early *earlyPull) {
+func (m *Manager) reportPresent(events event.Subject, r *request, image *runtimeapi.Image, early *earlyPull) {
 	if early != nil {
-		if _, o := early.progress(); o != nil && o.err == nil {
+		if o := early.outcomeWith(image); o != nil {
 			events.Normalf("Pulling", "Pulling image %q", r.name.written)
 			m.reportPulled(events, r, *o)
 			return

@@ -83,7 +83,7 @@ type Options struct {
 	// Recorder gets the events of pods and of the node. It may be nil.
 	Recorder nodekit.EventRecorder
 	// OnPull, if set, is told of each image that is pulled for a pod: its size, and the
-	// time that the pod waited. It must not block.
+	// time that it took, with its wait for a turn. It must not block.
 	OnPull func(bytes uint64, took time.Duration)
 }
 

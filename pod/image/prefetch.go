@@ -61,8 +61,10 @@ func (p *Prefetcher) ConfigureContainer(ctx context.Context, args nodekit.Contai
 // UpdatePod implements [nodekit.PodUpdater]. It ends the pulls that the pod no longer needs.
 func (p *Prefetcher) UpdatePod(_ context.Context, args nodekit.PodArgs) error {
 	wanted := map[string]bool{}
-	for r := range requestsOf(args.Pod) {
-		wanted[r.name.written] = args.Pod.DeletionTimestamp == nil
+	if args.Pod.DeletionTimestamp == nil {
+		for r := range requestsOf(args.Pod) {
+			wanted[r.name.written] = true
+		}
 	}
 	p.images.early.cancelAllBut(args.Pod.UID, wanted)
 	return nil

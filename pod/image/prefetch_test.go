@@ -353,3 +353,22 @@ func TestCredentialsAreCheckedAtTheContainersTurn(t *testing.T) {
 		equal(t, "the answer without the Secret", <-r.turnOf(pod, &pod.Spec.InitContainers[0]), "ErrImagePull")
 	})
 }
+
+func TestAnEarlyPullThatGaveWayMayStillBringItsImage(t *testing.T) {
+	options := privateOptions(t)
+	options.MaxParallelPulls = 1
+	withPrefetcher(t, options, func(t *testing.T, r *rig, p *Prefetcher) {
+		pulls := r.gatePulls()
+		pod := podWith("pod", v1.PullIfNotPresent, "private")
+		pod.Spec.InitContainers[0].Image = web
+		pod.Spec.ImagePullSecrets = []v1.LocalObjectReference{{Name: "alice"}}
+		r.prepare(p, pod)
+		r.begin(r.ctx, newPod("other"), tagOf("needed"))
+		r.failPulls("too many requests")
+		close(pulls)
+		synctest.Wait()
+
+		r.nameWeb(web)
+		r.expectUsers("when the runtime has finished the first try alone", webID)
+	})
+}

@@ -23,7 +23,7 @@ import (
 // to confuse them.
 const overlapTime = time.Second
 
-// Pulls get their turns in this order, the last first.
+// A pull of a higher priority goes first.
 const (
 	earlyPriority = iota
 	neededPriority
@@ -37,9 +37,6 @@ func (r *request) priority() int {
 	}
 	return neededPriority
 }
-
-// maxEarlyTries bounds what is downloaded in vain for a pod that never needs its image.
-const maxEarlyTries = 3
 
 var errGaveWay = errors.New("the early pull gave way to one that is needed now")
 
@@ -122,27 +119,27 @@ func (p *puller) pull(ctx context.Context, r *request, c credential) (pulled, er
 	if r.policy == v1.PullAlways && !r.name.isDigest() {
 		outdated = p.begunBefore(r.name.full, askedAt)
 	}
-	for try := 1; ; try++ {
+	for {
 		shared := p.join(ctx, r, c, askedAt)
 		result, err := p.wait(ctx, r, shared)
-		if errors.Is(err, errGaveWay) && try < maxEarlyTries {
-			continue
-		}
 		if err != nil || !shared.mayHaveImageOf(ctx, outdated) {
 			return result, err
 		}
 	}
 }
 
-// need has a pull go before the early ones, even if one of those must be cancelled for it.
-// So an early pull never makes a container wait. The caller holds p.mu.
+// need has a pull go before the early ones, even those that have a slot. The caller holds p.mu.
 func (p *puller) need(shared *sharedPull, priority int) {
 	shared.ticket.Raise(priority)
 	wasNeeded := shared.isNeeded
 	shared.isNeeded = true
-	if wasNeeded || shared.hasSlot() {
-		return
+	if !wasNeeded && !shared.hasSlot() {
+		p.cancelOneEarlyPull()
 	}
+}
+
+// cancelOneEarlyPull frees a slot, if a pull has one that no container has waited for.
+func (p *puller) cancelOneEarlyPull() {
 	for _, pulls := range p.pulls {
 		for _, other := range pulls {
 			if !other.isNeeded && other.hasSlot() {
@@ -234,7 +231,7 @@ func (p *puller) queue(ctx context.Context, fullName string, key pullKey, call *
 // wait returns the outcome of a pull that was joined. The last to leave cancels it.
 func (p *puller) wait(ctx context.Context, r *request, shared *sharedPull) (pulled, error) {
 	if r.early != nil {
-		defer context.AfterFunc(r.early.needed, func() {
+		defer context.AfterFunc(r.early.untilNeeded, func() {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			if slices.Contains(p.pulls[shared.fullName], shared) {
@@ -242,13 +239,10 @@ func (p *puller) wait(ctx context.Context, r *request, shared *sharedPull) (pull
 			}
 		})()
 	}
-	_ = observe.Nested(ctx, nodekit.Operation{Kind: nodekit.OperationImage, Name: "AwaitTurn"}, func(ctx context.Context) error {
-		select {
-		case <-shared.turn:
-		case <-ctx.Done():
-		}
-		return ctx.Err()
-	})
+	observeTurn(ctx, shared.turn)
+	if r.early != nil {
+		r.early.setHasTurn(true)
+	}
 	select {
 	case <-shared.done:
 		return shared.pulled, shared.err
@@ -265,6 +259,17 @@ func (p *puller) wait(ctx context.Context, r *request, shared *sharedPull) (pull
 		<-shared.done
 	}
 	return pulled{}, ctx.Err()
+}
+
+// observeTurn waits for a pull's turn, so that observers can tell the queue from the download.
+func observeTurn(ctx context.Context, turn <-chan struct{}) {
+	_ = observe.Nested(ctx, nodekit.Operation{Kind: nodekit.OperationImage, Name: "AwaitTurn"}, func(ctx context.Context) error {
+		select {
+		case <-turn:
+		case <-ctx.Done():
+		}
+		return ctx.Err()
+	})
 }
 
 // retire ends a pull, so that none can join it. The caller holds p.mu.

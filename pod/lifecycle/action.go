@@ -115,7 +115,7 @@ type outcome struct {
 	err error
 	// cancelled means that the plan withdrew the action, so err is no fault.
 	cancelled bool
-	// answered means that err is from a call that the plan can't interrupt, so it stands.
+	// answered means that err is the runtime's answer to StartContainer, which stands even so.
 	answered bool
 	// These describe err, as in [nodekit.WaitError].
 	reason     string

@@ -201,6 +201,30 @@ func TestFailedHookIsRetried(t *testing.T) {
 	})
 }
 
+func TestASandboxHooksContextLastsUntilTheSandboxIsMade(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.before = func(_ context.Context, call string, _ types.UID) error {
+			if call == "run sandbox" {
+				time.Sleep(5 * second)
+			}
+			return nil
+		}
+		var lasted atomic.Int64
+		r.options.Hooks = []nodekit.Hook{&spy{rig: r, fail: func(ctx context.Context, step string) error {
+			if began := time.Now(); step == "sandbox" {
+				context.AfterFunc(ctx, func() { lasted.Store(int64(time.Since(began))) })
+			}
+			return nil
+		}}}
+		r.start()
+		r.create(newPod("p", always, container("a")))
+		r.advance(time.Minute)
+		if got := time.Duration(lasted.Load()); got != 5*second {
+			t.Errorf("the context lasted %v, want 5s", got)
+		}
+	})
+}
+
 func TestWaitingContainerDelaysNoOther(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		wait := &nodekit.WaitError{Reason: "ImagePullBackOff", Err: errors.New("no image"), RetryAfter: time.Hour, Quiet: true}

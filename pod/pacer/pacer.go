@@ -121,8 +121,8 @@ func (p *Pacer) ConfigureSandbox(ctx context.Context, args nodekit.SandboxArgs) 
 	return nil
 }
 
-// ConfigureContainer implements [nodekit.ContainerConfigurer]. It changes nothing, and sees
-// that the pod is not waiting for an image.
+// ConfigureContainer implements [nodekit.ContainerConfigurer]. It changes nothing. Being called
+// means that the earlier hooks are done, and so that the pod is not waiting for an image.
 func (p *Pacer) ConfigureContainer(_ context.Context, args nodekit.ContainerArgs) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()

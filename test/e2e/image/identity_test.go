@@ -36,6 +36,7 @@ func TestAlwaysResolvesTheTagAfterItsRequest(t *testing.T) {
 	image := registry.Push(t, edition("web:latest", "old"))
 	first := node.CreatePod(t, reader("first", image, v1.PullAlways))
 	<-resolved
+	first.WaitEvent(t, "Pulling") // Until its turn, its pull would give way.
 
 	registry.Push(t, edition("web:latest", "new"))
 	second := node.CreatePod(t, reader("second", image, v1.PullAlways))

@@ -79,7 +79,6 @@ func TestPulls(t *testing.T) {
 	for name, test := range map[string]func(*testing.T){
 		"policies": s.testPolicies, "never": s.testNever, "back-off": s.testBackOff, "invalid names": s.testInvalidNames,
 		"secrets": s.testSecrets, "node config": s.testNodeConfig, "plugin": s.testPlugin, "plugin with a token": s.testPluginWithToken,
-		"ahead": s.testAhead,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

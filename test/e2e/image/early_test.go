@@ -15,10 +15,13 @@ import (
 )
 
 // The pod waits for a volume, while its images are pulled and its app container's tag moves.
-func (s site) testAhead(t *testing.T) {
+func TestImagesArePulledEarly(t *testing.T) {
+	t.Parallel()
 	testbed.DiffersFromKubelet(t, "the kubelet pulls an image only at its container's turn")
-	initImage := s.registry.Push(t, edition("public/ahead-init:1", "ahead-init"))
-	appImage := s.registry.Push(t, edition("public/ahead:latest", "before"))
+	registry, node := newRegistry(t), stoppedNode(t, "{}", testbed.NodeOptions{})
+	node.StartAgent(t)
+	initImage := registry.Push(t, edition("public/ahead-init:1", "ahead-init"))
+	appImage := registry.Push(t, edition("public/ahead:latest", "before"))
 	spec := reader("ahead", appImage, v1.PullAlways)
 	spec.Spec.InitContainers = []v1.Container{testbed.Shell("init", "true")}
 	init := &spec.Spec.InitContainers[0]
@@ -26,16 +29,16 @@ func (s site) testAhead(t *testing.T) {
 	init.VolumeMounts = []v1.VolumeMount{{Name: "late", MountPath: "/late"}}
 	late := &v1.ConfigMapVolumeSource{LocalObjectReference: v1.LocalObjectReference{Name: "late"}}
 	spec.Spec.Volumes = []v1.Volume{{Name: "late", VolumeSource: v1.VolumeSource{ConfigMap: late}}}
-	pod := s.node.CreatePod(t, spec)
+	pod := node.CreatePod(t, spec)
 	testbed.Eventually(t, "both images are on the node", func(context.Context) error {
-		if imageID(t, s.node.Runtime, initImage) == "" || imageID(t, s.node.Runtime, appImage) == "" {
+		if imageID(t, node.Runtime, initImage) == "" || imageID(t, node.Runtime, appImage) == "" {
 			return errors.New("one is absent")
 		}
 		return nil
 	})
 
-	s.registry.Push(t, edition("public/ahead:latest", "after"))
-	configMaps := s.node.Cluster.Client.CoreV1().ConfigMaps(pod.Namespace)
+	registry.Push(t, edition("public/ahead:latest", "after"))
+	configMaps := node.Cluster.Client.CoreV1().ConfigMaps(pod.Namespace)
 	_, err := configMaps.Create(context.Background(), &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "late"}}, metav1.CreateOptions{})
 	check.Must(t, err)
 	expectEdition(t, pod, "after")
