@@ -50,8 +50,8 @@
 //
 // # Cgroup v2, systemd and NUMA
 //
-// Tests that need them go in test/vm, which runs in an emulated machine: see [MainInGuest]. So does
-// a real power cut: see [MainWithPowerCut].
+// Tests that need them go in test/vm, which runs in emulated machines: see [MainInGuest] and
+// [MainInNUMAGuest]. So does a real power cut: see [MainWithPowerCut].
 //
 // # Images and the network
 //

@@ -51,25 +51,47 @@ type handoff struct {
 	LogDir string
 }
 
-// MainInGuest is [Main] for tests that need cgroup v2, systemd, NUMA or a machine to themselves.
-// It boots an emulated machine and runs the same test binary there. The guest has 4 GiB and 8 CPUs:
-// two sockets, each a NUMA node with two cores of two threads.
+// layout is qemu's arguments for a guest's CPUs and memory.
+type layout []string
+
+var (
+	twoCPUs    = layout{"-m", "4G", "-smp", "2"}
+	twoSockets = layout{
+		"-m", "4G", "-smp", "8,sockets=2,cores=2,threads=2",
+		"-object", "memory-backend-ram,id=m0,size=2G", "-numa", "node,memdev=m0,cpus=0-3",
+		"-object", "memory-backend-ram,id=m1,size=2G", "-numa", "node,memdev=m1,cpus=4-7",
+	}
+)
+
+// MainInGuest is [Main] for tests that need cgroup v2, systemd or a machine to themselves.
+// It boots an emulated machine with 4 GiB and two CPUs, and runs the same test binary there.
 //
 // The tests use the bed as usual and see the guest's /sys and /proc, but not the repository. Only
 // the control plane stays on the host, so the [SharedCluster] is the only cluster. Emulation is
 // slow and uneven: never time anything there.
-func MainInGuest(m interface{ Run() int }) {
-	if InGuest() {
-		os.Exit(runAsGuest(m.Run))
-	}
-	Main(guestHost{})
-}
+func MainInGuest(m interface{ Run() int }) { guestHost{layout: twoCPUs}.main(m.Run) }
+
+// MainInNUMAGuest is [MainInGuest] with 8 CPUs: two sockets, each a NUMA node with two cores of
+// two threads. It is much slower on a host with fewer, where the guest's CPUs wait for each other.
+func MainInNUMAGuest(m interface{ Run() int }) { guestHost{layout: twoSockets}.main(m.Run) }
 
 // InGuest reports whether this process runs in the emulated machine.
 func InGuest() bool { return os.Getenv(guestVar) != "" }
 
+// ReloadSystemd has the guest's systemd write what it believes over each of its cgroups.
+func ReloadSystemd(t TB) {
+	t.Helper()
+	if !InGuest() {
+		t.Fatalf("testbed: only a guest has a systemd that tests may use")
+	}
+	// It does so after the reload, and before it starts anything.
+	_, err := command("sh", "-ec", "systemctl daemon-reload; systemd-run --quiet --scope true").output()
+	must(t, err)
+}
+
 // guestHost is what runs on the host in place of the tests. It is also their TB there.
 type guestHost struct {
+	layout layout
 	// cutsPower means that the tests may call CutPower.
 	cutsPower bool
 }
@@ -85,6 +107,14 @@ func (t guestHost) Errorf(format string, args ...any) { t.Fatalf(format, args...
 func (t guestHost) Fatalf(format string, args ...any) {
 	t.Logf(format, args...)
 	os.Exit(1)
+}
+
+// main is the test binary's, on either side.
+func (t guestHost) main(tests func() int) {
+	if InGuest() {
+		os.Exit(runAsGuest(tests))
+	}
+	Main(t)
 }
 
 func (t guestHost) Run() int {
@@ -111,7 +141,7 @@ func (t guestHost) Run() int {
 	if hasAskedForPowerCut(logDir) {
 		must(t, os.Remove(filepath.Join(logDir, startedFile)))
 		console = &process{log: filepath.Join(logDir, "console-after-power-cut.log")}
-		qemuErr = guestHost{}.boot(disk, logDir, console)
+		qemuErr = guestHost{layout: t.layout}.boot(disk, logDir, console)
 	}
 	result, err := os.ReadFile(filepath.Join(logDir, resultFile))
 	if err != nil {
@@ -146,7 +176,7 @@ func hasStarted(logDir string) bool {
 }
 
 func (t guestHost) bootOnce(disk, logDir string, console *process) error {
-	qemu := qemuCommand(t, disk, logDir, console.log).cmd()
+	qemu := qemuCommand(t, t.layout, disk, logDir, console.log).cmd()
 	qemu.Stdout, qemu.Stderr = os.Stdout, os.Stderr
 	// At the end of its input, qemu would disconnect the tests' output too.
 	input, err := qemu.StdinPipe()
@@ -219,14 +249,12 @@ func makeGuestDisk(t TB, agent string, hasJournal bool, h handoff) string {
 }
 
 // qemuCommand has the tests' output on its standard output.
-func qemuCommand(t TB, disk, logDir, consoleLog string) program {
+func qemuCommand(t TB, layout layout, disk, logDir, consoleLog string) program {
 	t.Helper()
 	escape := strings.NewReplacer(",", ",,").Replace
 	qemu := command("qemu-system-x86_64", "-nodefaults", "-display", "none", "-no-reboot",
 		// KVM is not to be had everywhere. An AMD model would show no sibling threads.
-		"-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-m", "4G", "-smp", "8,sockets=2,cores=2,threads=2",
-		"-object", "memory-backend-ram,id=m0,size=2G", "-numa", "node,memdev=m0,cpus=0-3",
-		"-object", "memory-backend-ram,id=m1,size=2G", "-numa", "node,memdev=m1,cpus=4-7",
+		"-accel", "tcg,thread=multi", "-cpu", "Nehalem",
 		"-kernel", tool(t, "guest/kernel"), "-initrd", tool(t, "guest/initramfs"),
 		// The host may not run a virtual CPU for a long time, which the kernel must not take for a fault.
 		"-append", "console=ttyS0 loglevel=4 panic=-1 no_timer_check nowatchdog tsc=reliable rcupdate.rcu_cpu_stall_suppress=1 "+
@@ -239,6 +267,7 @@ func qemuCommand(t TB, disk, logDir, consoleLog string) program {
 		"-chardev", "file,id=console,path="+escape(consoleLog), "-serial", "chardev:console",
 		"-chardev", "stdio,id=output,signal=off", "-device", "virtio-serial-pci", "-device", "virtserialport,chardev=output",
 	)
+	qemu.argv = append(qemu.argv, layout...)
 	qemu.env = []string{"TMPDIR=" + bed.Dir} // for changes to the root disk
 	return qemu
 }

@@ -16,10 +16,7 @@ var afterPowerCut bool
 // MainWithPowerCut is [MainInGuest] for a package whose one test calls [CutPower]. The guest's
 // disk then has a journal, as a real machine's does.
 func MainWithPowerCut(m interface{ Run() int }) {
-	if InGuest() {
-		os.Exit(runAsGuest(m.Run))
-	}
-	Main(guestHost{cutsPower: true})
+	guestHost{layout: twoCPUs, cutsPower: true}.main(m.Run)
 }
 
 // CutPower has the host kill the emulator, so that all is lost which has not reached the disk.

@@ -41,13 +41,6 @@ func guestShell(t *testing.T, script string) string {
 	return strings.TrimSpace(string(out))
 }
 
-// reloadSystemd has systemd write what it believes over each of its cgroups.
-func reloadSystemd(t *testing.T) {
-	t.Helper()
-	// It does so after the reload, and before it starts anything.
-	guestShell(t, "systemctl daemon-reload; systemd-run --quiet --scope true")
-}
-
 func waitForNoCgroup(t *testing.T, c testbed.Cgroup) {
 	t.Helper()
 	testbed.Eventually(t, string(c)+" to go", func(context.Context) error {
@@ -69,7 +62,7 @@ func testCgroupTree(t *testing.T, systemd bool) {
 	node := testbed.SharedCluster(t).AddNode(t, testbed.NodeOptions{Systemd: systemd, Stopped: true})
 	reserved := node.NewCgroup(t, "daemons")
 	node.Configure(t, func(c *kubeletconfig.KubeletConfiguration) {
-		c.SystemReserved, c.SystemReservedCgroup = map[string]string{"cpu": "4", "memory": "1Gi", "pid": "100"}, string(reserved)
+		c.SystemReserved, c.SystemReservedCgroup = map[string]string{"cpu": "750m", "memory": "1Gi", "pid": "100"}, string(reserved)
 		c.EnforceNodeAllocatable = []string{"pods", "system-reserved"}
 		c.PodPidsLimit = new(int64(200))
 		c.MemorySwap.SwapBehavior = "LimitedSwap"
@@ -78,7 +71,7 @@ func testCgroupTree(t *testing.T, systemd bool) {
 	status := node.WaitReady(t).Status
 	capacity := status.Capacity.Memory().Value()
 
-	first := node.CreatePod(t, testbed.NewPod("guaranteed", testbed.Sized(testbed.Idle("a"), "", "cpu=2,memory=128Mi,hugepages-2Mi=4Mi")))
+	first := node.CreatePod(t, testbed.NewPod("guaranteed", testbed.Sized(testbed.Idle("a"), "", "cpu=600m,memory=128Mi,hugepages-2Mi=4Mi")))
 	second := node.CreatePod(t, testbed.NewPod("burstable", testbed.Sized(testbed.Idle("a"), "cpu=500m,memory=512Mi", "")))
 	guaranteed, burstable := first.WaitReady(t), second.WaitReady(t)
 	const page = 4096
@@ -87,16 +80,16 @@ func testCgroupTree(t *testing.T, systemd bool) {
 		t.Helper()
 		node.QOSCgroup(v1.PodQOSBurstable).Wait(t, map[string]string{"cpu.weight": "20", "cpu.max": "max 100000", "memory.max": "max"})
 		for c, files := range map[testbed.Cgroup]map[string]string{
-			reserved: {"cpu.weight": "157", "memory.max": "1073741824", "pids.max": "100"},
+			reserved: {"cpu.weight": "30", "memory.max": "1073741824", "pids.max": "100"},
 			node.QOSCgroup(v1.PodQOSGuaranteed): {
-				"cpu.weight": "157", "memory.max": strconv.FormatInt(capacity-1<<30, 10), "hugetlb.2MB.max": "8388608",
+				"cpu.weight": "49", "memory.max": strconv.FormatInt(capacity-1<<30, 10), "hugetlb.2MB.max": "8388608",
 			},
 			node.QOSCgroup(v1.PodQOSBestEffort): {"cpu.weight": "1"},
 			node.PodCgroup(guaranteed): {
-				"cpu.weight": "79", "cpu.max": "200000 100000", "memory.max": "134217728", "pids.max": "200", "hugetlb.2MB.max": "4194304",
+				"cpu.weight": "24", "cpu.max": "60000 100000", "memory.max": "134217728", "pids.max": "200", "hugetlb.2MB.max": "4194304",
 			},
 			node.ContainerCgroup(guaranteed, "a"): {
-				"cpu.max": "200000 100000", "memory.max": "134217728", "memory.swap.max": "0", "hugetlb.2MB.max": "4194304",
+				"cpu.max": "60000 100000", "memory.max": "134217728", "memory.swap.max": "0", "hugetlb.2MB.max": "4194304",
 			},
 			node.PodCgroup(burstable):            {"cpu.weight": "20", "cpu.max": "max 100000", "memory.max": "max", "hugetlb.2MB.max": "0"},
 			node.ContainerCgroup(burstable, "a"): {"memory.swap.max": strconv.FormatInt(swap, 10), "hugetlb.2MB.max": "0"},
@@ -115,7 +108,7 @@ func testCgroupTree(t *testing.T, systemd bool) {
 	}
 	// A reload clears memory.oom.group in every scope, so the other driver's test must not ask for one.
 	if systemd {
-		reloadSystemd(t)
+		testbed.ReloadSystemd(t)
 		check()
 		if !testbed.IsKubelet() { // which leaves it cleared
 			node.ContainerCgroup(guaranteed, "a").Wait(t, map[string]string{"memory.oom.group": "1"})
@@ -127,7 +120,7 @@ func testCgroupTree(t *testing.T, systemd bool) {
 	node.StartAgent(t)
 	waitForNoCgroup(t, node.PodCgroup(burstable))
 	node.QOSCgroup(v1.PodQOSBurstable).Wait(t, map[string]string{"cpu.weight": "1"})
-	node.PodCgroup(guaranteed).Check(t, map[string]string{"cpu.weight": "79", "memory.max": "134217728"})
+	node.PodCgroup(guaranteed).Check(t, map[string]string{"cpu.weight": "24", "memory.max": "134217728"})
 	if now := testbed.ContainerStatus(first.Get(t), "a"); now.RestartCount != 0 || now.State.Running == nil {
 		t.Errorf("after the agent's restart the container is %+v", now)
 	}
@@ -170,7 +163,7 @@ func TestCgroupManagerOnItsOwn(t *testing.T) {
 
 		must(m.ConfigureContainer(ctx, nodekit.ContainerArgs{Pod: large}))
 		must(m.SetMemoryQoS(ctx, m.PodPath(large), nodekit.MemoryQoS{Min: 1 << 20, Low: 2 << 20, High: 48 << 20}))
-		reloadSystemd(t)
+		testbed.ReloadSystemd(t)
 		files.Check(t, map[string]string{
 			"cpu.weight": "39", "cpu.max": "max 100000", "memory.max": "67108864",
 			"memory.min": "1048576", "memory.low": "2097152", "memory.high": "50331648",
@@ -192,7 +185,7 @@ func TestCgroupManagerOnItsOwn(t *testing.T) {
 		must(os.Remove(ballast))
 		testbed.Eventually(t, "the limit to be lowered", func(ctx context.Context) error { return m.ShrinkPod(ctx, small, v1.ResourceMemory) })
 		must(m.ShrinkPod(ctx, small, v1.ResourceCPU))
-		reloadSystemd(t)
+		testbed.ReloadSystemd(t)
 		files.Check(t, map[string]string{
 			"cpu.weight": "10", "cpu.max": "50000 100000", "memory.max": "16777216",
 			"memory.min": "0", "memory.low": "0", "memory.high": "max",

@@ -1,30 +1,13 @@
 //go:build e2e
 
-// Package vm has the tests that need cgroup v2, systemd, NUMA or a machine of their own. They run in
+// Package vm has the tests that need cgroup v2, systemd or a machine of their own. They run in
 // one emulated guest; see [testbed.MainInGuest].
 package vm
 
 import (
-	"os"
-	"strings"
 	"testing"
 
 	"github.com/nodekit/nodekit/test/testbed"
 )
 
 func TestMain(m *testing.M) { testbed.MainInGuest(m) }
-
-func TestGuestIsAsDescribed(t *testing.T) {
-	for file, want := range map[string]string{
-		"/proc/1/comm":                                               "systemd",
-		"/sys/fs/cgroup/testbed/cgroup.type":                         "domain",
-		"/sys/devices/system/node/node0/cpulist":                     "0-3",
-		"/sys/devices/system/node/node1/cpulist":                     "4-7",
-		"/sys/devices/system/cpu/cpu2/topology/thread_siblings_list": "2-3",
-	} {
-		content, err := os.ReadFile(file)
-		if got := strings.TrimSpace(string(content)); got != want {
-			t.Errorf("%s holds %q (%v), want %q", file, got, err, want)
-		}
-	}
-}

@@ -36,7 +36,7 @@ func memoryOf(request, limit int64) v1.ResourceRequirements {
 		if mebibytes == 0 {
 			return nil
 		}
-		return v1.ResourceList{v1.ResourceMemory: *resource.NewQuantity(mebibytes<<20, resource.BinarySI), v1.ResourceCPU: resource.MustParse("1")}
+		return v1.ResourceList{v1.ResourceMemory: *resource.NewQuantity(mebibytes<<20, resource.BinarySI), v1.ResourceCPU: resource.MustParse("900m")}
 	}
 	return v1.ResourceRequirements{Requests: list(request), Limits: list(limit)}
 }
@@ -165,7 +165,7 @@ func TestProtectedPodsKeepTheirPageCache(t *testing.T) {
 		node.CreatePod(t, reader("burstable", "44M", 64, 0)),
 		node.CreatePod(t, reader("besteffort", "44M", 0, 0)),
 	} {
-		cgroup := mainCgroup(t, node, pod)
+		cgroup := node.ContainerCgroup(pod.WaitReady(t), "main")
 		waitCounter(t, cgroup, "memory.stat", "file", "the file to be cached", func(n int64) bool { return n >= cache })
 		cgroups = append(cgroups, cgroup)
 	}

@@ -121,9 +121,6 @@ func checkContainerMetrics(m metrics, swapLimit float64) error {
 		m.sum("container_blkio_device_usage_total", 16*mebi, 17*mebi, writer, `operation="Write"`),
 		m.sum("container_fs_sector_writes_total", 16*mebi/512, many, `id="/"`),
 		m.sum("container_fs_usage_bytes", 2<<30, many, `id="/"`), // with the swap file
-		m.sum("machine_cpu_cores", 8, 8),
-		m.sum("machine_cpu_physical_cores", 4, 4),
-		m.sum("machine_cpu_sockets", 2, 2),
 		m.sum("machine_swap_bytes", 2047*mebi, 2048*mebi))
 }
 

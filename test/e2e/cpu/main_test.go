@@ -1,7 +1,7 @@
 //go:build e2e
 
 // Package cpu tests exclusive CPUs and the PodResources API, as far as any host with two CPUs
-// allows. What needs NUMA, SMT or hotplug is in test/vm.
+// allows. What needs NUMA, SMT or hotplug is in test/vm/cpus.
 package cpu
 
 import (

@@ -1,6 +1,6 @@
 //go:build e2e
 
-package vm
+package cpus
 
 import (
 	"testing"

@@ -1,15 +1,17 @@
 //go:build e2e
 
-package vm
+package cpus
 
 import (
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -18,6 +20,7 @@ import (
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 
 	"github.com/nodekit/nodekit/test/testbed"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 // The guest's cores are {0,1} and {2,3} in one socket, and {4,5} and {6,7} in the other.
@@ -57,14 +60,30 @@ func TestStaticCPUPolicy(t *testing.T) {
 	whole := node.CreatePod(t, podWithCPUs("socket", "4"))
 	mainCgroup(t, node, whole).Check(t, onCPUs("4-7", "max"))
 
+	checkMachineMetrics(t, node)
+
 	testbed.DiffersFromKubelet(t, "the kubelet holds a third CPU for the init container, and moves sharers late")
 	sharer.Check(t, onCPUs("0-1", "50000"))
 	whole.Delete(t)
 	sharer.Wait(t, onCPUs("0-1,4-7", "50000"))
 
-	reloadSystemd(t)
+	testbed.ReloadSystemd(t)
 	sharer.Check(t, onCPUs("0-1,4-7", "50000"))
 	node.ContainerCgroup(packed, "main").Check(t, onCPUs("2-3", "max"))
+}
+
+func checkMachineMetrics(t *testing.T, node *testbed.Node) {
+	t.Helper()
+	response, err := node.HTTPClient(t, "admin", "system:masters").Get(node.URL() + "/metrics/cadvisor")
+	check.Must(t, err)
+	defer response.Body.Close()
+	scrape, err := io.ReadAll(response.Body)
+	check.Must(t, err)
+	got := map[string]string{}
+	for _, series := range regexp.MustCompile(`(?m)^machine_cpu_(\w+)\S* (\d+)`).FindAllStringSubmatch(string(scrape), -1) {
+		got[series[1]] = series[2]
+	}
+	check.Equal(t, "the machine's CPUs", got, map[string]string{"cores": "8", "physical_cores": "4", "sockets": "2"})
 }
 
 func TestCPUPolicyOptions(t *testing.T) {
