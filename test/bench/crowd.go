@@ -21,14 +21,7 @@ func measureCrowd(t *run, agent contender) results {
 	}
 
 	pid, runtime := node.AgentPID(), node.Runtime.PID()
-	agentBefore, runtimeBefore, machineBefore := cpuTime(t, pid), cpuTime(t, runtime), busyTime(t)
-	took := c.startCrowd()
-	r := results{
-		crowdToReady: percentile(100, took), crowdMedian: percentile(50, took),
-		crowdCPU:        milliseconds(cpuTime(t, pid) - agentBefore),
-		crowdRuntimeCPU: milliseconds(cpuTime(t, runtime) - runtimeBefore),
-		crowdMachineCPU: milliseconds(busyTime(t) - machineBefore),
-	}
+	r := measureBurst(t, map[measure][]int{crowdCPU: {pid}, crowdRuntimeCPU: {runtime}, crowdClusterCPU: node.Cluster.PIDs()}, c.startCrowd)
 	if *steadyTime == 0 {
 		return r
 	}
@@ -48,6 +41,29 @@ func measureCrowd(t *run, agent contender) results {
 		agent.start(node, t)
 		c.await(idlePod(0).Name, ready)
 	}))
+	return r
+}
+
+// measureBurst times a start of many pods, and shares the machine's CPU time out among the
+// groups of processes and the rest.
+func measureBurst(t *run, groups map[measure][]int, start func() []time.Duration) results {
+	used := func() results {
+		r := results{crowdOtherCPU: milliseconds(busyTime(t))}
+		for m, pids := range groups {
+			for _, pid := range pids {
+				r[m] += milliseconds(cpuTime(t, pid))
+			}
+			r[crowdOtherCPU] -= r[m]
+		}
+		return r
+	}
+	before := used()
+	took := start()
+	r := used()
+	for m := range r {
+		r[m] -= before[m]
+	}
+	r[crowdToReady], r[crowdMedian] = percentile(100, took), percentile(50, took)
 	return r
 }
 

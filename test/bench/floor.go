@@ -51,21 +51,19 @@ func measureSinglesFloor(t *run) results {
 
 func measureCrowdFloor(t *run) results {
 	b := bare{t, testbed.NewRuntime(t, testbed.Containerd2)}
-	sandboxes, took := make([]string, *crowdSize), make([]time.Duration, *crowdSize)
-	began, runtimeBefore, machineBefore := time.Now(), cpuTime(t, b.runtime.PID()), busyTime(t)
-	var starts sync.WaitGroup
-	for i := range sandboxes {
-		starts.Go(func() {
-			sandboxes[i], _ = b.start(probedPod(i), nil)
-			took[i] = time.Since(began)
-		})
-	}
-	starts.Wait()
-	r := results{
-		crowdToReady: percentile(100, took), crowdMedian: percentile(50, took),
-		crowdRuntimeCPU: milliseconds(cpuTime(t, b.runtime.PID()) - runtimeBefore),
-		crowdMachineCPU: milliseconds(busyTime(t) - machineBefore),
-	}
+	sandboxes := make([]string, *crowdSize)
+	r := measureBurst(t, map[measure][]int{crowdRuntimeCPU: {b.runtime.PID()}}, func() []time.Duration {
+		began, took := time.Now(), make([]time.Duration, *crowdSize)
+		var starts sync.WaitGroup
+		for i := range sandboxes {
+			starts.Go(func() {
+				sandboxes[i], _ = b.start(probedPod(i), nil)
+				took[i] = time.Since(began)
+			})
+		}
+		starts.Wait()
+		return took
+	})
 	if *steadyTime > 0 {
 		used := b.measureProbes(sandboxes)
 		r[steadyCPU], r[steadyRuntimeCPU] = used[0], used[1]

@@ -49,10 +49,11 @@ var (
 	requestsPerPod         = measure{"API requests in a pod's life", "", 0}
 	crowdToReady           = measure{"All pods at once, to the last Ready", "ms", 0.68}
 	crowdMedian            = measure{"  to the median Ready", "ms", 0.42}
-	crowdMachineCPU        = measure{"  the whole machine's CPU", "ms", 0}
 	coldStart              = measure{"Cold start, with three images to pull", "ms", 0.58}
 	crowdCPU               = measure{"  the agent's CPU", "ms", 0}
 	crowdRuntimeCPU        = measure{"  containerd's CPU", "ms", 0}
+	crowdClusterCPU        = measure{"  the API server's and etcd's", "ms", 0}
+	crowdOtherCPU          = measure{"  the rest: runc, shims, CNI and the kernel", "ms", 0}
 	steadyCPU              = measure{"Steady CPU, all pods probed", "millicores", 0.08}
 	steadyRuntimeCPU       = measure{"  containerd's", "millicores", 1.05}
 	steadyRSS              = measure{"RSS then", "MiB", 0.50}
@@ -74,7 +75,7 @@ var (
 
 	rows = []measure{
 		createToReady, createToReadyP99, deleteToGone, deleteToGoneP99, initsAndJob, exitToStatus, requestsPerPod,
-		coldStart, crowdToReady, crowdMedian, crowdCPU, crowdRuntimeCPU, crowdMachineCPU,
+		coldStart, crowdToReady, crowdMedian, crowdCPU, crowdRuntimeCPU, crowdClusterCPU, crowdOtherCPU,
 		steadyCPU, steadyRuntimeCPU, steadyRSS, restartToReady, idleCPU, idleRSS,
 		scrapedCPU, scrapedRuntimeCPU, scrapedRSS, scrapedSeries,
 		volumeCreateToReady, volumeDeleteToDetached, idleVolumesCPU, idleVolumesCalls, deviceCreateToReady, deviceCost,

@@ -105,6 +105,9 @@ func clusterAt(t TB, name, ip string) *Cluster {
 	return c
 }
 
+// PIDs returns those of the API server and of etcd.
+func (c *Cluster) PIDs() []int { return []int{c.apiServer.cmd.Process.Pid, c.etcd.cmd.Process.Pid} }
+
 func (c *Cluster) apiServerCommand(t TB, etcdURL string) program {
 	t.Helper()
 	serving, err := bed.ca.Server(c.ip, "127.0.0.1", "kubernetes.default.svc")
