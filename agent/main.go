@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"runtime/debug"
 	"strings"
 	"syscall"
 	"time"
@@ -22,6 +23,10 @@ import (
 // stopTimeout covers the agent's own ordered stop, and is within the 90 s that systemd allows.
 const stopTimeout = 80 * time.Second
 
+// gcPercent is half of Go's default. The agent makes little garbage, so more collections cost
+// less than the memory that they save.
+const gcPercent = 50
+
 // Main runs the agent as the process's one job, in the kubelet's place. It takes the
 // kubelet's flags and these, along with any that the caller has put in [pflag.CommandLine]:
 //
@@ -31,7 +36,7 @@ const stopTimeout = 80 * time.Second
 // It also takes --offline-recovery and --offline-recovery-key-file; see [Options.OfflineRecovery].
 //
 // It logs to standard error, keeps systemd informed, and returns on SIGINT or SIGTERM.
-// After a failure it exits with code 1.
+// After a failure it exits with code 1. Unless GOGC is set, it runs as with GOGC=50.
 //
 // With the arguments "explain [pod]" it runs nothing, and asks the node's agent why pods are stuck.
 func Main(opts Options) {
@@ -105,6 +110,9 @@ func serve(ctx context.Context, cfg *config.Config, opts Options) error {
 		defer release()
 	}
 	daemon.TuneProcess(ctx, daemon.ProcessOptions{OOMScoreAdj: cfg.OOMScoreAdj, MaxOpenFiles: uint64(cfg.MaxOpenFiles)})
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	if cfg.EnableContentionProfiling {
 		runtime.SetBlockProfileRate(1)
 	}
