@@ -63,8 +63,7 @@ func (w *watcher) enqueue(lives []*life) {
 
 func (w *watcher) push(l *life) {
 	place, isQueued := w.queued[l]
-	_, isClaimed := w.claimed[l.serial]
-	passedUnseen := !isClaimed && l.tombstone.Load() != nil
+	passedUnseen := l.tombstone.Load() != nil && !w.hasClaimed(l)
 	switch {
 	case passedUnseen && isQueued:
 		// This is what bounds the queue.
@@ -73,6 +72,11 @@ func (w *watcher) push(l *life) {
 	case !passedUnseen && !isQueued:
 		w.queued[l] = w.queue.PushBack(l)
 	}
+}
+
+func (w *watcher) hasClaimed(l *life) bool {
+	_, ok := w.claimed[l.serial]
+	return ok
 }
 
 // next returns the next event, or false if there is none for now.
