@@ -8,8 +8,11 @@ ARGS ?=
 DIST ?= dist
 VERSION ?=
 
+# The target build has vetted everything, which go test would do again for each set of flags.
+TEST = go test -vet=off
+
 # End-to-end tests mostly wait, so more of them run at once than there are cores.
-E2E = go test -tags e2e -count=1 -timeout 25m -parallel 8 $(ARGS)
+E2E = $(TEST) -tags e2e -count=1 -timeout 25m -parallel 8 $(ARGS)
 
 # Only the packages that have end-to-end tests: those with a test file that the tag adds.
 # The guest needs the machine to itself, and kubeadm is not part of make test.
@@ -69,18 +72,18 @@ dist: ## Build static amd64 and arm64 archives of the agent, with checksums.
 
 unit: ## Run the unit tests with the race detector.
 	@tools/install cc
-	go test -race $(ARGS) $(PKGS)
+	$(TEST) -race $(ARGS) $(PKGS)
 
 sim: ## Simulate the agent under faults, from 300 seeds.
-	GOGC=400 go test -count=1 -timeout 60m ./test/sim -seeds 300 $(ARGS)
+	GOGC=400 $(TEST) -count=1 -timeout 60m ./test/sim -seeds 300 $(ARGS)
 
 e2e: root tools ## Run the end-to-end tests.
 	$(info $(E2E) $(PKGS))
-	@$(E2E) $(E2E_PKGS)
+	@$(E2E) -p 3 $(E2E_PKGS)
 
 e2e-kubelet: root tools ## Run the end-to-end tests against the stock kubelet.
 	$(info NODEKIT_AGENT=kubelet $(E2E) $(PKGS))
-	@NODEKIT_AGENT=kubelet $(E2E) $(E2E_PKGS)
+	@NODEKIT_AGENT=kubelet $(E2E) -p 3 $(E2E_PKGS)
 
 vm: root tools ## Run the tests in the guest: cgroup v2, systemd, NUMA.
 	$(E2E) -timeout 45m ./test/vm/...
@@ -93,8 +96,7 @@ kubeadm: root ## Have kubeadm build a cluster with the agent as its kubelet. Not
 bench: root ## Compare the agent with the stock kubelet. Nothing else should be running.
 	@tools/install node control-plane kubelet
 	@go mod download
-	@tools/release binary .tools/bin/nodeagent-release
-	NODEKIT_AGENT="$(CURDIR)/.tools/bin/nodeagent-release" go run ./test/bench $(ARGS)
+	go run ./test/bench $(ARGS)
 
 bench-growth: root ## Measure the agent with 110 and 1,100 pods on a fake runtime. Likewise.
 	@tools/install node control-plane

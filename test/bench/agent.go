@@ -55,10 +55,10 @@ func measureSingles(t *run, agent contender) results {
 	node.WaitReady(t)
 	c := newClient(t, node)
 
-	r := results{binarySize: executableMebibytes(t, node.AgentPID())}
+	r := results{}
 	time.Sleep(2 * time.Second)
 	r[idleCPU] = millicores(t, max(*steadyTime/3, time.Second), node.AgentPID())[0]
-	r[idleRSS] = residentMebibytes(t, node.AgentPID())
+	r[idleRSS], r[idleAnonymous] = memory(t, node.AgentPID())
 
 	var creates, deletes, jobs, exits []time.Duration
 	before := c.apiRequests()

@@ -28,7 +28,8 @@ func measureCrowd(t *run, agent contender) results {
 
 	time.Sleep(*steadyTime / 4) // for the queued events, and the first probes
 	used := millicores(t, *steadyTime, pid, runtime)
-	r[steadyCPU], r[steadyRuntimeCPU], r[steadyRSS] = used[0], used[1], residentMebibytes(t, pid)
+	r[steadyCPU], r[steadyRuntimeCPU] = used[0], used[1]
+	r[steadyRSS], r[steadyAnonymous] = memory(t, pid)
 	if agent.profileDir != "" {
 		c.saveProfile(agent.profileDir, "steady", fmt.Sprint("profile?seconds=", int(steadyTime.Seconds())/3))
 		c.saveProfile(agent.profileDir, "heap", "heap?gc=1")

@@ -57,29 +57,31 @@ var (
 	steadyCPU              = measure{"Steady CPU, all pods probed", "millicores", 0.08}
 	steadyRuntimeCPU       = measure{"  containerd's", "millicores", 1.05}
 	steadyRSS              = measure{"RSS then", "MiB", 0.50}
+	steadyAnonymous        = measure{"  without its program's pages", "MiB", 0}
 	restartToReady         = measure{"Agent restart to a new pod Ready, then", "ms", 0}
 	scrapedCPU             = measure{"Steady CPU, probed and scraped", "millicores", 0.15}
 	scrapedRuntimeCPU      = measure{"  containerd's, meanwhile", "millicores", 1.05}
 	scrapedRSS             = measure{"  RSS", "MiB", 0.52}
+	scrapedAnonymous       = measure{"    without its program's pages", "MiB", 0}
 	scrapedSeries          = measure{"  series", "", 0}
 	idleCPU                = measure{"Idle CPU", "millicores", 0}
 	idleRSS                = measure{"Idle RSS", "MiB", 0}
+	idleAnonymous          = measure{"  without its program's pages ", "MiB", 0}
 	volumeCreateToReady    = measure{"Create to Ready, with a volume to attach", "ms", 0.15}
 	volumeDeleteToDetached = measure{"Delete to detached", "ms", 0.25}
 	idleVolumesCPU         = measure{"CPU with 100 idle volumes", "millicores", 0}
 	idleVolumesCalls       = measure{"  calls to their driver, besides stats", "", 0}
 	deviceCreateToReady    = measure{"Create to Ready, with a device", "ms", 0}
 	deviceCost             = measure{"  as a share of that without, in turns", "%", 0}
-	binarySize             = measure{"Binary", "MiB", 0}
 	stolenCPU              = measure{"Noise: CPU kept back by the hypervisor", "millicores", 0}
 
 	rows = []measure{
 		createToReady, createToReadyP99, deleteToGone, deleteToGoneP99, initsAndJob, exitToStatus, requestsPerPod,
 		coldStart, crowdToReady, crowdMedian, crowdCPU, crowdRuntimeCPU, crowdClusterCPU, crowdOtherCPU,
-		steadyCPU, steadyRuntimeCPU, steadyRSS, restartToReady, idleCPU, idleRSS,
-		scrapedCPU, scrapedRuntimeCPU, scrapedRSS, scrapedSeries,
+		steadyCPU, steadyRuntimeCPU, steadyRSS, steadyAnonymous, restartToReady, idleCPU, idleRSS, idleAnonymous,
+		scrapedCPU, scrapedRuntimeCPU, scrapedRSS, scrapedAnonymous, scrapedSeries,
 		volumeCreateToReady, volumeDeleteToDetached, idleVolumesCPU, idleVolumesCalls, deviceCreateToReady, deviceCost,
-		binarySize, stolenCPU,
+		stolenCPU,
 	}
 )
 

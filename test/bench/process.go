@@ -58,17 +58,13 @@ func machineTime(t *run, columns ...int) (sum time.Duration) {
 
 const mebibyte = 1 << 20
 
-func residentMebibytes(t *run, pid int) float64 {
+// memory returns a process's RSS in MiB, and the part of that which no file backs.
+func memory(t *run, pid int) (resident, anonymous float64) {
 	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
 	t.must(err)
-	var size, resident int
-	_, err = fmt.Sscan(string(statm), &size, &resident)
+	var size, shared float64
+	_, err = fmt.Sscan(string(statm), &size, &resident, &shared)
 	t.must(err)
-	return float64(resident*os.Getpagesize()) / mebibyte
-}
-
-func executableMebibytes(t *run, pid int) float64 {
-	info, err := os.Stat(fmt.Sprintf("/proc/%d/exe", pid))
-	t.must(err)
-	return float64(info.Size()) / mebibyte
+	page := float64(os.Getpagesize()) / mebibyte
+	return resident * page, (resident - shared) * page
 }

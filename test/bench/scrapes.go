@@ -46,9 +46,11 @@ func measureScrapes(t *run, agent contender) results {
 
 	period := max(steadyTime.Round(commonPeriod), commonPeriod)
 	used := millicores(t, period, node.AgentPID(), node.Runtime.PID())
-	r := results{scrapedCPU: used[0], scrapedRuntimeCPU: used[1], scrapedRSS: residentMebibytes(t, node.AgentPID())}
+	r := results{scrapedCPU: used[0], scrapedRuntimeCPU: used[1]}
+	r[scrapedRSS], r[scrapedAnonymous] = memory(t, node.AgentPID())
 	if agent.profileDir != "" {
 		c.saveProfile(agent.profileDir, "scraped", fmt.Sprint("profile?seconds=", int(period.Seconds())))
+		c.saveProfile(agent.profileDir, "scraped-heap", "heap?gc=1")
 	}
 	for _, path := range paths {
 		for line := range strings.Lines(string(c.scrape(https, path, nil))) {

@@ -111,7 +111,7 @@ func TestMemoryQoSAtEveryLevel(t *testing.T) {
 		for cgroup := range levels {
 			cgroup.Wait(t, want(cgroup))
 		}
-		reloadSystemd(t)
+		testbed.ReloadSystemd(t)
 		for cgroup := range levels {
 			cgroup.Check(t, want(cgroup))
 		}
