@@ -24,6 +24,8 @@ const (
 	earlyPending earlyState = iota
 	earlyPulling
 	earlyEnded
+	// earlyOvertaken means that the container came first, and pulls for itself.
+	earlyOvertaken
 )
 
 // earlyPull is a pull that is begun before anything needs its image. It holds no image,
@@ -76,7 +78,11 @@ func (m *Manager) pullEarly(ctx context.Context, e *earlyPull, ticket *slots.Tic
 
 	r := e.request
 	defer m.usage.want(r.name.full)()
-	if !m.needsDownload(ctx, r) || !e.begin() {
+	if !m.needsDownload(ctx, r) {
+		return
+	}
+	if !e.begin() {
+		<-ctx.Done() // The slot stays taken while the container pulls, so later images come later.
 		return
 	}
 	e.end(m.pullGivingWay(ctx, r))
@@ -103,11 +109,11 @@ func (m *Manager) pullGivingWay(ctx context.Context, r *request) *pullOutcome {
 	}
 }
 
-// begin reports false if the pull is no longer wanted.
+// begin reports false if the pull has been overtaken.
 func (e *earlyPull) begin() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.whileWanted.Err() != nil {
+	if e.state == earlyOvertaken {
 		return false
 	}
 	e.state, e.begunAt = earlyPulling, time.Now()
@@ -156,19 +162,19 @@ func (e *earlyPull) progress() (earlyState, *pullOutcome) {
 	return e.state, e.outcome
 }
 
-// cancelIfPending reports whether the pull has not begun, and so never will.
-func (e *earlyPull) cancelIfPending() bool {
+// overtake reports whether the pull has not begun, and so never will.
+func (e *earlyPull) overtake() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.state == earlyPending {
-		e.cancel()
+		e.state = earlyOvertaken
 	}
-	return e.state == earlyPending
+	return e.state == earlyOvertaken
 }
 
-// awaitOrCancel waits for a pull that has begun, and cancels one that has not.
-func (e *earlyPull) awaitOrCancel(ctx context.Context) error {
-	if e.cancelIfPending() {
+// awaitOrOvertake waits for a pull that has begun, and overtakes one that has not.
+func (e *earlyPull) awaitOrOvertake(ctx context.Context) error {
+	if e.overtake() {
 		return nil
 	}
 	e.mu.Lock()
@@ -242,7 +248,7 @@ func (p *earlyPulls) remove(ctx context.Context, pod types.UID) error {
 	pulls := p.pods[pod] // A pod's map does not change once it is filled.
 	p.mu.Unlock()
 	for _, early := range pulls {
-		if err := early.awaitOrCancel(ctx); err != nil {
+		if err := early.awaitOrOvertake(ctx); err != nil {
 			return err
 		}
 	}

@@ -106,7 +106,7 @@ func (m *Manager) pullAfter(ctx context.Context, r *request, early *earlyPull) p
 	isAdopted := early.isFirst && state == earlyPulling
 
 	early.markNeeded()
-	if err := observe.Nested(ctx, r.pullOperation(), early.awaitOrCancel); err != nil {
+	if err := observe.Nested(ctx, r.pullOperation(), early.awaitOrOvertake); err != nil {
 		return pullOutcome{err: err}
 	}
 	_, earlier := early.progress()

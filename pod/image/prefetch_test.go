@@ -172,6 +172,35 @@ func TestAnEarlyPullThatEndsJustAfterTheLookUpIsNotMadeAgain(t *testing.T) {
 	})
 }
 
+func TestLaterImagesWaitForAContainerThatOvertakesItsEarlyPull(t *testing.T) {
+	withPrefetcher(t, Options{MaxParallelPulls: 1}, func(t *testing.T, r *rig, p *Prefetcher) {
+		earlyLookUp, pulls := make(gate), r.gatePulls()
+		var seen atomic.Bool
+		critest.Before(r.runtime, func(ctx context.Context, _ *runtimeapi.ImageStatusRequest) error {
+			if seen.Swap(true) {
+				return nil
+			}
+			return earlyLookUp.pass(ctx)
+		})
+		var appLookUps atomic.Int32
+		critest.After(r.runtime, func(_ context.Context, request *runtimeapi.ImageStatusRequest) error {
+			if request.GetImage().GetImage() == tagOf("app") {
+				appLookUps.Add(1)
+			}
+			return nil
+		})
+		pod := podWith("pod", v1.PullIfNotPresent, "init", "app")
+		r.prepare(p, pod)
+		r.turnOf(pod, &pod.Spec.InitContainers[0])
+		close(earlyLookUp)
+		synctest.Wait()
+		equal(t, "look-ups of the later image meanwhile", appLookUps.Load(), 0)
+		close(pulls)
+		synctest.Wait()
+		equal(t, "pulls", r.takePulled(), tagsOf("init", "app"))
+	})
+}
+
 func TestAnImageThatHasComeMeanwhileIsNotPulledEarly(t *testing.T) {
 	withPrefetcher(t, Options{MaxParallelPulls: 1}, func(t *testing.T, r *rig, p *Prefetcher) {
 		pulls := r.gatePulls()
