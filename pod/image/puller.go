@@ -49,7 +49,7 @@ type puller struct {
 	mu sync.Mutex
 	// pulls has those that can be joined, by the image's full name, oldest first.
 	pulls map[string][]*sharedPull
-	// clock counts requests and the beginnings and ends of pulls, to put them in order.
+	// clock counts the beginnings and ends of pulls, to put them in order.
 	clock uint64
 }
 
@@ -103,24 +103,15 @@ func newPuller(images runtimeapi.ImageServiceClient, options Options) *puller {
 	return p
 }
 
-// now returns a reading of the clock, which is never zero.
-func (p *puller) now() uint64 {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.clock++
-	return p.clock
-}
-
 // pull pulls with one credential. For the policy Always, the tag is resolved after
-// the request was made.
+// this call began.
 func (p *puller) pull(ctx context.Context, r *request, c credential) (pulled, error) {
-	askedAt := p.now()
 	var outdated []*sharedPull
 	if r.policy == v1.PullAlways && !r.name.isDigest() {
-		outdated = p.begunBefore(r.name.full, askedAt)
+		outdated = p.underWay(r.name.full)
 	}
 	for {
-		shared := p.join(ctx, r, c, askedAt)
+		shared := p.join(ctx, r, c)
 		result, err := p.wait(ctx, r, shared)
 		if err != nil || !shared.mayHaveImageOf(ctx, outdated) {
 			return result, err
@@ -180,17 +171,15 @@ func (s *sharedPull) endsWithin(ctx context.Context) bool {
 	}
 }
 
-// begunBefore returns the pulls of a name that were under way at a reading of the clock, and still are.
-func (p *puller) begunBefore(fullName string, reading uint64) []*sharedPull {
+// underWay returns the pulls of a name that have begun.
+func (p *puller) underWay(fullName string) []*sharedPull {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(p.pulls[fullName]), func(s *sharedPull) bool { return !s.begunBefore(reading) })
+	return slices.DeleteFunc(slices.Clone(p.pulls[fullName]), func(s *sharedPull) bool { return s.begunAt == 0 })
 }
 
-func (s *sharedPull) begunBefore(reading uint64) bool { return s.begunAt != 0 && s.begunAt < reading }
-
 // join adds a waiter to a pull that serves the request, starting one if need be.
-func (p *puller) join(ctx context.Context, r *request, c credential, askedAt uint64) *sharedPull {
+func (p *puller) join(ctx context.Context, r *request, c credential) *sharedPull {
 	call := &runtimeapi.PullImageRequest{Image: r.imageSpec(r.name.tagged), SandboxConfig: r.sandboxConfig(), Auth: c.authConfig()}
 	key := pullKey{
 		image:          r.name.tagged,
@@ -201,8 +190,8 @@ func (p *puller) join(ctx context.Context, r *request, c credential, askedAt uin
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	i := slices.IndexFunc(p.pulls[r.name.full], func(s *sharedPull) bool {
-		// A pull that had begun by then may have resolved a tag that has moved since.
-		tooOld := r.policy == v1.PullAlways && s.begunBefore(askedAt)
+		// A pull that has begun may have resolved a tag that has moved since.
+		tooOld := r.policy == v1.PullAlways && s.begunAt != 0
 		return s.key == key && !tooOld
 	})
 	var shared *sharedPull
