@@ -12,12 +12,6 @@ import (
 	"github.com/nodekit/nodekit/internal/podstate"
 )
 
-// The reasons of a container that waits with nothing amiss.
-const (
-	reasonContainerCreating = "ContainerCreating"
-	reasonPodInitializing   = "PodInitializing"
-)
-
 // messageBudget is the room for termination messages, which a pod's containers
 // share evenly.
 const messageBudget = 12 << 10
@@ -101,9 +95,9 @@ func (p *podView) waitingReason(c *containerView) (waiting *v1.ContainerStateWai
 		return before, last != nil && last.ContainerID == c.newestID()
 	}
 	if len(p.Pod.Spec.InitContainers) > 0 {
-		return &v1.ContainerStateWaiting{Reason: reasonPodInitializing}, false
+		return &v1.ContainerStateWaiting{Reason: "PodInitializing"}, false
 	}
-	return &v1.ContainerStateWaiting{Reason: reasonContainerCreating}, false
+	return &v1.ContainerStateWaiting{Reason: "ContainerCreating"}, false
 }
 
 // earlierExit is the exit of the instance before the newest, which the previous

@@ -27,10 +27,9 @@
 // A [Manager] takes statuses without blocking and makes the API server agree with
 // the newest. It writes at once, with one request in flight for each pod, so a
 // burst of changes costs two writes and a failing pod delays no other. Past 128
-// requests at once, pods take turns. Only 16 of those go to statuses that say no more
-// than that a pod is starting, so other news never queues behind a burst.
-// A write is a patch of the node's own fields that holds only for the pod's UID.
-// Nothing is read: the manager compares with the watched copies that it is given.
+// requests at once, pods take turns. A write is a patch of the node's own fields
+// that holds only for the pod's UID. Nothing is read: the manager compares with
+// the watched copies that it is given.
 //
 // Whatever it is handed, the manager sees to it that
 //

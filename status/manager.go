@@ -14,7 +14,6 @@ import (
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/nodekit/nodekit"
-	"github.com/nodekit/nodekit/internal/background"
 	"github.com/nodekit/nodekit/internal/podstore"
 )
 
@@ -23,9 +22,6 @@ const (
 	// maxRequests keeps a crowd of pods from spending their timeouts in the client's rate
 	// limiter, and then retrying. At the kubelet's 50 a second, so many take 2.6 s.
 	maxRequests = 128
-	// maxStartingRequests is how many of those may say only that a pod is starting. In a large
-	// burst they would use up the rate limit, which the pods need for their tokens.
-	maxStartingRequests = 16
 )
 
 // Store is the part of package pod/store that a [Manager] uses.
@@ -59,9 +55,8 @@ type Manager struct {
 	// private is Options.Store if that is the manager's own, or else nil.
 	private *podstore.Store
 
-	// turns has an element for each writer that may make a request. One whose pod is only
-	// starting needs an element of startingTurns first.
-	turns, startingTurns chan struct{}
+	// turns has an element for each writer that may make a request.
+	turns chan struct{}
 
 	// setting makes a read of the store and the write that follows from it one step.
 	setting sync.Mutex
@@ -90,7 +85,7 @@ func New(pods corev1.PodsGetter, opts Options) (*Manager, error) {
 	m := &Manager{pods: pods, opts: opts, writers: map[types.UID]*writer{}, finished: map[types.UID]uint64{}}
 	m.owned = map[types.UID][]v1.PodConditionType{}
 	m.opts.WriteTimeout = cmp.Or(opts.WriteTimeout, defaultWriteTimeout)
-	m.turns, m.startingTurns = make(chan struct{}, maxRequests), make(chan struct{}, maxStartingRequests)
+	m.turns = make(chan struct{}, maxRequests)
 	if opts.Store == nil {
 		m.private, m.observed = podstore.New(), map[types.NamespacedName]*v1.Pod{}
 		m.opts.Store = m.private
@@ -194,14 +189,13 @@ func (m *Manager) wake(uid types.UID) {
 	}
 	w := m.writers[uid]
 	if w == nil {
-		w = &writer{manager: m, uid: uid, changed: make(chan struct{}, 1)}
+		w = &writer{manager: m, uid: uid}
 		m.writers[uid] = w
 	}
 	if !w.woken {
 		w.wokenAt = time.Now()
 	}
 	w.woken = true
-	background.Notify(w.changed)
 	if !w.active {
 		w.active = true
 		w.wait = nodekit.Wait{Since: time.Now()}

@@ -387,41 +387,6 @@ func TestCrowdBehindARateLimitIsWrittenOnce(t *testing.T) {
 	})
 }
 
-func TestNewsDoesNotQueueBehindPodsThatAreOnlyStarting(t *testing.T) {
-	withRig(t, status.Options{}, func(t *testing.T, r *rig) {
-		const pods, perSecond = 500, 50
-		limiter := flowcontrol.NewTokenBucketRateLimiter(perSecond, 1)
-		r.api.inject(faults{before: func(ctx context.Context, _ string) error { return limiter.Wait(ctx) }})
-		waiting := func(reason string) *v1.PodStatus {
-			state := v1.ContainerState{Waiting: &v1.ContainerStateWaiting{Reason: reason}}
-			return &v1.PodStatus{Phase: v1.PodPending, ContainerStatuses: []v1.ContainerStatus{{Name: "app", State: state}}}
-		}
-		shown := func(i int) string {
-			for _, c := range r.api.get(numberedPod(i).Name).Status.ContainerStatuses {
-				return c.State.Waiting.Reason
-			}
-			return ""
-		}
-		var last *v1.Pod
-		for i := range pods {
-			last = numberedPod(i)
-			last.Status.Phase = v1.PodPending
-			last = r.api.put(last)
-			r.SetStatus(last, waiting("ContainerCreating"))
-			synctest.Wait()
-		}
-		r.SetStatus(last, waiting("ErrImagePull"))
-		time.Sleep(time.Second / 2)
-		if got := shown(pods - 1); got != "ErrImagePull" {
-			t.Errorf("after half a second, the last pod shows %q", got)
-		}
-		time.Sleep(pods / perSecond * time.Second)
-		if got := shown(pods - 2); got != "ContainerCreating" {
-			t.Errorf("with the whole rate limit to use, the pod before it shows %q", got)
-		}
-	})
-}
-
 func TestFinish(t *testing.T) {
 	steps := map[rune]func(*rig){
 		's': func(r *rig) { r.set(exited("app", 0, 0)) },

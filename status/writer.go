@@ -40,8 +40,6 @@ const (
 type writer struct {
 	manager *Manager
 	uid     types.UID
-	// changed ends a wait for a turn, since the pod may now deserve a better one.
-	changed chan struct{}
 	// woken, active and wait are guarded by manager.mu.
 	woken, active bool
 	// wait has when the writer last became active, and how it is failing.
@@ -136,6 +134,17 @@ func (w *writer) proceed(ctx context.Context, again bool) bool {
 		}
 	}
 	return w.active
+}
+
+// syncInTurn reads the pod only when its turn has come, so that it writes the newest status.
+func (w *writer) syncInTurn(ctx context.Context) error {
+	select {
+	case w.manager.turns <- struct{}{}:
+		defer func() { <-w.manager.turns }()
+		return w.sync(ctx)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // sync does what the pod's snapshot calls for. No answer is final: a proxy or a
