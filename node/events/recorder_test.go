@@ -18,6 +18,7 @@ import (
 	"go.uber.org/goleak"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/flowcontrol"
 
 	"github.com/nodekit/nodekit"
 )
@@ -60,9 +61,13 @@ func (s *server) seen() []string {
 	return s.requests
 }
 
+func (s *server) config() *rest.Config {
+	return &rest.Config{Host: "api.test", Transport: s, QPS: 1, Burst: 1, ContentConfig: rest.ContentConfig{ContentType: "application/json"}}
+}
+
 func (s *server) recorder(t *testing.T, opts Options) *Recorder {
 	t.Helper()
-	opts.API = &rest.Config{Host: "api.test", Transport: s, QPS: 1, Burst: 1, ContentConfig: rest.ContentConfig{ContentType: "application/json"}}
+	opts.API = s.config()
 	r, err := New("node-1", opts)
 	if err != nil {
 		t.Fatal(err)
@@ -124,6 +129,27 @@ func TestRateLimit(t *testing.T) {
 			}
 		})
 	}
+}
+
+// The config's limiter is the one that statuses wait for.
+func TestEventsTakeNothingFromASharedRateLimiter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, shared := new(server), flowcontrol.NewTokenBucketRateLimiter(1, 1)
+		config := s.config()
+		config.RateLimiter = shared
+		r, err := New("node-1", Options{API: config})
+		if err != nil {
+			t.Fatal(err)
+		}
+		run(t.Context(), t, r)
+		r.Event(container("a"), v1.EventTypeNormal, "Started", "")
+		if got := len(s.seen()); got != 1 {
+			t.Errorf("%d requests, want 1", got)
+		}
+		if !shared.TryAccept() {
+			t.Error("the event has used the limiter's only token")
+		}
+	})
 }
 
 func TestHungServerBlocksNeitherEventNorShutdown(t *testing.T) {
