@@ -86,7 +86,7 @@ e2e-kubelet: root tools ## Run the end-to-end tests against the stock kubelet.
 	@NODEKIT_AGENT=kubelet $(E2E) -p 3 $(E2E_PKGS)
 
 vm: root tools ## Run the tests in the guest: cgroup v2, systemd, NUMA.
-	$(E2E) -timeout 45m ./test/vm/...
+	$(E2E) ./test/vm/...
 
 kubeadm: root ## Have kubeadm build a cluster with the agent as its kubelet. Not part of make test.
 	@tools/install node control-plane kubeadm

@@ -72,22 +72,11 @@ var (
 func MainInGuest(m interface{ Run() int }) { guestHost{layout: twoCPUs}.main(m.Run) }
 
 // MainInNUMAGuest is [MainInGuest] with 8 CPUs: two sockets, each a NUMA node with two cores of
-// two threads. It is much slower on a host with fewer, where the guest's CPUs wait for each other.
+// two threads. It is slower, since a guest's CPUs take turns on one of the host's.
 func MainInNUMAGuest(m interface{ Run() int }) { guestHost{layout: twoSockets}.main(m.Run) }
 
 // InGuest reports whether this process runs in the emulated machine.
 func InGuest() bool { return os.Getenv(guestVar) != "" }
-
-// ReloadSystemd has the guest's systemd write what it believes over each of its cgroups.
-func ReloadSystemd(t TB) {
-	t.Helper()
-	if !InGuest() {
-		t.Fatalf("testbed: only a guest has a systemd that tests may use")
-	}
-	// It does so after the reload, and before it starts anything.
-	_, err := command("sh", "-ec", "systemctl daemon-reload; systemd-run --quiet --scope true").output()
-	must(t, err)
-}
 
 // guestHost is what runs on the host in place of the tests. It is also their TB there.
 type guestHost struct {
@@ -253,8 +242,11 @@ func qemuCommand(t TB, layout layout, disk, logDir, consoleLog string) program {
 	t.Helper()
 	escape := strings.NewReplacer(",", ",,").Replace
 	qemu := command("qemu-system-x86_64", "-nodefaults", "-display", "none", "-no-reboot",
-		// KVM is not to be had everywhere. An AMD model would show no sibling threads.
-		"-accel", "tcg,thread=multi", "-cpu", "Nehalem",
+		// KVM is not to be had everywhere. With a thread for each CPU, qemu 7.2 can freeze when the
+		// kernel patches its own code, as it does for the first CPU quota.
+		"-accel", "tcg,thread=single",
+		// An AMD model would show no sibling threads.
+		"-cpu", "Nehalem",
 		"-kernel", tool(t, "guest/kernel"), "-initrd", tool(t, "guest/initramfs"),
 		// The host may not run a virtual CPU for a long time, which the kernel must not take for a fault.
 		"-append", "console=ttyS0 loglevel=4 panic=-1 no_timer_check nowatchdog tsc=reliable rcupdate.rcu_cpu_stall_suppress=1 "+

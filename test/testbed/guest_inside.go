@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -76,6 +77,27 @@ func prepareGuest() error {
 		return err
 	}
 	return os.WriteFile(filepath.Join(bed.LogDir, startedFile), nil, 0o644)
+}
+
+// GuestShell runs a script that may change the whole guest, and returns its trimmed output.
+func GuestShell(t TB, script string) string {
+	t.Helper()
+	if !InGuest() {
+		t.Fatalf("testbed: only a guest may be changed as a whole")
+		return ""
+	}
+	output, err := exec.Command("sh", "-ec", script).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v: %s", script, err, output)
+	}
+	return strings.TrimSpace(string(output))
+}
+
+// ReloadSystemd has the guest's systemd write what it believes over each of its cgroups.
+func ReloadSystemd(t TB) {
+	t.Helper()
+	// It does so after the reload, and before it starts anything.
+	GuestShell(t, "systemctl daemon-reload; systemd-run --quiet --scope true")
 }
 
 // JumpClock sets the guest's wall clock forward or back. The bed's certificates are

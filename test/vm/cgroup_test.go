@@ -31,16 +31,6 @@ func underEachDriver(t *testing.T, test func(t *testing.T, systemd bool)) {
 	}
 }
 
-// guestShell runs a script as the guest's root.
-func guestShell(t *testing.T, script string) string {
-	t.Helper()
-	out, err := exec.Command("sh", "-ec", script).CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s: %v: %s", script, err, out)
-	}
-	return strings.TrimSpace(string(out))
-}
-
 func waitForNoCgroup(t *testing.T, c testbed.Cgroup) {
 	t.Helper()
 	testbed.Eventually(t, string(c)+" to go", func(context.Context) error {
@@ -53,8 +43,8 @@ func waitForNoCgroup(t *testing.T, c testbed.Cgroup) {
 
 // It is not parallel, because swap and huge pages are the whole machine's.
 func TestCgroupTree(t *testing.T) {
-	guestShell(t, "echo 4 >/proc/sys/vm/nr_hugepages; fallocate -l 64M swap; chmod 600 swap; mkswap swap; swapon swap")
-	t.Cleanup(func() { guestShell(t, "swapoff swap; rm swap; echo 0 >/proc/sys/vm/nr_hugepages") })
+	testbed.GuestShell(t, "echo 4 >/proc/sys/vm/nr_hugepages; fallocate -l 64M swap; chmod 600 swap; mkswap swap; swapon swap")
+	t.Cleanup(func() { testbed.GuestShell(t, "swapoff swap; rm swap; echo 0 >/proc/sys/vm/nr_hugepages") })
 	underEachDriver(t, testCgroupTree)
 }
 
@@ -102,7 +92,7 @@ func testCgroupTree(t *testing.T, systemd bool) {
 		container := node.ContainerCgroup(pod, "a")
 		container.Check(t, map[string]string{"memory.oom.group": "1"})
 		pid := strings.Fields(container.Read(t, "cgroup.procs"))[0]
-		if got := guestShell(t, "cat /proc/"+pid+"/oom_score_adj"); got != strconv.FormatInt(want, 10) {
+		if got := testbed.GuestShell(t, "cat /proc/"+pid+"/oom_score_adj"); got != strconv.FormatInt(want, 10) {
 			t.Errorf("%s has the OOM score %s, want %d", pod.Name, got, want)
 		}
 	}
@@ -124,7 +114,7 @@ func testCgroupTree(t *testing.T, systemd bool) {
 	if now := testbed.ContainerStatus(first.Get(t), "a"); now.RestartCount != 0 || now.State.Running == nil {
 		t.Errorf("after the agent's restart the container is %+v", now)
 	}
-	if units := guestShell(t, "systemctl list-units --no-legend '*"+path.Base(string(node.PodCgroup(burstable)))+"'"); units != "" {
+	if units := testbed.GuestShell(t, "systemctl list-units --no-legend '*"+path.Base(string(node.PodCgroup(burstable)))+"'"); units != "" {
 		t.Errorf("systemd still has the pod's slice: %s", units)
 	}
 
@@ -144,9 +134,9 @@ func TestCgroupManagerOnItsOwn(t *testing.T) {
 		ctx, root := t.Context(), "/alone"
 		if systemd {
 			root += ".slice"
-			guestShell(t, "systemctl start alone.slice")
+			testbed.GuestShell(t, "systemctl start alone.slice")
 		} else {
-			guestShell(t, "mkdir -p /sys/fs/cgroup/alone")
+			testbed.GuestShell(t, "mkdir -p /sys/fs/cgroup/alone")
 		}
 		m, err := cgroup.New(testbed.Resources("cpu=8,memory=2Gi", "").Requests, cgroup.Options{Systemd: systemd, Root: root})
 		must(err)

@@ -145,8 +145,8 @@ func TestMemoryQoSAtEveryLevel(t *testing.T) {
 	all.Wait(t, memoryQoS(48, 48, 0))
 }
 
+// It is not parallel, because a busy CPU in the guest slows all other work there.
 func TestProtectedPodsKeepTheirPageCache(t *testing.T) {
-	t.Parallel()
 	testbed.DiffersFromKubelet(t, newerMemoryQoS)
 	var machine syscall.Sysinfo_t
 	if err := syscall.Sysinfo(&machine); err != nil {

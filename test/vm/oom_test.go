@@ -19,9 +19,6 @@ import (
 // checkMachineWideKill has the guest's kernel do what it does when the machine is out of
 // memory. It chooses the largest process of any BestEffort pod.
 func checkMachineWideKill(t *testing.T, node *testbed.Node) {
-	if !testbed.InGuest() {
-		t.Fatal("this is not the guest")
-	}
 	spec := testbed.NewPod("victim", testbed.Shell("main", "dd if=/dev/zero bs=64M count=1 | sleep 3600"))
 	spec.Spec.RestartPolicy = v1.RestartPolicyNever
 	victim := node.CreatePod(t, spec)
@@ -33,7 +30,7 @@ func checkMachineWideKill(t *testing.T, node *testbed.Node) {
 		return nil
 	})
 
-	guestShell(t, "echo f >/proc/sysrq-trigger")
+	testbed.GuestShell(t, "echo f >/proc/sysrq-trigger")
 	victim.WaitPhase(t, v1.PodFailed)
 	if !testbed.IsKubelet() {
 		check.Contains(t, "the pod's event", victim.WaitEvent(t, "ProcessOOMKilled").Message, "when the machine ran out")

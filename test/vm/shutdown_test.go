@@ -43,13 +43,13 @@ func startLogind(t *testing.T) power {
 	} {
 		testbed.WriteFile(t, filepath.Join("/run/systemd/system", name), unit)
 	}
-	guestShell(t, "ln -sfn /run /var/run && systemctl daemon-reload && systemctl start systemd-logind")
-	t.Cleanup(func() { guestShell(t, "systemctl stop systemd-logind; rm -rf /etc/systemd/logind.conf.d") })
+	testbed.GuestShell(t, "ln -sfn /run /var/run && systemctl daemon-reload && systemctl start systemd-logind")
+	t.Cleanup(func() { testbed.GuestShell(t, "systemctl stop systemd-logind; rm -rf /etc/systemd/logind.conf.d") })
 	return p
 }
 
 func (p power) logind(verb, args string) string {
-	return guestShell(p.T, "busctl "+verb+" org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager "+args)
+	return testbed.GuestShell(p.T, "busctl "+verb+" org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager "+args)
 }
 
 func (p power) waitForLock() {
@@ -162,14 +162,14 @@ func TestGracefulShutdown(t *testing.T) {
 	})
 	node.StartAgent(t)
 	check.Equal(t, "the reason after a restart", node.CreatePod(t, testbed.NewPod("later", testbed.Idle("main"))).WaitPhase(t, v1.PodFailed).Status.Reason, "NodeShutdown")
-	check.Equal(t, "the starts", guestShell(t, "echo $(sort "+power.dir+"/starts)"), "etcd starts web starts")
+	check.Equal(t, "the starts", testbed.GuestShell(t, "echo $(sort "+power.dir+"/starts)"), "etcd starts web starts")
 
 	power.create("stay-up")
 	node.WaitReady(t)
 	power.waitForLock()
 	testbed.Eventually(t, "the static pod to run again, with a new mirror", func(ctx context.Context) error {
 		pod, err := cluster.Client.CoreV1().Pods(mirror.Namespace).Get(ctx, mirror.Name, metav1.GetOptions{})
-		if starts := guestShell(t, "grep -c etcd "+power.dir+"/starts"); err != nil || !testbed.IsReady(pod) || starts != "2" {
+		if starts := testbed.GuestShell(t, "grep -c etcd "+power.dir+"/starts"); err != nil || !testbed.IsReady(pod) || starts != "2" {
 			return errors.Join(err, fmt.Errorf("it has started %s times, and is %s", starts, pod.Status.Phase))
 		}
 		return nil

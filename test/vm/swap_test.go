@@ -15,8 +15,9 @@ import (
 
 // It is not parallel, because swap is the whole machine's.
 func TestOnlyLimitedSwapLetsAPodOutgrowItsMemory(t *testing.T) {
-	guestShell(t, "fallocate -l 2G swap; chmod 600 swap; mkswap swap; swapon swap")
-	t.Cleanup(func() { guestShell(t, "swapoff swap; rm swap") })
+	// A RAM disk takes each page at once. The kernel kills a pod whose pages wait for a slower one.
+	testbed.GuestShell(t, "modprobe brd rd_nr=1 rd_size=$((2 << 20)); mkswap /dev/ram0; swapon /dev/ram0")
+	t.Cleanup(func() { testbed.GuestShell(t, "swapoff /dev/ram0; rmmod brd") })
 	node := testbed.SharedCluster(t).AddNode(t, testbed.NodeOptions{Stopped: true})
 	for behaviour, want := range map[string]v1.PodPhase{"NoSwap": v1.PodFailed, "LimitedSwap": v1.PodSucceeded} {
 		node.Configure(t, func(c *kubeletconfig.KubeletConfiguration) { c.MemorySwap.SwapBehavior = behaviour })
@@ -24,9 +25,6 @@ func TestOnlyLimitedSwapLetsAPodOutgrowItsMemory(t *testing.T) {
 		// Its share of the swap is half of its request.
 		spec := testbed.NewPod(strings.ToLower(behaviour), testbed.Sized(testbed.Shell("main", "dd if=/dev/zero of=/dev/null bs=72M count=1"), "memory=60Mi", "memory=64Mi"))
 		spec.Spec.RestartPolicy = v1.RestartPolicyNever
-		if want == v1.PodSucceeded { // The kernel kills it all the same if the disk is slow to take its pages.
-			spec.Spec.RestartPolicy = v1.RestartPolicyOnFailure
-		}
 		ended := node.CreatePod(t, spec).Wait(t, "ended", func(pod *v1.Pod) bool {
 			return pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
 		})

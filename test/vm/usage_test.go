@@ -94,7 +94,7 @@ func checkUsageFigures(t *testing.T, node *testbed.Node) {
 			m.sum("container_swap_usage_bytes", 8*mebi, swapLimit, `container="swapper"`),
 			m.sum("container_swap_limit_bytes", swapLimit, swapLimit, `container="swapper"`),
 			m.sum("container_swap_usage_bytes", 0, 0, `container="writer"`),
-			m.sum("pod_swap_usage_bytes", 8*mebi, swapLimit, `pod="usage"`))
+			m.sum("pod_swap_usage_bytes", 8*mebi, swapLimit+mebi, `pod="usage"`)) // with the sandbox's
 	})
 	waitFor("/stats/summary", func(body []byte) error { return checkPressureAndSwap(body, pod) })
 	pod.Delete(t)
@@ -120,7 +120,7 @@ func checkContainerMetrics(m metrics, swapLimit float64) error {
 		m.sum("container_fs_writes_total", 16, 5000, writer),
 		m.sum("container_blkio_device_usage_total", 16*mebi, 17*mebi, writer, `operation="Write"`),
 		m.sum("container_fs_sector_writes_total", 16*mebi/512, many, `id="/"`),
-		m.sum("container_fs_usage_bytes", 2<<30, many, `id="/"`), // with the swap file
+		m.sum("container_fs_usage_bytes", 100*mebi, 8<<30, `id="/"`), // with the bed's programs
 		m.sum("machine_swap_bytes", 2047*mebi, 2048*mebi))
 }
 

@@ -1,6 +1,6 @@
 //go:build e2e
 
-package vm
+package storage
 
 import (
 	"context"
@@ -88,10 +88,10 @@ echo 1 >$private/enable`
 // startSAN gives the guest its targets, and one disk on an adapter, whose WWID it returns. The
 // kernel has forgotten that disk, so it takes a scan to find it.
 func startSAN(t *testing.T) (wwid string) {
-	guestShell(t, startInitiator)
-	t.Cleanup(func() { guestShell(t, "multipathd shutdown; iscsiadm -k 0; udevadm control --exit") })
-	guestShell(t, startTargets)
-	guestShell(t, "modprobe scsi_debug dev_size_mb=16")
+	testbed.GuestShell(t, startInitiator)
+	t.Cleanup(func() { testbed.GuestShell(t, "multipathd shutdown; iscsiadm -k 0; udevadm control --exit") })
+	testbed.GuestShell(t, startTargets)
+	testbed.GuestShell(t, "modprobe scsi_debug dev_size_mb=16")
 	testbed.Eventually(t, "udev to name the adapter's disk", func(context.Context) error {
 		links, _ := filepath.Glob("/dev/disk/by-id/scsi-3*")
 		if len(links) == 0 {
@@ -100,7 +100,7 @@ func startSAN(t *testing.T) (wwid string) {
 		wwid = strings.TrimPrefix(filepath.Base(links[0]), "scsi-")
 		return nil
 	})
-	guestShell(t, "echo 1 >/sys/block/sda/device/delete")
+	testbed.GuestShell(t, "echo 1 >/sys/block/sda/device/delete")
 	return wwid
 }
 

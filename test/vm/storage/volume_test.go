@@ -1,6 +1,6 @@
 //go:build e2e
 
-package vm
+package storage
 
 import (
 	"context"
@@ -68,7 +68,7 @@ func testNFS(t *testing.T, node *testbed.Node) {
 	pod.Delete(t)
 	pod.WaitGone(t)
 
-	check.Equal(t, "the server's files", guestShell(t, "cd "+exported+"; echo $(cat copy) $(ls inline)"), "served file")
+	check.Equal(t, "the server's files", testbed.GuestShell(t, "cd "+exported+"; echo $(cat copy) $(ls inline)"), "served file")
 	testbed.Eventually(t, "the volume to be unmounted", func(context.Context) error {
 		if _, err := os.Stat(filepath.Join(node.RootDir, "pods", string(pod.UID), "volumes/kubernetes.io~nfs", pv.Name)); !errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("its directory gives %w", err)

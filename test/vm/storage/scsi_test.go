@@ -1,6 +1,6 @@
 //go:build e2e
 
-package vm
+package storage
 
 import (
 	"encoding/json"
@@ -48,8 +48,8 @@ func TestSCSIVolumes(t *testing.T) {
 	first.WaitReady(t)
 	first.Expect(t, "main", testbed.Outputs{
 		"for file in /files/f /inline/f /fc/f /dev/raw; do echo kept | dd of=$file conv=fsync 2>/dev/null; done": "",
-		"stat -c %g /files /inline /fc":                                 "7 7 7",
-		"grep -c '^/dev/mapper/.* /files ext4 rw,noatime' /proc/mounts": "1",
+		"stat -c %g /files /inline /fc":                                        "7 7 7",
+		"grep -cE '^/dev/(mapper/|dm-).* /files ext4 rw,noatime' /proc/mounts": "1",
 	})
 	waitForDisks(t, 3, 6, 2)
 	checkSCSIUsage(t, node)
@@ -86,10 +86,10 @@ func TestSCSIVolumes(t *testing.T) {
 
 	t.Log("After a reboot, the disk is mounted read-only until a pod comes that writes.")
 	node.Reboot(t)
-	guestShell(t, "multipath -F; iscsiadm -m node --logoutall=all")
+	testbed.GuestShell(t, "multipath -F; iscsiadm -m node --logoutall=all")
 	node.StartAgent(t)
 	reader.WaitContainer(t, "main", "restarted", func(s v1.ContainerStatus) bool { return s.RestartCount == 1 && s.Ready })
-	check.Contains(t, "the mount", guestShell(t, "grep /plugins/kubernetes.io/iscsi/ /proc/mounts"), " ext4 ro,")
+	check.Contains(t, "the mount", testbed.GuestShell(t, "grep /plugins/kubernetes.io/iscsi/ /proc/mounts"), " ext4 ro,")
 	writer := node.CreatePod(t, binddriver.Mount(testbed.NewPod("writer", testbed.Idle("main")), "files"))
 	writer.WaitReady(t)
 	writer.Expect(t, "main", testbed.Outputs{"echo again >>/files/f": ""})
@@ -106,9 +106,9 @@ func TestSCSIVolumes(t *testing.T) {
 	node.StartAgent(t)
 	waitInUse(t, node)
 	waitForDisks(t, 0, 0, 0)
-	check.Equal(t, "disks' directories", guestShell(t, "cd "+node.RootDir+"/plugins/kubernetes.io; find iscsi fc -name '*-lun-*' -o -name "+wwid), "")
-	check.Equal(t, "interfaces", guestShell(t, "ls /etc/iscsi/ifaces"), "")
-	check.Equal(t, "the unknown data", guestShell(t, "tr -d '\\0' </tmp/unknown.lun"), "precious")
+	check.Equal(t, "disks' directories", testbed.GuestShell(t, "cd "+node.RootDir+"/plugins/kubernetes.io; find iscsi fc -name '*-lun-*' -o -name "+wwid), "")
+	check.Equal(t, "interfaces", testbed.GuestShell(t, "ls /etc/iscsi/ifaces"), "")
+	check.Equal(t, "the unknown data", testbed.GuestShell(t, "tr -d '\\0' </tmp/unknown.lun"), "precious")
 	if strings.Contains(node.AgentLog(t), "sesame") {
 		t.Error("a password is in the log")
 	}

@@ -1,6 +1,6 @@
 //go:build e2e
 
-package vm
+package storage
 
 import (
 	"path/filepath"
@@ -22,7 +22,7 @@ func TestProjectQuotaCountsDeletedFiles(t *testing.T) {
 		c.FeatureGates["LocalStorageCapacityIsolationFSQuotaMonitoring"] = true
 	}})
 	image := filepath.Join(filepath.Dir(node.RootDir), "root.ext4")
-	guestShell(t, "modprobe quota_v2; mkfs.ext4 -q -O quota,project "+image+" 200M; mkdir -p "+node.RootDir+"; mount -o loop,prjquota "+image+" "+node.RootDir)
+	testbed.GuestShell(t, "modprobe quota_v2; mkfs.ext4 -q -O quota,project "+image+" 200M; mkdir -p "+node.RootDir+"; mount -o loop,prjquota "+image+" "+node.RootDir)
 	node.StartAgent(t)
 
 	create := func(name, size string) *testbed.Pod {
