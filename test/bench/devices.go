@@ -19,7 +19,7 @@ func measureDevices(t *run, agent contender) results {
 	zeroplugin.WaitOffered(t, node, 2, 2)
 
 	creates := map[bool][]time.Duration{}
-	for i := range 4 * jobRepeats() {
+	for i := range 4 * tenthOfRepeats() {
 		pod, hasDevice := idlePod(i), i%2 == 1
 		if hasDevice {
 			pod.Spec.Containers[0] = zeroplugin.Ask(pod.Spec.Containers[0], 1)

@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	repeats    = flag.Int("repeats", 100, "how often a single pod is timed; one with a device is timed a fifth as often, and a job or one with a volume a tenth")
+	repeats    = flag.Int("repeats", 100, "how often a single pod is timed; a job is timed a third as often, a pod with a device a fifth and one with a volume a tenth")
 	crowdSize  = flag.Int("pods", 110, "how many pods start at once")
 	steadyTime = flag.Duration("steady", time.Minute, "how long their steady state is measured; with 0, it is not")
 	rounds     = flag.Int("rounds", 1, "how often the contenders take turns; the table has the medians")
@@ -40,11 +40,11 @@ type measure struct {
 }
 
 var (
-	createToReady          = measure{"Create to Ready", "ms", 0.25}
+	createToReady          = measure{"Create to Ready", "ms", 0.21}
 	createToReadyP99       = measure{"  p99", "ms", 0}
-	deleteToGone           = measure{"Delete to gone", "ms", 0.45}
+	deleteToGone           = measure{"Delete to gone", "ms", 0.24}
 	deleteToGoneP99        = measure{"  p99 ", "ms", 0}
-	initsAndJob            = measure{"Three init containers and a job", "ms", 0.18}
+	initsAndJob            = measure{"Three init containers and a job", "ms", 0.16}
 	exitToStatus           = measure{"Exit to published status", "ms", 0}
 	requestsPerPod         = measure{"API requests in a pod's life", "", 0}
 	crowdToReady           = measure{"All pods at once, to the last Ready", "ms", 0.68}
@@ -107,7 +107,9 @@ const nodeStatusTick = 10 * time.Second
 
 var dice = rand.New(rand.NewPCG(1, 1))
 
-func jobRepeats() int { return *repeats/10 + 1 }
+func jobRepeats() int { return *repeats/3 + 1 }
+
+func tenthOfRepeats() int { return *repeats/10 + 1 }
 
 // percentile is by nearest rank.
 func percentile(p int, samples []time.Duration) float64 {

@@ -46,13 +46,13 @@ func (c client) measureStatefulPods(r results) {
 	c.must(err)
 	defer attachments.Stop()
 	var creates, deletes []time.Duration
-	for i := range jobRepeats() {
+	for i := range tenthOfRepeats() {
 		pod := idlePod(i)
 		binddriver.Claim(c.run, c.node.Cluster, driverName, pod.Name)
 		binddriver.Mount(pod, pod.Name)
-		settleInTurn(i, jobRepeats(), nodeStatusTick)
+		settleInTurn(i, tenthOfRepeats(), nodeStatusTick)
 		creates = append(creates, timed(func() { c.create(pod); c.await(pod.Name, ready) }))
-		settleInTurn(i, jobRepeats(), nodeStatusTick)
+		settleInTurn(i, tenthOfRepeats(), nodeStatusTick)
 		deletes = append(deletes, timed(func() {
 			c.delete(pod.Name)
 			for event := range attachments.ResultChan() {
