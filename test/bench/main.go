@@ -10,7 +10,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/nodekit/nodekit/test/testbed"
@@ -20,7 +19,7 @@ var (
 	repeats    = flag.Int("repeats", 100, "how often a single pod is timed; a job is timed a third as often, a pod with a device a fifth and one with a volume a tenth")
 	crowdSize  = flag.Int("pods", 110, "how many pods start at once")
 	steadyTime = flag.Duration("steady", time.Minute, "how long their steady state is measured; with 0, it is not")
-	rounds     = flag.Int("rounds", 1, "how often the contenders take turns; the table has the medians")
+	rounds     = flag.Int("rounds", 1, "how often the contenders take turns; the table has the medians, of the ratios too")
 	agentOnly  = flag.Bool("agent-only", false, "measure neither the kubelet nor the floor")
 	parts      = flag.String("parts", "pods,cold,crowd,scrapes,volumes,devices", "what to measure")
 	scraped    = flag.String("paths", "/metrics,/metrics/cadvisor,/metrics/probes,/metrics/resource,/metrics/slis", "what Prometheus scrapes")
@@ -119,49 +118,26 @@ func percentile(p int, samples []time.Duration) float64 {
 type bench struct{}
 
 func (bench) Run() int {
-	var floors, kubelets, agents []results
+	floor, kubelet, agent := series{}, series{}, series{}
 	for range *rounds {
 		for _, part := range allParts {
 			if !slices.Contains(strings.Split(*parts, ","), part.name) {
 				continue
 			}
 			if !*agentOnly && part.floor != nil {
-				floors = append(floors, inTurn(part, "bare CRI calls", part.floor))
+				floor.add(inTurn(part, "bare CRI calls", part.floor))
 			}
 			if !*agentOnly {
-				kubelets = append(kubelets, inTurn(part, "the kubelet", func(t *run) results {
+				kubelet.add(inTurn(part, "the kubelet", func(t *run) results {
 					return part.measure(t, contender{start: (*testbed.Node).StartKubelet})
 				}))
 			}
-			agents = append(agents, inTurn(part, "nodeagent", func(t *run) results {
+			agent.add(inTurn(part, "nodeagent", func(t *run) results {
 				return part.measure(t, contender{start: (*testbed.Node).StartAgent, profileDir: *profileDir})
 			}))
 		}
 	}
-	floor, kubelet, agent := medians(floors), medians(kubelets), medians(agents)
-
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 1, ' ', tabwriter.Debug)
-	fmt.Fprintln(table, "\t Measure\t Unit\t kubelet\t nodeagent\t × kubelet\t Bar\t Floor\t × floor\t")
-	optional := func(format string, value float64, present bool) string {
-		if !present {
-			return ""
-		}
-		return fmt.Sprintf(format, value)
-	}
-	for _, m := range rows {
-		if _, measured := agent[m]; !measured {
-			continue
-		}
-		ratio := agent[m] / kubelet[m]
-		bar := optional("%.2f", m.bar, m.bar > 0)
-		if m.bar > 0 && kubelet[m] > 0 && ratio > m.bar {
-			bar += ", missed"
-		}
-		fmt.Fprintf(table, "\t %s\t %s\t %s\t %.1f\t %s\t %s\t %s\t %s\t\n", m.name, m.unit,
-			optional("%.1f", kubelet[m], kubelet[m] > 0), agent[m], optional("%.2f", ratio, kubelet[m] > 0), bar,
-			optional("%.1f", floor[m], floor[m] > 0), optional("%.2f", agent[m]/floor[m], floor[m] > 0))
-	}
-	if table.Flush() != nil {
+	if printTable(os.Stdout, floor, kubelet, agent) != nil {
 		return 1
 	}
 	return 0
@@ -191,21 +167,6 @@ type contender struct {
 	start func(*testbed.Node, testbed.TB)
 	// profileDir is empty if no profiles are wanted.
 	profileDir string
-}
-
-func medians(rounds []results) results {
-	values := map[measure][]float64{}
-	for _, round := range rounds {
-		for m, value := range round {
-			values[m] = append(values[m], value)
-		}
-	}
-	middle := results{}
-	for m, all := range values {
-		slices.Sort(all)
-		middle[m] = (all[(len(all)-1)/2] + all[len(all)/2]) / 2
-	}
-	return middle
 }
 
 // inTurn runs one contender, and removes all of it before the next.
