@@ -88,7 +88,11 @@ func (n *Node) StartLastRelease(t TB) {
 // StartAgentBinary is [Node.StartAgent] with any program that takes the kubelet's flags.
 func (n *Node) StartAgentBinary(t TB, binary string) {
 	t.Helper()
-	eventually(t, "the agent of "+n.Name+" to listen", n.launch(t, binary), func(ctx context.Context) error {
+	launch := n.launch
+	if isStockKubelet(binary) {
+		launch = n.launchKubelet
+	}
+	eventually(t, "the agent of "+n.Name+" to listen", launch(t, binary), func(ctx context.Context) error {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", n.address())
 		if err != nil {
 			return err
@@ -118,7 +122,7 @@ func (n *Node) launch(t TB, binary string) *process {
 		t.Fatalf("testbed: the agent of %s is already running", n.Name)
 	}
 	argv := append([]string{binary}, n.Flags...)
-	if binary == filepath.Join(bed.repo, ".tools/bin/kubelet") {
+	if isStockKubelet(binary) {
 		// The default plugin directory is in the host's /usr.
 		argv = slices.Insert(argv, 1, newerFeaturesFlag(), "--volume-plugin-dir="+n.VolumePluginDir)
 	}
