@@ -63,6 +63,7 @@ func measureSingles(t *run, agent contender) results {
 	var creates, deletes, jobs, exits []time.Duration
 	before := c.apiRequests()
 	for i := range *repeats {
+		t.pass()
 		pod := idlePod(i)
 		creates = append(creates, timed(func() { c.create(pod); c.await(pod.Name, ready) }))
 		settle()
@@ -73,6 +74,7 @@ func measureSingles(t *run, agent contender) results {
 	r[requestsPerPod] = (c.apiRequests()-before)/float64(*repeats) - ownRequests
 
 	for i := range jobRepeats() {
+		t.pass()
 		pod := jobPod(i)
 		jobs = append(jobs, timed(func() {
 			c.create(pod)
@@ -88,6 +90,7 @@ func measureSingles(t *run, agent contender) results {
 		c.delete(pod.Name)
 		settle()
 	}
+	t.pass() // The others' last job comes before this node's removal.
 	r[createToReady], r[createToReadyP99] = percentile(50, creates), percentile(99, creates)
 	r[deleteToGone], r[deleteToGoneP99] = percentile(50, deletes), percentile(99, deletes)
 	r[initsAndJob], r[exitToStatus] = percentile(50, jobs), percentile(50, exits)

@@ -27,6 +27,7 @@ func measureSinglesFloor(t *run) results {
 	b := bare{t, testbed.NewRuntime(t, testbed.Containerd2)}
 	var creates, deletes, jobs []time.Duration
 	for i := range *repeats {
+		t.pass()
 		var sandbox, container string
 		creates = append(creates, timed(func() { sandbox, container = b.start(idlePod(i), nil) }))
 		settle()
@@ -34,6 +35,7 @@ func measureSinglesFloor(t *run) results {
 		b.remove(sandbox)
 	}
 	for i := range jobRepeats() {
+		t.pass()
 		var sandbox, container string
 		jobs = append(jobs, timed(func() {
 			sandbox, container = b.start(jobPod(i), nil)
@@ -42,6 +44,7 @@ func measureSinglesFloor(t *run) results {
 		b.stop(sandbox, container)
 		b.remove(sandbox)
 	}
+	t.pass()
 	return results{
 		createToReady: percentile(50, creates), createToReadyP99: percentile(99, creates),
 		deleteToGone: percentile(50, deletes), deleteToGoneP99: percentile(99, deletes),

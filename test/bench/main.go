@@ -5,7 +5,6 @@ package main
 
 import (
 	"flag"
-	"fmt"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -21,6 +20,7 @@ var (
 	steadyTime = flag.Duration("steady", time.Minute, "how long their steady state is measured; with 0, it is not")
 	rounds     = flag.Int("rounds", 1, "how often the contenders take turns; the table has the medians, of the ratios too")
 	agentOnly  = flag.Bool("agent-only", false, "measure neither the kubelet nor the floor")
+	rival      = flag.String("rival", "", "absolute path of a `program`, such as an older agent, to take the kubelet's place")
 	parts      = flag.String("parts", "pods,cold,crowd,scrapes,volumes,devices", "what to measure")
 	scraped    = flag.String("paths", "/metrics,/metrics/cadvisor,/metrics/probes,/metrics/resource,/metrics/slis", "what Prometheus scrapes")
 	profileDir = flag.String("profile", "", "absolute `directory` for the agent's log and profiles, which cost it some speed")
@@ -124,17 +124,15 @@ func (bench) Run() int {
 			if !slices.Contains(strings.Split(*parts, ","), part.name) {
 				continue
 			}
+			var entries []entry
 			if !*agentOnly && part.floor != nil {
-				floor.add(inTurn(part, "bare CRI calls", part.floor))
+				entries = append(entries, entry{"bare CRI calls", floor, part.floor})
 			}
 			if !*agentOnly {
-				kubelet.add(inTurn(part, "the kubelet", func(t *run) results {
-					return part.measure(t, contender{start: (*testbed.Node).StartKubelet})
-				}))
+				entries = append(entries, entry{"the kubelet", kubelet, part.with(contender{start: startKubelet})})
 			}
-			agent.add(inTurn(part, "nodeagent", func(t *run) results {
-				return part.measure(t, contender{start: (*testbed.Node).StartAgent, profileDir: *profileDir})
-			}))
+			entries = append(entries, entry{"nodeagent", agent, part.with(contender{(*testbed.Node).StartAgent, *profileDir})})
+			takeTurns(part, entries)
 		}
 	}
 	if printTable(os.Stdout, floor, kubelet, agent) != nil {
@@ -169,36 +167,14 @@ type contender struct {
 	profileDir string
 }
 
-// inTurn runs one contender, and removes all of it before the next.
-func inTurn(part part, name string, work func(*run) results) results {
-	t := new(run)
-	start, stolenBefore := time.Now(), stolenTime(t)
-	r := work(t)
-	r[stolenCPU] = milliseconds(stolenTime(t)-stolenBefore) / time.Since(start).Seconds()
-	t.Logf("%s, %s: %.1f %s, with %.0f millicores stolen", part.name, name, r[part.headline], part.headline.unit, r[stolenCPU])
-	for _, cleanup := range slices.Backward(t.cleanups) {
-		cleanup()
+func startKubelet(node *testbed.Node, t testbed.TB) {
+	if *rival == "" {
+		node.StartKubelet(t)
+		return
 	}
-	return r
+	node.StartAgentBinary(t, *rival)
 }
 
-// run stands in for a test.
-type run struct{ cleanups []func() }
-
-func (*run) Helper()                             {}
-func (*run) Name() string                        { return "bench" }
-func (*run) Failed() bool                        { return false }
-func (t *run) Cleanup(f func())                  { t.cleanups = append(t.cleanups, f) }
-func (*run) Logf(format string, args ...any)     { fmt.Fprintf(os.Stderr, format+"\n", args...) }
-func (t *run) Errorf(format string, args ...any) { t.Fatalf(format, args...) }
-
-func (t *run) Fatalf(format string, args ...any) {
-	t.Logf(format, args...)
-	os.Exit(1)
-}
-
-func (t *run) must(err error) {
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
+func (p part) with(agent contender) func(*run) results {
+	return func(t *run) results { return p.measure(t, agent) }
 }
