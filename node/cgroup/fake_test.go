@@ -57,6 +57,8 @@ func (k *fakeKernel) with(cgroup string, use func(*fakeCgroup)) error {
 
 func (*fakeKernel) dir(string, string) string { return "" }
 
+func (*fakeKernel) bequeathCPUs(string) error { return nil }
+
 func (k *fakeKernel) groupOOMKills(cgroup string) error {
 	return k.with(cgroup, func(c *fakeCgroup) { c.oomGroup = true })
 }

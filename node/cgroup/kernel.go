@@ -30,6 +30,8 @@ type kernel interface {
 	set(path string, values controls) error
 	// inheritCPUs gives a v1 cpuset the CPUs of its parent, and reports whether it lacked any.
 	inheritCPUs(path string) (bool, error)
+	// bequeathCPUs has new cgroups below a v1 cpuset begin with its CPUs and memory nodes.
+	bequeathCPUs(path string) error
 	// groupOOMKills sets memory.oom.group, unless it is set.
 	groupOOMKills(path string) error
 
@@ -175,6 +177,15 @@ func (k *cgroupFS) inheritCPUs(cgroup string) (bool, error) {
 		err = fs.ErrNotExist
 	}
 	return err == nil && have != want, err
+}
+
+// Otherwise they begin empty, and each write that fills one has the kernel visit all cpusets.
+func (k *cgroupFS) bequeathCPUs(cgroup string) error {
+	const file = "cgroup.clone_children"
+	if !k.hasFile("cpuset", cgroup, file) {
+		return nil
+	}
+	return cgroups.WriteFile(k.dir("cpuset", cgroup), file, "1")
 }
 
 func (k *cgroupFS) groupOOMKills(cgroup string) error {

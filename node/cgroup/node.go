@@ -185,6 +185,9 @@ func (m *Manager) setUp(ctx context.Context) error {
 		if err := m.kernel.set(m.QOSPath(class), initial[class]); err != nil {
 			return err
 		}
+		if err := m.kernel.bequeathCPUs(m.QOSPath(class)); err != nil {
+			return err
+		}
 	}
 	m.limitNodeMemory(ctx)
 	m.widenCPUSets(ctx)

@@ -3,6 +3,7 @@
 package cgroup
 
 import (
+	"os"
 	"path"
 	"regexp"
 	"testing"
@@ -13,6 +14,7 @@ import (
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 
 	"github.com/nodekit/nodekit/test/testbed"
+	"github.com/nodekit/nodekit/test/testbed/check"
 )
 
 func TestReservationsAndPodSettings(t *testing.T) {
@@ -49,6 +51,25 @@ func TestReservationsAndPodSettings(t *testing.T) {
 	burstable.Wait(t, all(shares(512), memory(none)))
 	first.Delete(t)
 	burstable.Wait(t, shares(409))
+}
+
+// On cgroup v1 a cpuset begins empty unless its parent says otherwise, and is slow to fill on a crowded node.
+func TestNewCgroupsBeginWithTheirParentsCPUs(t *testing.T) {
+	t.Parallel()
+	testbed.DiffersFromKubelet(t, "it fills each cpuset after making it")
+	node := testbed.SharedNode(t)
+	file := "cpuset.cpus"
+	if testbed.IsCgroupV2() {
+		file = "cpuset.cpus.effective"
+	}
+	for _, class := range []v1.PodQOSClass{v1.PodQOSGuaranteed, v1.PodQOSBurstable, v1.PodQOSBestEffort} {
+		parent := node.QOSCgroup(class)
+		child := parent + "/new"
+		dir := path.Dir(child.File(file))
+		check.Must(t, os.Mkdir(dir, 0o755))
+		child.Check(t, map[string]string{file: parent.Read(t, file)})
+		check.Must(t, os.Remove(dir))
+	}
 }
 
 func TestNothingEnforced(t *testing.T) {
