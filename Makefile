@@ -101,7 +101,7 @@ bench: root ## Compare the agent with the stock kubelet. Nothing else should be 
 bench-growth: root ## Measure the agent with 110 and 1,100 pods on a fake runtime. Likewise.
 	@tools/install node control-plane
 	@go mod download
-	go test -tags e2e -run '^$$' -bench Growth -benchtime 1x -timeout 20m ./test/growth $(ARGS)
+	go test -tags e2e -run '^$$' -bench Growth -benchtime 1x -timeout 60m ./test/growth $(ARGS)
 
 tools: ## Fetch or build all that the end-to-end tests need.
 	@tools/install node control-plane old-containerd kubelet last-release guest metrics-server csi device-plugin bpf

@@ -119,7 +119,7 @@ type bench struct{}
 
 func (bench) Run() int {
 	floor, kubelet, agent := series{}, series{}, series{}
-	for range *rounds {
+	for round := range *rounds {
 		for _, part := range allParts {
 			if !slices.Contains(strings.Split(*parts, ","), part.name) {
 				continue
@@ -132,6 +132,9 @@ func (bench) Run() int {
 				entries = append(entries, entry{"the kubelet", kubelet, part.with(contender{start: startKubelet})})
 			}
 			entries = append(entries, entry{"nodeagent", agent, part.with(contender{(*testbed.Node).StartAgent, *profileDir})})
+			if round%2 == 1 {
+				slices.Reverse(entries) // None is always in the wake of the same other.
+			}
 			takeTurns(part, entries)
 		}
 	}

@@ -3,6 +3,7 @@
 package growth
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"os"
@@ -20,6 +21,8 @@ import (
 var (
 	fewPods    = flag.Int("pods", 110, "how many pods the smaller node has; the larger has ten times as many")
 	qps        = flag.Int("qps", 50, "the agent's kubeAPIQPS and eventRecordQPS; the default paces the start of a crowd")
+	rounds     = flag.Int("rounds", 1, "how often the two nodes take turns")
+	startOnly  = flag.Bool("start-only", false, "measure only the start of the pods")
 	profileDir = flag.String("profile", "", "absolute `directory` for the agent's profiles, which add to the figures")
 )
 
@@ -55,32 +58,45 @@ type results map[measure]float64
 // BenchmarkGrowth prints a table. It has a fixed amount of work, so run it with -benchtime 1x.
 func BenchmarkGrowth(b *testing.B) {
 	sizes := [2]int{*fewPods, 10 * *fewPods}
-	var measured [2]results
-	for i, size := range sizes {
-		b.Run(fmt.Sprint("pods=", size), func(b *testing.B) {
-			for b.Loop() {
-				measured[i] = measureNode(b, size)
-			}
-			b.ReportMetric(0, "ns/op")
-		})
+	var measured [2][]results
+	for range *rounds {
+		for i, size := range sizes {
+			b.Run(fmt.Sprint("pods=", size), func(b *testing.B) {
+				for b.Loop() {
+					measured[i] = append(measured[i], measureNode(b, size))
+				}
+				b.ReportMetric(0, "ns/op")
+			})
+		}
 	}
-	few, many := measured[0], measured[1]
-	if few == nil || many == nil {
-		return
+	if few, many := measured[0], measured[1]; len(few) == *rounds && len(many) == *rounds {
+		check.Must(b, printTable(sizes, few, many))
 	}
+}
+
+// printTable shows the medians of the rounds, of the ratios too.
+func printTable(sizes [2]int, few, many []results) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 1, ' ', tabwriter.Debug)
 	fmt.Fprintf(table, "\t Measure\t Unit\t %d pods\t %d pods\t Ratio\t Bar\t\n", sizes[0], sizes[1])
 	for _, m := range rows {
-		ratio, bar := many[m]/few[m], ""
+		if _, isMeasured := few[0][m]; !isMeasured {
+			continue
+		}
+		var small, large, ratios []float64
+		for round := range few {
+			small, large = append(small, few[round][m]), append(large, many[round][m])
+			ratios = append(ratios, many[round][m]/few[round][m])
+		}
+		bar := ""
 		if m.bar > 0 {
 			bar = fmt.Sprint(m.bar)
 		}
-		if m.bar > 0 && ratio > m.bar {
+		if m.bar > 0 && median(ratios) > m.bar {
 			bar += ", missed"
 		}
-		fmt.Fprintf(table, "\t %s\t %s\t %.1f\t %.1f\t %.2f\t %s\t\n", m.name, m.unit, few[m], many[m], ratio, bar)
+		fmt.Fprintf(table, "\t %s\t %s\t %.1f\t %.1f\t %.2f\t %s\t\n", m.name, m.unit, median(small), median(large), median(ratios), bar)
 	}
-	check.Must(b, table.Flush())
+	return table.Flush()
 }
 
 func measureNode(b *testing.B, size int) results {
@@ -98,6 +114,9 @@ func measureNode(b *testing.B, size int) results {
 	r[startTime] = time.Since(began).Seconds()
 	agent.awaitLastEvent()
 	r[startCPU] = milliseconds(agent.cpu() - before)
+	if *startOnly {
+		return r
+	}
 
 	r[liveHeap] = agent.liveHeap()
 	r[podsHeap] = r[liveHeap] - emptyHeap
@@ -127,6 +146,6 @@ func measureNode(b *testing.B, size int) results {
 
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 
-func median(samples []time.Duration) time.Duration {
+func median[T cmp.Ordered](samples []T) T {
 	return slices.Sorted(slices.Values(samples))[len(samples)/2]
 }
