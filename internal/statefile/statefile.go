@@ -83,7 +83,10 @@ func Read(log logr.Logger, path string, decode func(data []byte) error) (found b
 	default:
 		aside := path + ".damaged"
 		log.Error(err, "Setting a damaged state file aside, and rebuilding it", "file", path, "movedTo", aside)
-		return false, os.Rename(path, aside)
+		if err := os.Rename(path, aside); !errors.Is(err, fs.ErrNotExist) {
+			return false, err
+		}
+		return false, nil
 	}
 }
 

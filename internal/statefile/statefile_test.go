@@ -112,3 +112,16 @@ func FuzzLoad(f *testing.F) {
 		}
 	})
 }
+
+func TestDamagedFileThatHasGoneIsNoError(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "state")
+	if err := statefile.Write(path, nil); err != nil {
+		t.Fatal(err)
+	}
+	found, err := statefile.Read(logr.Discard(), path, func([]byte) error {
+		return errors.Join(errors.New("damaged"), os.Remove(path))
+	})
+	if found || err != nil {
+		t.Errorf("got %v, %v", found, err)
+	}
+}

@@ -119,7 +119,6 @@ func (n *fullNode) addCSIVolume(t *testing.T) {
 
 // addDevice is for a test that is not parallel, because nodes share the plugins' directory.
 func (n *fullNode) addDevice(t *testing.T) {
-	t.Cleanup(func() { check.Must(t, os.RemoveAll(pluginapi.DevicePluginPath)) }) // The bed has a /var/lib of its own.
 	zeroplugin.Start(t, zeroplugin.Options{IDs: []string{"zero-a", "zero-b"}})
 	zeroplugin.WaitOffered(t, n.Node, 2, 2)
 	n.add(t, testbed.NewPod("device", zeroplugin.Ask(testbed.Idle("main"), 1)), testbed.Outputs{"ls /dev/zero-*": "/dev/zero-b"})
@@ -173,6 +172,8 @@ func (n *fullNode) checkHoldings(t *testing.T) {
 }
 
 func TestPodsKeepWhatTheyHoldThroughEverySwitch(t *testing.T) {
+	// The bed has a /var/lib of its own. This runs once the agent, which writes there, has gone.
+	t.Cleanup(func() { check.Must(t, os.RemoveAll(pluginapi.DevicePluginPath)) })
 	n := newFullNode(t)
 	n.StartKubelet(t)
 	n.WaitReady(t)
