@@ -30,7 +30,8 @@ type kernel interface {
 	set(path string, values controls) error
 	// inheritCPUs gives a v1 cpuset the CPUs of its parent, and reports whether it lacked any.
 	inheritCPUs(path string) (bool, error)
-	// bequeathCPUs has new cgroups below a v1 cpuset begin with its CPUs and memory nodes.
+	// bequeathCPUs has new cgroups below a v1 cpuset begin with its CPUs and memory nodes. To fill
+	// an empty one takes writes, for each of which the kernel visits all cpusets.
 	bequeathCPUs(path string) error
 	// groupOOMKills sets memory.oom.group, unless it is set.
 	groupOOMKills(path string) error
@@ -179,7 +180,6 @@ func (k *cgroupFS) inheritCPUs(cgroup string) (bool, error) {
 	return err == nil && have != want, err
 }
 
-// Otherwise they begin empty, and each write that fills one has the kernel visit all cpusets.
 func (k *cgroupFS) bequeathCPUs(cgroup string) error {
 	const file = "cgroup.clone_children"
 	if !k.hasFile("cpuset", cgroup, file) {

@@ -18,9 +18,9 @@ var (
 	repeats    = flag.Int("repeats", 100, "how often a single pod is timed; a job is timed a third as often, a pod with a device a fifth and one with a volume a tenth")
 	crowdSize  = flag.Int("pods", 110, "how many pods start at once")
 	steadyTime = flag.Duration("steady", time.Minute, "how long their steady state is measured; with 0, it is not")
-	rounds     = flag.Int("rounds", 1, "how often the contenders take turns; the table has the medians, of the ratios too")
+	rounds     = flag.Int("rounds", 1, "how often all is measured; the table has the medians, of the ratios too")
 	agentOnly  = flag.Bool("agent-only", false, "measure neither the kubelet nor the floor")
-	rival      = flag.String("rival", "", "absolute path of a `program`, such as an older agent, to take the kubelet's place")
+	rival      = flag.String("rival", "", "absolute path of a `program`, such as an older agent, to take the kubelet's place and column")
 	parts      = flag.String("parts", "pods,cold,crowd,scrapes,volumes,devices", "what to measure")
 	scraped    = flag.String("paths", "/metrics,/metrics/cadvisor,/metrics/probes,/metrics/resource,/metrics/slis", "what Prometheus scrapes")
 	profileDir = flag.String("profile", "", "absolute `directory` for the agent's log and profiles, which cost it some speed")
@@ -133,7 +133,7 @@ func (bench) Run() int {
 			}
 			entries = append(entries, entry{"nodeagent", agent, part.with(contender{(*testbed.Node).StartAgent, *profileDir})})
 			if round%2 == 1 {
-				slices.Reverse(entries) // None is always in the wake of the same other.
+				slices.Reverse(entries) // Over the rounds, going first or last favours nobody.
 			}
 			takeTurns(part, entries)
 		}
@@ -147,7 +147,7 @@ func (bench) Run() int {
 // A part is measured on a node of its own.
 type part struct {
 	name string
-	// headline is shown after each turn.
+	// headline is shown as each contender finishes.
 	headline measure
 	measure  func(*run, contender) results
 	// floor is nil if there is none.

@@ -53,7 +53,7 @@ func cell(format string, values []float64) string {
 
 func barCell(m measure, toKubelet []float64) string {
 	switch {
-	case m.bar == 0:
+	case m.bar == 0 || *rival != "":
 		return ""
 	case len(toKubelet) > 0 && median(toKubelet) > m.bar:
 		return fmt.Sprintf("%.2f, missed", m.bar)

@@ -3,7 +3,6 @@
 package growth
 
 import (
-	"cmp"
 	"flag"
 	"fmt"
 	"os"
@@ -21,7 +20,7 @@ import (
 var (
 	fewPods    = flag.Int("pods", 110, "how many pods the smaller node has; the larger has ten times as many")
 	qps        = flag.Int("qps", 50, "the agent's kubeAPIQPS and eventRecordQPS; the default paces the start of a crowd")
-	rounds     = flag.Int("rounds", 1, "how often the two nodes take turns")
+	rounds     = flag.Int("rounds", 1, "how often both nodes are measured")
 	startOnly  = flag.Bool("start-only", false, "measure only the start of the pods")
 	profileDir = flag.String("profile", "", "absolute `directory` for the agent's profiles, which add to the figures")
 )
@@ -69,7 +68,7 @@ func BenchmarkGrowth(b *testing.B) {
 			})
 		}
 	}
-	if few, many := measured[0], measured[1]; len(few) == *rounds && len(many) == *rounds {
+	if few, many := measured[0], measured[1]; len(few) > 0 && len(few) == len(many) {
 		check.Must(b, printTable(sizes, few, many))
 	}
 }
@@ -146,6 +145,7 @@ func measureNode(b *testing.B, size int) results {
 
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 
-func median[T cmp.Ordered](samples []T) T {
-	return slices.Sorted(slices.Values(samples))[len(samples)/2]
+func median[T time.Duration | float64](samples []T) T {
+	sorted := slices.Sorted(slices.Values(samples))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }

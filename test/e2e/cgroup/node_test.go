@@ -57,11 +57,11 @@ func TestReservationsAndPodSettings(t *testing.T) {
 func TestNewCgroupsBeginWithTheirParentsCPUs(t *testing.T) {
 	t.Parallel()
 	testbed.DiffersFromKubelet(t, "it fills each cpuset after making it")
-	node := testbed.SharedNode(t)
-	file := "cpuset.cpus"
 	if testbed.IsCgroupV2() {
-		file = "cpuset.cpus.effective"
+		return // There an empty cpuset has its parent's CPUs.
 	}
+	node := testbed.SharedNode(t)
+	const file = "cpuset.cpus"
 	for _, class := range []v1.PodQOSClass{v1.PodQOSGuaranteed, v1.PodQOSBurstable, v1.PodQOSBestEffort} {
 		parent := node.QOSCgroup(class)
 		child := parent + "/new"
