@@ -43,7 +43,7 @@ func (e entry) measure(part part, t *run) {
 	for _, cleanup := range slices.Backward(t.cleanups) {
 		cleanup()
 	}
-	e.results.add(r)
+	e.results.Add(r)
 }
 
 // run stands in for a test.

@@ -6,13 +6,13 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"slices"
 	"testing"
 	"text/tabwriter"
 	"time"
 
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 
+	"github.com/nodekit/nodekit/test/internal/figure"
 	"github.com/nodekit/nodekit/test/testbed"
 	"github.com/nodekit/nodekit/test/testbed/check"
 )
@@ -57,43 +57,33 @@ type results map[measure]float64
 // BenchmarkGrowth prints a table. It has a fixed amount of work, so run it with -benchtime 1x.
 func BenchmarkGrowth(b *testing.B) {
 	sizes := [2]int{*fewPods, 10 * *fewPods}
-	var measured [2][]results
+	measured := [2]figure.Series[measure]{{}, {}}
 	for range *rounds {
 		for i, size := range sizes {
 			b.Run(fmt.Sprint("pods=", size), func(b *testing.B) {
 				for b.Loop() {
-					measured[i] = append(measured[i], measureNode(b, size))
+					measured[i].Add(measureNode(b, size))
 				}
 				b.ReportMetric(0, "ns/op")
 			})
 		}
 	}
-	if few, many := measured[0], measured[1]; len(few) > 0 && len(few) == len(many) {
+	if few, many := measured[0], measured[1]; len(few) > 0 && len(many) > 0 {
 		check.Must(b, printTable(sizes, few, many))
 	}
 }
 
 // printTable shows the medians of the rounds, of the ratios too.
-func printTable(sizes [2]int, few, many []results) error {
+func printTable(sizes [2]int, few, many figure.Series[measure]) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 1, ' ', tabwriter.Debug)
 	fmt.Fprintf(table, "\t Measure\t Unit\t %d pods\t %d pods\t Ratio\t Bar\t\n", sizes[0], sizes[1])
 	for _, m := range rows {
-		if _, isMeasured := few[0][m]; !isMeasured {
+		if len(few[m]) == 0 {
 			continue
 		}
-		var small, large, ratios []float64
-		for round := range few {
-			small, large = append(small, few[round][m]), append(large, many[round][m])
-			ratios = append(ratios, many[round][m]/few[round][m])
-		}
-		bar := ""
-		if m.bar > 0 {
-			bar = fmt.Sprint(m.bar)
-		}
-		if m.bar > 0 && median(ratios) > m.bar {
-			bar += ", missed"
-		}
-		fmt.Fprintf(table, "\t %s\t %s\t %.1f\t %.1f\t %.2f\t %s\t\n", m.name, m.unit, median(small), median(large), median(ratios), bar)
+		ratios := figure.Ratios(many[m], few[m])
+		fmt.Fprintf(table, "\t %s\t %s\t %s\t %s\t %s\t %s\t\n", m.name, m.unit,
+			figure.Cell("%.1f", few[m]), figure.Cell("%.1f", many[m]), figure.Cell("%.2f", ratios), figure.Bar("%g", m.bar, ratios))
 	}
 	return table.Flush()
 }
@@ -139,13 +129,8 @@ func measureNode(b *testing.B, size int) results {
 		steady := time.Duration(r[steadyCPU] / 1000 * float64(time.Since(began)))
 		costs = append(costs, agent.cpu()-before-steady)
 	}
-	r[startLatency], r[lifeCPU] = milliseconds(median(latencies)), milliseconds(median(costs))
+	r[startLatency], r[lifeCPU] = milliseconds(figure.Median(latencies)), milliseconds(figure.Median(costs))
 	return r
 }
 
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
-
-func median[T time.Duration | float64](samples []T) T {
-	sorted := slices.Sorted(slices.Values(samples))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
-}
